@@ -1,0 +1,60 @@
+# What must not change on a Spark pod. The API server checks this itself, so kubelets, deletes and
+# a rescue never wait for Sparkyard. Members of the group sparkyard:emergency are exempt.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: sparkyard}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # Labels and annotations can be written through the status and through a binding too.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+  matchConditions:
+    - name: not-sparkyard-or-a-rescue
+      expression: >-
+        request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
+        && !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+    - name: is-or-becomes-a-spark-pod
+      expression: >-
+        oldObject == null
+        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+  variables:
+    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldLabels, expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"}
+    - name: changedLabels
+      expression: >-
+        ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].filter(key,
+          variables.labels[?key] != variables.oldLabels[?key])
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations.filter(key, key.startsWith('sparkyard.io/')
+          && variables.annotations[?key] != variables.oldAnnotations[?key])
+        + variables.oldAnnotations.filter(key, key.startsWith('sparkyard.io/') && !(key in variables.annotations))
+  validations:
+    - expression: >-
+        oldObject == null
+        || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sparkyard.io/queue')
+        || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sparkyard.io/queue')
+      reason: Forbidden
+      message: >-
+        only Sparkyard removes the gate sparkyard.io/queue; the pod starts when its queue has room,
+        and the condition sparkyard.io/Waiting says what it waits for
+    - expression: size(variables.changedLabels) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again to change it'
+    - expression: size(variables.changedAnnotations) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'the annotation ' + variables.changedAnnotations[0] + ' of a Spark pod is for Sparkyard alone to change; leave it as it is'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkyard}
+spec:
+  policyName: sparkyard
+  validationActions: [Deny]

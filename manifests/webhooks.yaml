@@ -1,0 +1,84 @@
+# Only Spark pods, and workloads that make them, depend on these webhooks. Add your CA as `caBundle`
+# to each clientConfig.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: sparkyard}
+webhooks:
+  - name: pods.sparkyard.io
+    clientConfig: &mutate
+      service: {namespace: sparkyard-system, name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    # Another webhook may add containers or replace the scheduler's name.
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: workloads.sparkyard.io
+    clientConfig: *mutate
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: makes-spark-pods
+        expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+      - name: template-changes
+        expression: oldObject == null || object.spec.?template != oldObject.spec.?template
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: sparkyard}
+webhooks:
+  - name: pods.sparkyard.io
+    clientConfig: &validate
+      service: {namespace: sparkyard-system, name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    # An admitted resize is charged to its queue at once.
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+    matchConditions:
+      - name: images-or-sizes-change
+        expression: >-
+          oldObject == null
+          || object.spec.containers != oldObject.spec.containers
+          || object.spec.?initContainers != oldObject.spec.?initContainers
+          || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
+          || object.spec.?resources != oldObject.spec.?resources
+      - name: not-a-rescue
+        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+  # Fails open, so that a policy can be mended while Sparkyard is down.
+  - name: policy.sparkyard.io
+    clientConfig: *validate
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: sparkyard-system}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: is-the-policy
+        expression: object.metadata.?name.orValue('') == 'sparkyard-policy'
+  # Fails open: it only brings forward a refusal that each executor would get.
+  - name: jobs.sparkyard.io
+    clientConfig: *validate
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
+    matchConditions:
+      - name: is-a-drivers-configuration
+        expression: object.metadata.?name.orValue('').matches('^spark-drv-.*-conf-map$')

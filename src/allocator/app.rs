@@ -1,0 +1,239 @@
+//! The ledger's records of one pod and one application.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::lifecycle::Ending;
+use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Outcome, Pod, Shape, Sizing, Time, Uid};
+use super::queues::QueueId;
+use crate::policy::{MinExecutors, Ordering, Settings};
+use crate::resources::{Amount, Resources};
+
+/// A pod as last seen, and what was decided about it.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub pod: Pod,
+    pub grant: Option<Grant>,
+    /// The node on which room is reserved between grant and bind.
+    pub plan: Option<Name>,
+    /// When filter last let it through.
+    pub passed: Option<Time>,
+    /// When to wake it, after filter found none of the offered nodes free.
+    pub wake_at: Option<Time>,
+    /// Found ungated at start: the process before us may have let it through.
+    pub presumed_until: Option<Time>,
+    /// Known only from an extender call; forgotten unless the watch confirms it.
+    pub unconfirmed_until: Option<Time>,
+    /// When its grant was last taken back. An older grant on the pod is stale.
+    pub revoked: Option<Time>,
+    /// Unschedulable for reasons of kube-scheduler's own; it asks again when filter sees it.
+    pub parked: bool,
+    /// A resize that was admitted and is not yet seen.
+    pub growing: Option<(Resources, Time)>,
+    /// When its deletion or eviction was asked for.
+    pub doomed: Option<Time>,
+    /// Not to be picked as a victim before then: its eviction was refused.
+    pub spared_until: Time,
+}
+
+impl Entry {
+    pub fn new(pod: Pod) -> Self {
+        Self {
+            pod,
+            grant: None,
+            plan: None,
+            passed: None,
+            wake_at: None,
+            presumed_until: None,
+            unconfirmed_until: None,
+            revoked: None,
+            parked: false,
+            growing: None,
+            doomed: None,
+            spared_until: Time::default(),
+        }
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.grant.is_some() || self.presumed_until.is_some()
+    }
+
+    /// Whether it could be granted if there were room.
+    pub fn asks(&self) -> bool {
+        !self.is_charged() && !self.parked && self.doomed.is_none() && self.pod.barrier != Barrier::OtherGate
+    }
+
+    pub fn charge(&self) -> Resources {
+        let requests = &self.pod.shape.requests;
+        self.growing.as_ref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
+    }
+
+    pub fn node(&self) -> Option<&Name> {
+        self.pod.bound.as_ref().map(|(node, _)| node)
+    }
+}
+
+/// An application passes `maxRunningApps`, then `maxDriverShare`; only then do its pods get room.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Accepted,
+    Runnable,
+    Active,
+}
+
+/// A place in line: the lower goes first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    lead: Amount,
+    arrival: Arrival,
+    pub app: AppKey,
+}
+
+/// Room kept for a started driver's first executors.
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub shape: Shape,
+    /// One for each executor that has room; the node is `None` in an autoscaled partition.
+    pub slots: Vec<Option<Name>>,
+}
+
+/// What happened to an application so far.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    pub granted: Option<Time>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub outcome: Option<Outcome>,
+    /// Why Sparkyard ended it, or last ended one of its pods.
+    pub ending: Option<Ending>,
+    pub is_killed: bool,
+    /// Whether its summary has been given.
+    pub is_reported: bool,
+    /// When its latest pod came or went.
+    pub last_change: Time,
+    /// Requests times milliseconds, of the pods that are gone.
+    pub spent: Resources,
+    pub preemptions: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct App {
+    pub job: Arc<Job>,
+    pub arrival: Arrival,
+    pub leaf: QueueId,
+    pub partition: usize,
+    pub stage: Stage,
+    pub driver: Option<Uid>,
+    pub driver_size: Resources,
+    pub executors: BTreeSet<(Arrival, Uid)>,
+    /// Its pods that ask, oldest first.
+    pub asking: BTreeSet<(Arrival, Uid)>,
+    pub charged_pods: i64,
+    pub charged_executors: i64,
+    pub used: Resources,
+    pub placed: Resources,
+    pub demand: Resources,
+    pub sizing: Option<Sizing>,
+    /// For how many executors its driver was promised room.
+    pub minimum: u32,
+    /// How many of those have been granted, or lost to preemption.
+    pub settled: u32,
+    pub hold: Option<Hold>,
+    pub history: History,
+}
+
+/// All that an application adds to its queues.
+#[derive(Debug)]
+pub(super) struct Footprint {
+    pub leaf: QueueId,
+    pub partition: usize,
+    pub user: Name,
+    pub stage: Stage,
+    pub rank: Rank,
+    pub is_live: bool,
+    pub asks: bool,
+    pub used: Resources,
+    pub held: Resources,
+    pub placed: Resources,
+    pub demand: Resources,
+    pub driver: Resources,
+}
+
+impl App {
+    pub fn new(first: &Pod, leaf: QueueId, partition: usize) -> Self {
+        Self {
+            job: first.job.clone(),
+            arrival: first.arrival,
+            leaf,
+            partition,
+            stage: Stage::Accepted,
+            driver: None,
+            driver_size: Resources::default(),
+            executors: BTreeSet::new(),
+            asking: BTreeSet::new(),
+            charged_pods: 0,
+            charged_executors: 0,
+            used: Resources::default(),
+            placed: Resources::default(),
+            demand: Resources::default(),
+            sizing: None,
+            minimum: 0,
+            settled: 0,
+            hold: None,
+            history: History::default(),
+        }
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Uid> {
+        self.driver.iter().chain(self.executors.iter().map(|(_, uid)| uid))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pods().next().is_none()
+    }
+
+    /// Whether its driver is gone or done, so that nothing of it is to be granted any more.
+    pub fn is_over(&self) -> bool {
+        let lacks_driver = matches!(self.job.key, AppKey::Driver(_)) && self.driver.is_none();
+        lacks_driver || self.history.outcome.is_some() || self.history.is_killed
+    }
+
+    pub fn asks(&self) -> bool {
+        !self.asking.is_empty() && !self.is_over()
+    }
+
+    pub fn min_executors(&self, settings: &Settings) -> MinExecutors {
+        self.job.min_executors.unwrap_or(settings.min_executors)
+    }
+
+    pub fn held(&self) -> Resources {
+        self.hold
+            .as_ref()
+            .map(|hold| hold.shape.requests.times(hold.slots.len() as Amount))
+            .unwrap_or_default()
+    }
+
+    pub fn footprint(&self, settings: &Settings) -> Footprint {
+        let (held, is_live) = (self.held(), !self.is_empty() && !self.is_over());
+        let used = &self.used + &held;
+        let lead = match (self.stage, settings.ordering) {
+            (Stage::Accepted, _) => 0,
+            (Stage::Active, Ordering::Fair) => used.memory(),
+            _ => -Amount::from(settings.priority(self.job.priority)),
+        };
+        Footprint {
+            leaf: self.leaf,
+            partition: self.partition,
+            user: self.job.user.clone(),
+            stage: self.stage,
+            rank: Rank { lead, arrival: self.arrival, app: self.job.key.clone() },
+            is_live,
+            asks: self.asks(),
+            used,
+            held,
+            placed: self.placed.clone(),
+            demand: self.demand.clone(),
+            driver: if self.stage == Stage::Active { self.driver_size.clone() } else { Resources::default() },
+        }
+    }
+}

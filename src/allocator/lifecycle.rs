@@ -1,0 +1,223 @@
+//! The timers: pods that never start, grants that find no node, and applications that are over.
+
+use std::time::Duration;
+
+use super::Allocator;
+use super::app::{App, Entry, Stage};
+use super::model::{Action, AppKey, Barrier, Name, Time, Uid};
+use crate::policy::Role;
+
+/// How long Spark gets to delete its own executors after its driver has ended.
+const ORPHAN_GRACE: Duration = Duration::from_secs(3);
+/// How long a node may be unknown before it counts as deleted; its watch can lag behind the pods'.
+const UNKNOWN_NODE_GRACE: Duration = Duration::from_secs(10);
+/// A deletion that has not shown by then is asked for again.
+const DELETE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// A client-mode application with no pods keeps its place this long, in case more come.
+const CLIENT_LINGERS: Duration = Duration::from_secs(30);
+/// One that was ended is remembered this long, so that its driver's new executors are refused.
+const KILLED_CLIENT_LINGERS: Duration = Duration::from_hours(1);
+/// A late extender call for a pod that is gone can come this long after.
+const DEPARTED_LINGERS: Duration = Duration::from_mins(1);
+const MAX_RECENT_APPS: usize = 1000;
+
+/// Why Sparkyard deletes a pod.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Ending {
+    #[error("pod {pod} was on a node but did not start within the startTimeout of {}; check its image and volumes", span(.limit))]
+    NeverStarted { pod: Name, limit: Duration },
+    #[error("its driver has ended or is gone")]
+    DriverGone,
+    #[error("node {node} is lost")]
+    NodeLost { node: Name },
+    #[error("its client-mode driver showed no sign of life for the startTimeout of {}; a live one asks again", span(.limit))]
+    Abandoned { limit: Duration },
+    #[error("it passed its queue's maxLifetime of {}", span(.limit))]
+    Lifetime { limit: Duration },
+}
+
+fn span(limit: &Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(*limit)
+}
+
+impl Ending {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NeverStarted { .. } => "StartTimeout",
+            Self::DriverGone => "DriverGone",
+            Self::NodeLost { .. } => "NodeLost",
+            Self::Abandoned { .. } => "Abandoned",
+            Self::Lifetime { .. } => "MaxLifetime",
+        }
+    }
+}
+
+impl Allocator {
+    pub(super) fn sweep(&mut self, now: Time) {
+        self.departed.retain(|_, since| now < *since + DEPARTED_LINGERS);
+        self.expire_guesses(now);
+        self.review_unbound(now);
+        self.note_unknown_nodes(now);
+        let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, now)).collect();
+        for (uid, cause, is_fatal) in endings {
+            self.end_pod(&uid, cause, is_fatal, now);
+        }
+        let is_due = |app: &&App| app.history.ended.is_none() && app.is_over() || app.is_empty();
+        for key in self.apps.values().filter(is_due).map(|app| app.job.key.clone()).collect::<Vec<_>>() {
+            self.wind_up(&key, now);
+        }
+    }
+
+    /// Drops what was charged on a guess that the watch has not borne out.
+    fn expire_guesses(&mut self, now: Time) {
+        let is_past = |time: Option<Time>| time.is_some_and(|time| now >= time);
+        for uid in self.pods_where(|entry| is_past(entry.unconfirmed_until)) {
+            self.remove_spark(&uid, None, now);
+        }
+        for uid in self.pods_where(|entry| {
+            is_past(entry.presumed_until) || is_past(entry.growing.as_ref().map(|(_, until)| *until))
+        }) {
+            self.edit_pod(&uid, |entry| {
+                entry.presumed_until.take_if(|until| now >= *until);
+                entry.growing.take_if(|(_, until)| now >= *until);
+            });
+        }
+    }
+
+    /// Wakes granted pods that filter had to turn away, and takes back grants that find no node.
+    fn review_unbound(&mut self, now: Time) {
+        for uid in self.unbound.iter().cloned().collect::<Vec<_>>() {
+            let Some((entry @ Entry { grant: Some(grant), .. }, app)) = self.pod_and_app(&uid) else {
+                continue;
+            };
+            let limit = self.settings(app).schedule_timeout;
+            let is_stuck = entry.pod.unschedulable
+                && entry.pod.barrier == Barrier::Filter
+                && !self.is_autoscaled(app.partition);
+            if is_stuck && now >= grant.at.max(entry.passed.unwrap_or_default()) + limit {
+                // One that only our own filter turned away waits in line like any other.
+                let (parked, revoked) = (entry.wake_at.is_none(), now.max(grant.at));
+                self.actions
+                    .extend([Action::Record(uid.clone()), Action::TookBack(entry.pod.reference(), limit)]);
+                self.edit_pod(&uid, |entry| {
+                    (entry.grant, entry.plan, entry.wake_at, entry.passed) = (None, None, None, None);
+                    (entry.revoked, entry.parked) = (Some(revoked), parked);
+                });
+            } else if entry.wake_at.is_some_and(|time| now >= time) && entry.plan.is_some() {
+                self.edit_pod(&uid, |entry| entry.wake_at = None);
+                self.actions.push(Action::Wake(uid));
+            }
+        }
+    }
+
+    fn note_unknown_nodes(&mut self, now: Time) {
+        let before = std::mem::take(&mut self.unknown_nodes);
+        self.unknown_nodes = self
+            .nodes
+            .unknown()
+            .map(|name| (name.clone(), before.get(name).copied().unwrap_or(now)))
+            .collect();
+    }
+
+    fn lost_node<'a>(&self, entry: &'a Entry, now: Time) -> Option<&'a Name> {
+        entry.node().filter(|name| match self.nodes.get(name).and_then(|host| host.node.as_ref()) {
+            Some(node) => {
+                node.not_ready_since.is_some_and(|since| now >= since + self.policy.node_lost_after)
+            }
+            None => self.unknown_nodes.get(*name).is_some_and(|since| now >= *since + UNKNOWN_NODE_GRACE),
+        })
+    }
+
+    /// The application's pods that are to be deleted, why, and whether that ends the application.
+    fn endings(&self, app: &App, now: Time) -> Vec<(Uid, Ending, bool)> {
+        let (settings, history) = (self.settings(app), &app.history);
+        let is_client = matches!(app.job.key, AppKey::Client(_));
+        let overdue =
+            settings.max_lifetime.filter(|limit| !app.is_over() && now >= app.arrival.created + *limit);
+        let is_orphaned = history.ended.is_some_and(|ended| now >= ended + ORPHAN_GRACE);
+        let is_abandoned =
+            is_client && app.charged_pods == 0 && now >= history.last_change + settings.start_timeout;
+        let ending = |entry: &Entry| {
+            let (pod, limit) = (&entry.pod, settings.start_timeout);
+            let is_driver = pod.role == Role::Driver;
+            if entry.doomed.is_some_and(|asked| now < asked + DELETE_AGAIN_AFTER) {
+                None
+            } else if let Some(node) = self.lost_node(entry, now) {
+                Some((Ending::NodeLost { node: node.clone() }, is_driver))
+            } else if pod.leaving.is_some() {
+                None
+            } else if history.is_killed && (is_driver || is_client) {
+                history.ending.clone().map(|cause| (cause, true))
+            } else if let Some(limit) = overdue {
+                Some((Ending::Lifetime { limit }, true))
+            } else if pod.started.is_none()
+                && pod.bound.as_ref().is_some_and(|(_, since)| now >= *since + limit)
+            {
+                Some((Ending::NeverStarted { pod: pod.name.clone(), limit }, is_driver))
+            } else if is_orphaned && !is_driver {
+                Some((Ending::DriverGone, false))
+            } else {
+                is_abandoned.then_some((Ending::Abandoned { limit }, false))
+            }
+        };
+        let entries = app.pods().filter_map(|uid| self.pods.get(uid));
+        entries
+            .filter_map(|entry| {
+                ending(entry).map(|(cause, is_fatal)| (entry.pod.uid.clone(), cause, is_fatal))
+            })
+            .collect()
+    }
+
+    fn end_pod(&mut self, uid: &Uid, cause: Ending, is_fatal: bool, now: Time) {
+        let Some((pod, key)) =
+            self.pods.get(uid).map(|entry| (entry.pod.reference(), entry.pod.job.key.clone()))
+        else {
+            return;
+        };
+        self.edit_pod(uid, |entry| entry.doomed = Some(now));
+        self.edit_app(&key, |app| {
+            if !app.is_over() {
+                (app.history.ending, app.history.is_killed) = (Some(cause.clone()), is_fatal);
+            }
+        });
+        // No kubelet will confirm that a pod on a lost node has stopped.
+        self.actions.push(Action::Delete { pod, force: matches!(cause, Ending::NodeLost { .. }), cause });
+    }
+
+    /// Notes when an application ended, and closes its books once its last pod is gone.
+    fn wind_up(&mut self, key: &AppKey, now: Time) {
+        let Some(app) = self.apps.get(key) else { return };
+        let lingers = match key {
+            AppKey::Driver(_) => Duration::ZERO,
+            AppKey::Client(_) if app.history.is_killed => KILLED_CLIENT_LINGERS,
+            AppKey::Client(_) => CLIENT_LINGERS,
+        };
+        let is_closed = app.is_empty() && now >= app.history.last_change + lingers;
+        let has_ended = app.is_over() || is_closed;
+        let ended = if app.is_empty() { app.history.last_change } else { now };
+        self.close_hold(key);
+        self.edit_app(key, |app| {
+            app.history.ended = app.history.ended.or(has_ended.then_some(ended));
+            if app.is_empty() {
+                app.stage = Stage::Accepted;
+            }
+        });
+        let Some(app) =
+            self.apps.get(key).filter(|app| app.is_empty() && has_ended && !app.history.is_reported)
+        else {
+            return self.forget(key, is_closed);
+        };
+        let summary = self.view_app(app, now);
+        self.recent.push_front(summary.clone());
+        self.recent.truncate(MAX_RECENT_APPS);
+        self.actions.push(Action::Ended(Box::new(summary)));
+        self.edit_app(key, |app| app.history.is_reported = true);
+        self.forget(key, is_closed);
+    }
+
+    fn forget(&mut self, key: &AppKey, is_closed: bool) {
+        if is_closed && let Some(app) = self.apps.remove(key) {
+            self.queues.leave(app.leaf);
+        }
+    }
+}

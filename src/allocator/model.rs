@@ -1,0 +1,231 @@
+//! What the allocator is told about the cluster, and what it asks to have done.
+
+use std::ops::Add;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::constraints::{Constraints, Taint};
+use super::lifecycle::Ending;
+use super::view::AppView;
+use crate::policy::{Labels, MinExecutors, Role};
+use crate::resources::Resources;
+
+/// Milliseconds since 1970.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Time(pub i64);
+
+impl Time {
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+/// A pod's place in time. Kubernetes' own stamp has whole seconds, so a finer one breaks ties.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival {
+    pub created: Time,
+    pub micros: i64,
+}
+
+pub type Name = Arc<str>;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(pub Name);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AppKey {
+    /// A driver pod and the executors that have shown that they are its own.
+    Driver(Uid),
+    /// The executors that one user created without a driver pod.
+    Client(Arc<ClientKey>),
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientKey {
+    pub namespace: Name,
+    pub id: Name,
+    pub user: Name,
+    pub queue: Name,
+}
+
+/// What admission settled about an application. Each of its pods carries it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Job {
+    pub key: AppKey,
+    pub namespace: Name,
+    pub id: Name,
+    pub name: Name,
+    pub user: Name,
+    /// A full path. The policy may no longer know it.
+    pub queue: Name,
+    pub partition: Name,
+    pub priority: Option<i32>,
+    pub min_executors: Option<MinExecutors>,
+    /// The driver's service account.
+    pub account: Name,
+    /// The rules for its executors, kept as admission wrote them.
+    pub terms: Option<Name>,
+    pub conf: ConfSource,
+}
+
+/// Where a driver's configuration can be read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ConfSource {
+    pub properties: Option<Name>,
+    pub template: Option<Name>,
+    pub spark_version: Name,
+}
+
+/// How much a pod needs, and on which nodes it may run.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Shape {
+    pub requests: Resources,
+    pub constraints: Arc<Constraints>,
+}
+
+/// A grant as it is recorded on the pod.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<HeldRoom>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeldRoom {
+    pub executors: u32,
+    pub each: Resources,
+}
+
+/// What stands between a pod and a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Barrier {
+    /// Our scheduling gate.
+    Gate,
+    /// Another controller's gate, which has to go first.
+    OtherGate,
+    /// Only our filter.
+    Filter,
+    /// Nothing: another scheduler places it, so it is charged without asking.
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Killed,
+}
+
+/// A driver or executor that has not finished.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pod {
+    pub uid: Uid,
+    pub name: Name,
+    pub role: Role,
+    pub job: Arc<Job>,
+    pub arrival: Arrival,
+    pub shape: Shape,
+    pub barrier: Barrier,
+    pub grant: Option<Grant>,
+    /// Its node, and since when.
+    pub bound: Option<(Name, Time)>,
+    pub unschedulable: bool,
+    pub started: Option<Time>,
+    /// The end of its grace period, once it is deleted.
+    pub leaving: Option<Time>,
+    /// Set where Spark's container has ended and a sidecar keeps the pod alive.
+    pub outcome: Option<Outcome>,
+    /// Whether it carries a waiting reason now.
+    pub shows_wait: bool,
+}
+
+impl Pod {
+    pub fn reference(&self) -> PodRef {
+        PodRef { uid: self.uid.clone(), namespace: self.job.namespace.clone(), name: self.name.clone() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PodRef {
+    pub uid: Uid,
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// The latest news of any pod in the cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Observed {
+    Spark(Box<Pod>),
+    /// Not Spark's, and on a node.
+    Foreign {
+        uid: Uid,
+        node: Name,
+        requests: Resources,
+    },
+    /// Finished or deleted: it takes no room.
+    Gone {
+        uid: Uid,
+        outcome: Option<Outcome>,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    /// Only those that keep pods away.
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    pub cordoned: bool,
+    pub not_ready_since: Option<Time>,
+}
+
+/// What a job's configuration says about its executors.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sizing {
+    pub executor: Shape,
+    pub initial: u32,
+    pub most: u32,
+    /// Spark's defaults, for want of a configuration. A guess never strands a driver.
+    pub guessed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Bring the pod's gate and grant annotation in line with [`super::Allocator::grant_of`].
+    Record(Uid),
+    /// Read this driver's configuration, and answer with [`super::Allocator::set_sizing`].
+    Size(Uid),
+    /// Touch the pod, so that kube-scheduler tries it again.
+    Wake(Uid),
+    /// Its grant was taken back because it stayed unschedulable for this long.
+    TookBack(PodRef, Duration),
+    Delete {
+        pod: PodRef,
+        cause: Ending,
+        force: bool,
+    },
+    Preempt(Preemption),
+    Ended(Box<AppView>),
+}
+
+/// The evictions that let one waiting pod in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Preemption {
+    pub beneficiary: PodRef,
+    pub queue: Name,
+    /// Each with its queue.
+    pub victims: Vec<(PodRef, Name)>,
+    /// False in `observe` mode.
+    pub enforce: bool,
+}

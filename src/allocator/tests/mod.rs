@@ -1,0 +1,7 @@
+mod holds;
+mod lifecycle;
+mod limits;
+mod preemption;
+mod properties;
+mod sharing;
+pub mod world;

@@ -1,0 +1,282 @@
+//! What must hold for any workload and any order of events.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::world::{Spec, World, job, shape};
+use crate::allocator::view::QueueView;
+use crate::allocator::{Action, Allocator, Barrier, Observed, Outcome};
+use crate::policy::{MinExecutors, Role};
+use crate::resources::Resources;
+
+const LEAVES: [&str; 5] = ["p.x", "p.y", "q", "u.one", "u.two"];
+
+fn any_policy() -> impl Strategy<Value = String> {
+    let queue = (0..4_u32, prop::sample::select(vec![50, 75, 100, 100]), "fifo|fair", "25%|100%", "unlimited|2", "pack|spread").prop_map(
+        |(weight, max, ordering, share, factor, scoring)| {
+            format!("capacity: {weight}w, maxCapacity: {max}%, ordering: {ordering}, minUserShare: {share}, userLimitFactor: {factor}, scoring: {scoring}")
+        },
+    );
+    (vec(queue, 3), "enforce|disabled", "50%|100%").prop_map(|(queues, mode, drivers)| {
+        format!(
+            "preemption: {{mode: {mode}, after: 2s}}\nmaxDriverShare: {drivers}\nqueues:\n\
+             - {{name: p, maxCapacity: 75%, queues: [{{name: x, {}}}, {{name: y, {}}}]}}\n\
+             - {{name: q, maxRunningApps: 2, {}}}\n- {{name: u, childTemplate: {{}}}}",
+            queues[0], queues[1], queues[2]
+        )
+    })
+}
+
+/// The cluster has 12 cores or more and the tightest queue 37% of them, so each of these can run.
+fn any_nodes() -> impl Strategy<Value = Vec<u32>> {
+    vec(4..7_u32, 3..5)
+}
+
+fn any_job() -> impl Strategy<Value = Spec> {
+    let minimum = prop::sample::select(vec![None, None, Some(MinExecutors::Count(1))]);
+    (0..LEAVES.len(), 1..7_u32, 1..4_u32, 1..8_u32, 0..3, 0..4, minimum, 1..15_u32, 0..3).prop_map(
+        |(leaf, executors, cores, memory, user, mode, minimum, work, priority)| {
+            let spec = job("", LEAVES[leaf], executors)
+                .user(&format!("user{user}"))
+                .each(&format!("cpu={cores} memory={memory}Gi"));
+            spec.with(|spec| {
+                (spec.work, spec.job.min_executors, spec.job.priority) = (work, minimum, Some(priority));
+                spec.driver = spec.driver.take().filter(|_| mode > 0);
+            })
+        },
+    )
+}
+
+fn named(spec: &Spec, index: usize) -> Spec {
+    let fresh = job(&format!("j{index}"), "", 0).job;
+    let spec = spec.clone().with(|spec| (spec.job.id, spec.job.key) = (fresh.id, fresh.key));
+    if spec.driver.is_some() { spec } else { spec.client() }
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    Submit(Box<Spec>),
+    Policy(String),
+    /// The numbers pick a pod or a node.
+    Remove(usize),
+    Repeat(usize),
+    Ungate(usize),
+    Foreign(usize),
+    Cordon(usize),
+    /// The pod is deleted while the watch is down, and a relist follows.
+    RemoveUnseen(usize),
+    /// Decides, and leaves the writes for later.
+    Tick,
+    Write,
+    Schedule,
+    Drive,
+    Second,
+    Restart,
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    let pick = |step: fn(usize) -> Step| (0..1000_usize).prop_map(step);
+    prop_oneof![
+        6 => any_job().prop_map(|spec| Step::Submit(Box::new(spec))),
+        1 => any_policy().prop_map(Step::Policy),
+        3 => pick(Step::Remove), 2 => pick(Step::Repeat), 2 => pick(Step::Ungate), 1 => pick(Step::Foreign), 1 => pick(Step::Cordon),
+        2 => pick(Step::RemoveUnseen), 8 => Just(Step::Tick), 8 => Just(Step::Write), 5 => Just(Step::Schedule), 5 => Just(Step::Drive),
+        4 => Just(Step::Second), 1 => Just(Step::Restart),
+    ]
+}
+
+/// The queues' figures that follow from pods and nodes alone.
+fn books(ledger: &mut Allocator) -> Vec<QueueView> {
+    ledger.measure();
+    ledger.queue_views().into_iter().map(|queue| QueueView { held: Resources::default(), ..queue }).collect()
+}
+
+fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Action>) {
+    let pick = |world: &World, number: usize| {
+        world.pods.keys().chain(world.foreign.keys()).cycle().nth(number).cloned()
+    };
+    let node = |world: &World, number: usize| world.nodes.keys().cycle().nth(number).cloned().unwrap();
+    match step {
+        Step::Submit(spec) => world.add(named(spec, index)),
+        Step::Policy(text) => world.set_policy(text),
+        Step::Remove(number) => pick(world, *number)
+            .into_iter()
+            .for_each(|uid| (0..2).for_each(|_| world.remove(&uid, Outcome::Failed))),
+        Step::Repeat(number) => world
+            .listing()
+            .into_iter()
+            .cycle()
+            .nth(*number)
+            .into_iter()
+            .for_each(|news| world.ledger.observe(news, world.now)),
+        Step::Ungate(number) => pick(world, *number)
+            .into_iter()
+            .for_each(|uid| world.edit(&uid, |pod| pod.barrier = Barrier::Filter)),
+        Step::Foreign(number) => {
+            world.add_foreign(&format!("f{index}"), &node(world, *number), "cpu=1 memory=1Gi")
+        }
+        Step::Cordon(number) => world.edit_node(&node(world, *number), |node| node.cordoned = !node.cordoned),
+        Step::RemoveUnseen(number) => {
+            pick(world, *number)
+                .into_iter()
+                .for_each(|uid| drop((world.pods.remove(&uid), world.foreign.remove(&uid))));
+            world.relist();
+        }
+        Step::Tick => writes.extend(world.ledger.tick(world.now)),
+        Step::Write => (0..3)
+            .filter_map(|_| writes.pop_front())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|action| world.perform(action)),
+        Step::Schedule => drop(world.schedule()),
+        Step::Drive => drop(world.drive()),
+        Step::Second => world.now = world.now + Duration::from_secs(1),
+        Step::Restart => (writes.clear(), world.restart()).1,
+    }
+}
+
+fn check_usage(world: &World) -> Result<(), TestCaseError> {
+    for queue in world.ledger.queue_views() {
+        let is_inside = |path: &str| path == &*queue.path || path.starts_with(&format!("{}.", queue.path));
+        let charged = world
+            .pods
+            .values()
+            .filter(|pod| is_inside(&pod.job.queue) && world.ledger.pods[&pod.uid].is_charged());
+        prop_assert_eq!(
+            &queue.used,
+            &world.ledger.policy().counted(&charged.map(|pod| &pod.shape.requests).sum()),
+            "{}",
+            queue.path
+        );
+    }
+    for pod in world.pods.values().filter(|pod| pod.bound.is_some()) {
+        prop_assert!(world.ledger.pods[&pod.uid].is_charged());
+    }
+    Ok(())
+}
+
+/// With no pods left, nothing at all may remain on the books.
+fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
+    world.run(61);
+    let ledger = &world.ledger;
+    prop_assert!(ledger.pods.is_empty() && ledger.apps.is_empty() && ledger.departed.is_empty());
+    prop_assert!(
+        ledger.unbound.is_empty()
+            && ledger.accepted.is_empty()
+            && ledger.unstarted.is_empty()
+            && ledger.holding.is_empty()
+    );
+    prop_assert!(ledger.marks.is_empty() && ledger.promises.is_empty() && ledger.starved.is_empty());
+    let fresh = world.rebuilt();
+    prop_assert!(world.nodes.keys().all(|name| ledger.nodes.get(name) == fresh.nodes.get(name)));
+    prop_assert_eq!(ledger.queue_views().len(), 6);
+    for queue in ledger.queues.downward().into_iter().map(|id| &ledger.queues[id]) {
+        let account = &queue.accounts[0];
+        prop_assert!(
+            [
+                &account.used,
+                &account.held,
+                &account.placed,
+                &account.demand,
+                &account.promised,
+                &account.drivers
+            ]
+            .iter()
+            .all(|sum| sum.is_zero())
+        );
+        prop_assert!(
+            account.users.is_empty()
+                && account.asking.is_empty()
+                && account.runnable.is_empty()
+                && account.asking_below == 0
+        );
+        prop_assert!(queue.apps_by_user.is_empty() && queue.apps == Default::default());
+    }
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(150))]
+
+    #[test]
+    fn the_books_balance_in_any_order_of_events(policy in any_policy(), nodes in any_nodes(), steps in vec(any_step(), 20..150)) {
+        let (mut world, mut writes) = (World::new(&policy, &nodes), VecDeque::new());
+        for (index, step) in steps.iter().enumerate() {
+            let total = |queue: &QueueView| &queue.used + &queue.held;
+            let before = world.ledger.queue_views();
+            apply(&mut world, step, index, &mut writes);
+            check_usage(&world)?;
+            let is_draining = world.nodes.values().any(|node| node.cordoned);
+            for queue in world.ledger.queue_views().into_iter().filter(|_| matches!(step, Step::Tick | Step::Schedule)) {
+                // Where a node is cordoned, only a queue with a cap of its own has a fixed maximum.
+                let is_bound = !is_draining || queue.path.starts_with("root.p");
+                let earlier = before.iter().find(|earlier| earlier.path == queue.path).map(total).unwrap_or_default();
+                prop_assert!(!is_bound || total(&queue).fits(&queue.maximum.max(&earlier)), "{:?} had {}", queue, earlier);
+            }
+        }
+        writes.into_iter().for_each(|action| world.perform(action));
+        world.run(4);
+        // Unlike the live ledger, a new one charges ungated pods until filter has seen them again.
+        let mut rebuilt = Allocator::new(world.ledger.policy().clone());
+        rebuilt.replace_nodes(world.nodes.values().cloned().collect());
+        world.listing().into_iter().rev().for_each(|news| rebuilt.observe(news, world.now));
+        let has_pods = |queue: &QueueView| !queue.path.starts_with("root.u.") || !(&queue.used + &queue.waiting).is_zero();
+        if books(&mut world.ledger).iter().all(has_pods) {
+            prop_assert_eq!(books(&mut rebuilt), books(&mut world.ledger));
+        }
+        let usage = |ledger: &mut Allocator| books(ledger).into_iter().filter(has_pods).map(|queue| (queue.path, queue.used, queue.waiting)).collect::<Vec<_>>();
+        prop_assert_eq!(usage(&mut rebuilt), usage(&mut world.ledger));
+        world.jobs.clear();
+        world.pods.clear();
+        world.relist();
+        check_empty(&mut world)?;
+    }
+
+    #[test]
+    fn every_feasible_workload_finishes_and_leaks_nothing(
+        policy in any_policy(), nodes in any_nodes(), jobs in vec((any_job(), 0..3_u32, 0..10), 1..16), grace in 0..4_u64,
+    ) {
+        let mut world = World::new(&policy, &nodes);
+        world.grace = Duration::from_secs(grace);
+        for (index, (spec, pause, luck)) in jobs.iter().enumerate() {
+            world.add(named(spec, index));
+            world.run(*pause);
+            if *luck == 0 {
+                world.restart();
+            }
+        }
+        for _ in 0..100 {
+            world.run(if world.jobs.is_empty() { 0 } else { 5 });
+        }
+        prop_assert!(world.jobs.is_empty(), "{:#?}", world.jobs.keys().map(|id| world.app(id).diagnostics).collect::<Vec<_>>());
+        prop_assert!(world.victims().iter().all(|name| name.contains('-')), "a driver was evicted");
+        check_empty(&mut world)?;
+    }
+
+    #[test]
+    fn preemption_settles(policy in any_policy(), nodes in any_nodes(), jobs in vec(any_job(), 2..10), grace in 0..4_u64) {
+        let mut world = World::new(&policy.replace("disabled", "enforce"), &nodes);
+        world.grace = Duration::from_secs(grace);
+        jobs.iter().enumerate().for_each(|(index, spec)| world.submit(named(spec, index).with(|spec| spec.work = u32::MAX)));
+        world.run(60);
+        let evicted = world.victims().len();
+        world.run(40);
+        prop_assert_eq!(world.victims().len(), evicted);
+        prop_assert!(world.ledger.promises.is_empty());
+    }
+
+    #[test]
+    fn a_starved_queue_gets_its_guarantee_with_no_eviction_to_spare(nodes in any_nodes(), share in 10..90_u32, drivers in 1..3_usize, wanted in 1..12_u32) {
+        let mut world = World::new(&format!("maxDriverShare: 100%\nqueues: [{{name: a}}, {{name: b, capacity: {share}%}}]"), &nodes);
+        world.grace = Duration::from_secs(3);
+        (0..drivers).for_each(|index| world.submit(job(&format!("hog{index}"), "a", 30).with(|spec| spec.job.min_executors = Some(MinExecutors::Count(1)))));
+        world.submit(job("starved", "b", wanted).client());
+        world.run(15 + 3 + 1);
+        let due = shape("cpu=1").requests.only(|name| name == "cpu").count_in(&world.queue("root.b").guarantee).min(wanted) as usize;
+        prop_assert_eq!((world.placed(["starved"]), world.victims().len()), ([due], due));
+        prop_assert!(world.listing().iter().any(|news| matches!(news, Observed::Spark(pod) if pod.role == Role::Driver)));
+    }
+}

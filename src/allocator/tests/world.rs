@@ -1,0 +1,468 @@
+//! A cluster on a virtual clock: the API server's pods, a kube-scheduler, kubelets and Spark drivers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::allocator::view::QueueView;
+use crate::allocator::*;
+use crate::policy::{Policy, Role};
+use crate::resources::Resources;
+use crate::testing::{policy, resources};
+
+pub fn uid(name: &str) -> Uid {
+    Uid(name.into())
+}
+
+pub fn shape(requests: &str) -> Shape {
+    Shape { requests: resources(&format!("{requests} pods=1")), ..Shape::default() }
+}
+
+pub fn node(name: &str, size: &str) -> Node {
+    Node { name: name.into(), allocatable: resources(&format!("pods=110 {size}")), ..Node::default() }
+}
+
+/// A job as its user describes it.
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub job: Job,
+    /// `None` in client mode.
+    pub driver: Option<Shape>,
+    pub executor: Shape,
+    pub executors: u32,
+    /// What its ConfigMap says, where that differs from the truth.
+    pub hint: Option<Shape>,
+    /// In executor-seconds.
+    pub work: u32,
+    pub is_slow_to_ask: bool,
+    created: u32,
+}
+
+/// A job with a driver. Each pod takes one core, and it runs until it is told to end.
+pub fn job(name: &str, queue: &str, executors: u32) -> Spec {
+    let job = Job {
+        key: AppKey::Driver(uid(name)),
+        namespace: "spark".into(),
+        id: name.into(),
+        name: name.into(),
+        user: "alice".into(),
+        queue: crate::policy::names::full_path(queue).into(),
+        partition: "default".into(),
+        priority: None,
+        min_executors: None,
+        account: "spark".into(),
+        terms: None,
+        conf: ConfSource::default(),
+    };
+    let core = shape("cpu=1 memory=1Gi");
+    Spec {
+        job,
+        driver: Some(core.clone()),
+        executor: core,
+        executors,
+        hint: None,
+        work: u32::MAX,
+        is_slow_to_ask: false,
+        created: 0,
+    }
+}
+
+impl Spec {
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    pub fn user(self, user: &str) -> Self {
+        self.with(|spec| spec.job.user = user.into())
+    }
+
+    pub fn each(self, requests: &str) -> Self {
+        self.with(|spec| spec.executor = shape(requests))
+    }
+
+    pub fn client(self) -> Self {
+        let Job { namespace, id, user, queue, .. } = self.job.clone();
+        self.with(|spec| {
+            (spec.driver, spec.job.key) =
+                (None, AppKey::Client(Arc::new(ClientKey { namespace, id, user, queue })))
+        })
+    }
+}
+
+pub struct World {
+    pub ledger: Allocator,
+    pub now: Time,
+    pub pods: BTreeMap<Uid, Pod>,
+    pub nodes: BTreeMap<Name, Node>,
+    pub foreign: BTreeMap<Uid, (Name, Resources)>,
+    pub jobs: BTreeMap<Name, Spec>,
+    /// Every action so far.
+    pub log: Vec<Action>,
+    /// How long a deleted pod stays on its node.
+    pub grace: Duration,
+    /// Pods whose names start like one of these are never bound, never started or never evicted.
+    pub unschedulable: Vec<&'static str>,
+    pub stalled: Vec<&'static str>,
+    pub protected: Vec<&'static str>,
+    arrivals: i64,
+}
+
+fn is_among(prefixes: &[&str], name: &str) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+impl World {
+    /// Nodes `n1`, `n2` and so on, with these cores and 4Gi for each core.
+    pub fn new(text: &str, cores: &[u32]) -> Self {
+        let nodes = cores
+            .iter()
+            .zip(1..)
+            .map(|(cores, index)| node(&format!("n{index}"), &format!("cpu={cores} memory={}Gi", cores * 4)));
+        Self::of(Arc::new(policy(text)), nodes.collect())
+    }
+
+    pub fn of(policy: Arc<Policy>, nodes: Vec<Node>) -> Self {
+        let (pods, foreign, jobs, log, grace, unschedulable, stalled, protected) = Default::default();
+        let nodes = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+        let mut world = Self {
+            ledger: Allocator::new(policy),
+            now: Time(1_000_000),
+            pods,
+            nodes,
+            foreign,
+            jobs,
+            log,
+            grace,
+            unschedulable,
+            stalled,
+            protected,
+            arrivals: 0,
+        };
+        world.relist();
+        world
+    }
+
+    pub fn listing(&self) -> Vec<Observed> {
+        let foreign = self.foreign.iter().map(|(uid, (node, requests))| Observed::Foreign {
+            uid: uid.clone(),
+            node: node.clone(),
+            requests: requests.clone(),
+        });
+        self.pods.values().map(|pod| Observed::Spark(Box::new(pod.clone()))).chain(foreign).collect()
+    }
+
+    pub fn relist(&mut self) {
+        self.ledger.replace_nodes(self.nodes.values().cloned().collect());
+        self.ledger.replace_pods(self.listing(), self.now);
+    }
+
+    /// A ledger that knows only what the pods and nodes say.
+    pub fn rebuilt(&self) -> Allocator {
+        let mut ledger = Allocator::new(self.ledger.policy().clone());
+        ledger.replace_pods(self.listing().into_iter().rev().collect(), self.now);
+        ledger.replace_nodes(self.nodes.values().cloned().collect());
+        ledger
+    }
+
+    pub fn restart(&mut self) {
+        self.ledger = self.rebuilt();
+    }
+
+    pub fn set_policy(&mut self, text: &str) {
+        self.ledger.set_policy(Arc::new(policy(text)));
+    }
+
+    pub fn set_node(&mut self, node: Node) {
+        self.ledger.set_node(&node.name, Some(node.clone()));
+        self.nodes.insert(node.name.clone(), node);
+    }
+
+    pub fn edit_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
+        let mut node = self.nodes[name].clone();
+        change(&mut node);
+        self.set_node(node);
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        self.nodes.remove(name);
+        self.ledger.set_node(&name.into(), None);
+    }
+
+    pub fn add_foreign(&mut self, name: &str, node: &str, requests: &str) {
+        self.foreign.insert(uid(name), (node.into(), shape(requests).requests));
+        self.ledger.observe(
+            Observed::Foreign { uid: uid(name), node: node.into(), requests: shape(requests).requests },
+            self.now,
+        );
+    }
+
+    pub fn edit(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            change(pod);
+            self.ledger.observe(Observed::Spark(Box::new(pod.clone())), self.now);
+        }
+    }
+
+    pub fn remove(&mut self, uid: &Uid, outcome: Outcome) {
+        self.pods.remove(uid);
+        self.foreign.remove(uid);
+        self.ledger.observe(Observed::Gone { uid: uid.clone(), outcome: Some(outcome) }, self.now);
+    }
+
+    pub fn pod_for(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) -> Pod {
+        self.arrivals += 1;
+        Pod {
+            uid: uid(name),
+            name: name.into(),
+            role,
+            job: Arc::new(job.clone()),
+            arrival: Arrival { created: self.now, micros: self.arrivals },
+            shape: shape.clone(),
+            barrier: Barrier::Gate,
+            grant: None,
+            bound: None,
+            unschedulable: false,
+            started: None,
+            leaving: None,
+            outcome: None,
+            shows_wait: false,
+        }
+    }
+
+    fn create(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) {
+        let pod = self.pod_for(name, role, job, shape);
+        self.pods.insert(uid(name), pod);
+        self.edit(&uid(name), |_| {});
+    }
+
+    /// Submits a job, and lets nothing else happen yet.
+    pub fn add(&mut self, spec: Spec) {
+        if let Some(driver) = &spec.driver {
+            self.create(&spec.job.id, Role::Driver, &spec.job, driver);
+        }
+        self.jobs.insert(spec.job.id.clone(), spec);
+    }
+
+    pub fn submit(&mut self, spec: Spec) {
+        self.add(spec);
+        self.settle();
+    }
+
+    pub fn pods_of<'a>(&'a self, job: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.values().filter(move |pod| *pod.job.id == *job)
+    }
+
+    /// Ends a job as a driver does that has finished its work.
+    pub fn end(&mut self, job: &str) {
+        self.jobs.remove(job);
+        self.pods_of(job)
+            .map(|pod| pod.uid.clone())
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|uid| self.remove(uid, Outcome::Succeeded));
+    }
+
+    /// Lets everything happen that takes no time.
+    pub fn settle(&mut self) {
+        for _ in 0..1000 {
+            let actions = self.ledger.tick(self.now);
+            let is_quiet = actions.is_empty();
+            actions.into_iter().for_each(|action| self.perform(action));
+            if is_quiet & !self.schedule() & !self.drive() {
+                return;
+            }
+        }
+        panic!("the cluster does not settle");
+    }
+
+    pub fn run(&mut self, seconds: u32) {
+        self.settle();
+        for _ in 0..seconds {
+            self.now = self.now + Duration::from_secs(1);
+            for uid in self
+                .pods
+                .values()
+                .filter(|pod| pod.leaving.is_some_and(|due| self.now >= due))
+                .map(|pod| pod.uid.clone())
+                .collect::<Vec<_>>()
+            {
+                self.remove(&uid, Outcome::Killed);
+            }
+            for name in self.jobs.keys().cloned().collect::<Vec<_>>() {
+                let working = self
+                    .pods_of(&name)
+                    .filter(|pod| pod.role == Role::Executor && pod.started.is_some())
+                    .count();
+                let spec = self.jobs.get_mut(&name).unwrap();
+                spec.work = spec.work.saturating_sub(working as u32);
+                if spec.work == 0 {
+                    self.end(&name);
+                }
+            }
+            self.settle();
+        }
+    }
+
+    pub fn perform(&mut self, action: Action) {
+        self.log.push(action.clone());
+        match action {
+            Action::Record(uid) => {
+                let grant = self.ledger.grant_of(&uid).and_then(|(_, grant)| grant.cloned());
+                self.edit(&uid, |pod| {
+                    (pod.barrier, pod.grant) =
+                        (if grant.is_some() { Barrier::Filter } else { pod.barrier }, grant)
+                });
+            }
+            Action::Size(uid) => {
+                if let Some(spec) = self.jobs.get(&uid.0) {
+                    let executor = spec.hint.clone().unwrap_or(spec.executor.clone());
+                    self.ledger.set_sizing(
+                        &uid,
+                        Sizing { executor, initial: spec.executors, most: spec.executors, guessed: false },
+                    );
+                }
+            }
+            Action::Delete { pod, force, .. } => self.delete(&pod.uid, force),
+            Action::Preempt(Preemption { victims, enforce: true, .. }) => {
+                match victims.iter().find(|(pod, _)| is_among(&self.protected, &pod.name)) {
+                    Some((refused, _)) => self.ledger.eviction_refused(
+                        &refused.uid,
+                        &victims.iter().map(|(pod, _)| pod.uid.clone()).collect::<Vec<_>>(),
+                        self.now,
+                    ),
+                    None => victims.iter().for_each(|(pod, _)| self.delete(&pod.uid, false)),
+                }
+            }
+            Action::Preempt(_) | Action::Wake(_) | Action::TookBack(..) | Action::Ended(_) => {}
+        }
+    }
+
+    fn delete(&mut self, uid: &Uid, force: bool) {
+        let due = self.now + self.grace;
+        match self.pods.get(uid) {
+            Some(pod) if pod.bound.is_some() && !force && !self.grace.is_zero() => {
+                self.edit(uid, |pod| pod.leaving = Some(due))
+            }
+            _ => self.remove(uid, Outcome::Killed),
+        }
+    }
+
+    fn free_on(&self, node: &Node) -> Resources {
+        let spark = self
+            .pods
+            .values()
+            .filter(|pod| pod.bound.as_ref().is_some_and(|(name, _)| *name == node.name))
+            .map(|pod| &pod.shape.requests);
+        &node.allocatable
+            - &spark
+                .chain(
+                    self.foreign
+                        .values()
+                        .filter(|(name, _)| *name == node.name)
+                        .map(|(_, requests)| requests),
+                )
+                .sum()
+    }
+
+    /// kube-scheduler and the kubelets. Returns whether a pod was bound.
+    pub fn schedule(&mut self) -> bool {
+        let pending: Vec<_> = self
+            .pods
+            .values()
+            .filter(|pod| pod.barrier == Barrier::Filter && pod.bound.is_none())
+            .cloned()
+            .collect();
+        let mut has_bound = false;
+        for pod in pending {
+            let fits = |node: &&Node| {
+                !node.cordoned
+                    && pod.shape.constraints.admits(node)
+                    && pod.shape.requests.fits(&self.free_on(node))
+            };
+            let names: Vec<_> = self
+                .nodes
+                .values()
+                .filter(fits)
+                .filter(|_| !is_among(&self.unschedulable, &pod.name))
+                .map(|node| node.name.clone())
+                .collect();
+            let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
+            let is_granted = !offered.is_empty() && self.ledger.decide(pod.clone(), self.now).is_ok();
+            let verdicts =
+                if is_granted { self.ledger.filter_nodes(&pod.uid, &offered, self.now) } else { Vec::new() };
+            let passed =
+                names.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(name, _)| name);
+            let bound = passed
+                .rev()
+                .max_by_key(|name| self.ledger.score(&pod.uid, name))
+                .map(|name| (name.clone(), self.now));
+            let started = bound.as_ref().filter(|_| !is_among(&self.stalled, &pod.name)).map(|_| self.now);
+            has_bound |= bound.is_some();
+            self.edit(&pod.uid, |pod| {
+                (pod.unschedulable, pod.bound, pod.started) = (bound.is_none(), bound, started)
+            });
+        }
+        has_bound
+    }
+
+    /// Running drivers ask for the executors that they lack. Returns whether any did.
+    pub fn drive(&mut self) -> bool {
+        let before = self.arrivals;
+        for mut spec in self.jobs.values().filter(|spec| !spec.is_slow_to_ask).cloned().collect::<Vec<_>>() {
+            let name = spec.job.id.clone();
+            if spec.driver.is_none()
+                || self
+                    .pods
+                    .get(&uid(&name))
+                    .is_some_and(|driver| driver.started.is_some() && driver.leaving.is_none())
+            {
+                for _ in self.pods_of(&name).filter(|pod| pod.role == Role::Executor).count()
+                    ..spec.executors as usize
+                {
+                    spec.created += 1;
+                    self.create(
+                        &format!("{name}-{}", spec.created),
+                        Role::Executor,
+                        &spec.job,
+                        &spec.executor,
+                    );
+                }
+                self.jobs.insert(name, spec);
+            }
+        }
+        self.arrivals > before
+    }
+
+    /// How many pods of each of these jobs are on nodes.
+    pub fn placed<const N: usize>(&self, jobs: [&str; N]) -> [usize; N] {
+        jobs.map(|job| self.pods_of(job).filter(|pod| pod.bound.is_some()).count())
+    }
+
+    pub fn node_of(&self, pod: &str) -> &str {
+        &self.pods[&uid(pod)].bound.as_ref().unwrap().0
+    }
+
+    /// The queue in the default partition.
+    pub fn queue(&self, path: &str) -> QueueView {
+        self.ledger.queue_views().into_iter().find(|queue| *queue.path == *path).unwrap()
+    }
+
+    pub fn app(&self, id: &str) -> AppView {
+        self.ledger.app_views(self.now).into_iter().find(|app| *app.id == *id).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, id: &str, words: &str) {
+        let said = self.app(id).diagnostics.unwrap_or_default();
+        assert!(said.contains(words), "{id} says: {said}");
+    }
+
+    /// The victims of every preemption so far, in order.
+    pub fn victims(&self) -> Vec<&str> {
+        let preemptions = self.log.iter().filter_map(|action| {
+            if let Action::Preempt(preemption) = action { Some(preemption) } else { None }
+        });
+        preemptions.flat_map(|preemption| preemption.victims.iter().map(|(pod, _)| &*pod.name)).collect()
+    }
+}

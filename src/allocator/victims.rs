@@ -1,0 +1,335 @@
+//! Chooses the fewest and cheapest pods whose eviction lets an ask fit, on paper.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use super::Allocator;
+use super::app::{App, Entry};
+use super::ask::Ask;
+use super::model::{AppKey, Arrival, Name, Shape, Time, Uid};
+use super::queues::QueueId;
+use crate::policy::{DriverPreemption, Role};
+use crate::resources::Resources;
+
+/// A pod that overstays its grace period or its eviction by this much is no longer waited for.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The search for a node stops once this many could be cleared.
+const NODES_COMPARED: usize = 100;
+
+pub(super) fn is_leaving(entry: &Entry, now: Time) -> bool {
+    entry.pod.leaving.or(entry.doomed).is_some_and(|due| now < due + PATIENCE)
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Victim {
+    Pod(Uid),
+    /// Room that is held for an executor; taking it evicts nobody.
+    Slot(AppKey, Option<Name>),
+}
+
+pub(super) struct Plan {
+    pub victims: Vec<Victim>,
+    pub places: Vec<(Name, Resources)>,
+    pub awaits: Vec<Uid>,
+}
+
+/// How much an eviction hurts, least first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    AboveMinimum,
+    WithinMinimum,
+    LastExecutor,
+    Driver,
+}
+
+struct Candidate<'a> {
+    victim: Victim,
+    app: &'a App,
+    node: Option<&'a Name>,
+    requests: &'a Resources,
+    is_driver: bool,
+    /// `None` for a slot, which is newer than any pod.
+    age: Option<Reverse<Arrival>>,
+    is_taken: bool,
+}
+
+/// A partition as it will be once leaving pods and chosen victims are gone and promises are kept.
+pub(super) struct Draft<'a> {
+    ledger: &'a Allocator,
+    partition: usize,
+    candidates: Vec<Candidate<'a>>,
+    by_node: BTreeMap<&'a Name, Vec<usize>>,
+    freed_on: HashMap<Name, Resources>,
+    freed_in: HashMap<QueueId, Resources>,
+    /// Executors and slots that each application has left.
+    remaining: HashMap<&'a AppKey, i64>,
+    /// Pods on their way out, with their nodes.
+    leaving: Vec<(Option<&'a Name>, Uid)>,
+    taken: Vec<usize>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(ledger: &'a Allocator, partition: usize, now: Time) -> Self {
+        let (by_node, freed_on, freed_in, remaining) = Default::default();
+        let mut draft = Self {
+            ledger,
+            partition,
+            candidates: Vec::new(),
+            by_node,
+            freed_on,
+            freed_in,
+            remaining,
+            leaving: Vec::new(),
+            taken: Vec::new(),
+        };
+        for app in ledger.apps.values().filter(|app| app.partition == partition) {
+            draft.add_app(app, now);
+        }
+        for promise in &ledger.promises {
+            let Some(app) = ledger.apps.get(&promise.app).filter(|app| app.partition == partition) else {
+                continue;
+            };
+            draft.free(app.leaf, None, &promise.ask.total, -1);
+            promise
+                .places
+                .iter()
+                .for_each(|(node, room)| *draft.freed_on.entry(node.clone()).or_default() -= room);
+        }
+        draft
+    }
+
+    fn add_app(&mut self, app: &'a App, now: Time) {
+        let ledger = self.ledger;
+        let slots =
+            app.hold.iter().flat_map(|hold| hold.slots.iter().map(|node| (node, &hold.shape.requests)));
+        let mut found: Vec<_> = slots
+            .map(|(node, requests)| {
+                let victim = Victim::Slot(app.job.key.clone(), node.clone());
+                Candidate {
+                    victim,
+                    app,
+                    node: node.as_ref(),
+                    requests,
+                    is_driver: false,
+                    age: None,
+                    is_taken: false,
+                }
+            })
+            .collect();
+        let mut remaining = found.len() as i64;
+        for entry in app.pods().filter_map(|uid| ledger.pods.get(uid)).filter(|entry| entry.grant.is_some()) {
+            let (pod, node, is_driver) = (&entry.pod, entry.node(), entry.pod.role == Role::Driver);
+            if is_leaving(entry, now) {
+                self.free(app.leaf, node, &pod.shape.requests, 1);
+                self.leaving.push((node, pod.uid.clone()));
+            } else if pod.leaving.is_none() {
+                remaining += i64::from(!is_driver);
+                if node.is_some()
+                    && now >= entry.spared_until
+                    && (!is_driver || ledger.policy.preemption.drivers == DriverPreemption::LastResort)
+                {
+                    let (victim, age) = (Victim::Pod(pod.uid.clone()), Some(Reverse(pod.arrival)));
+                    found.push(Candidate {
+                        victim,
+                        app,
+                        node,
+                        requests: &pod.shape.requests,
+                        is_driver,
+                        age,
+                        is_taken: false,
+                    });
+                }
+            }
+        }
+        self.remaining.insert(&app.job.key, remaining);
+        for candidate in found.into_iter().filter(|_| ledger.settings(app).preemptible) {
+            if let Some(node) = candidate.node {
+                self.by_node.entry(node).or_default().push(self.candidates.len());
+            }
+            self.candidates.push(candidate);
+        }
+    }
+
+    fn free(&mut self, leaf: QueueId, node: Option<&Name>, requests: &Resources, sign: i8) {
+        let signed = requests.times(sign);
+        self.ledger.queues.upward(leaf).for_each(|id| *self.freed_in.entry(id).or_default() += &signed);
+        if let Some(node) = node {
+            *self.freed_on.entry(node.clone()).or_default() += &signed;
+        }
+    }
+
+    fn set_taken(&mut self, index: usize, is_taken: bool) {
+        let Candidate { app, node, requests, is_driver, .. } = self.candidates[index];
+        let sign = if is_taken { 1 } else { -1 };
+        self.candidates[index].is_taken = is_taken;
+        self.free(app.leaf, node, requests, sign);
+        *self.remaining.entry(&app.job.key).or_default() -= i64::from(if is_driver { 0 } else { sign });
+    }
+
+    fn room_on(&self, node: &Name) -> Resources {
+        self.ledger.nodes.get(node).map(|host| &host.free).into_iter().chain(self.freed_on.get(node)).sum()
+    }
+
+    fn room_in(&self, queue: QueueId) -> Resources {
+        [self.ledger.own_headroom(queue, self.partition)].iter().chain(self.freed_in.get(&queue)).sum()
+    }
+
+    /// What evicting a candidate would cost, if it may be evicted: every queue from its leaf up to
+    /// where its path meets the beneficiary's must be above its guarantee.
+    fn cost(&self, index: usize, beneficiary: &[QueueId]) -> Option<(Harm, Option<Reverse<Arrival>>)> {
+        let Candidate { app, is_driver, age, is_taken, .. } = self.candidates[index];
+        let is_above = |id: QueueId| {
+            let account = self.ledger.account(id, self.partition);
+            let used =
+                self.freed_in.get(&id).map_or_else(|| account.used.clone(), |freed| &account.used - freed);
+            !self.ledger.policy.counted(&used).fits(&account.bounds.guarantee)
+        };
+        let mut own_queues = self.ledger.queues.upward(app.leaf).take_while(|id| !beneficiary.contains(id));
+        if is_taken || beneficiary.contains(&app.leaf) || !own_queues.all(is_above) {
+            return None;
+        }
+        let harm = match self.remaining.get(&app.job.key).copied().unwrap_or(0) {
+            _ if is_driver => Harm::Driver,
+            ..=1 => Harm::LastExecutor,
+            count if count <= i64::from(app.minimum) => Harm::WithinMinimum,
+            _ => Harm::AboveMinimum,
+        };
+        Some((harm, age))
+    }
+
+    /// Takes the cheapest of `among` until `needed` fits into `room`, then spares those that turn
+    /// out not to be needed. Returns the taken ones with their costs, or takes none.
+    fn clear(
+        &mut self,
+        among: &[usize],
+        needed: &Resources,
+        room: impl Fn(&Self) -> Resources,
+        beneficiary: &[QueueId],
+    ) -> Option<Vec<(usize, Harm)>> {
+        let mut chosen = Vec::new();
+        loop {
+            let room = room(self);
+            if needed.fits(&room) {
+                break;
+            }
+            let helpful = among.iter().copied().filter(|index| {
+                needed.lacking(&room).any(|name| self.candidates[*index].requests.get(name) > 0)
+            });
+            let Some(((harm, _), index)) =
+                helpful.filter_map(|index| Some((self.cost(index, beneficiary)?, index))).min()
+            else {
+                chosen.into_iter().for_each(|(index, _)| self.set_taken(index, false));
+                return None;
+            };
+            self.set_taken(index, true);
+            chosen.push((index, harm));
+        }
+        chosen.reverse();
+        chosen.retain(|(index, _)| {
+            self.set_taken(*index, false);
+            let is_needed = !needed.fits(&room(self));
+            if is_needed {
+                self.set_taken(*index, true);
+            }
+            is_needed
+        });
+        Some(chosen)
+    }
+
+    fn clear_queue(&mut self, queue: QueueId, needed: &Resources, beneficiary: &[QueueId]) -> Option<()> {
+        if !needed.fits(&self.room_in(queue)) {
+            let is_inside = |index: &usize| {
+                self.ledger.queues.upward(self.candidates[*index].app.leaf).any(|id| id == queue)
+            };
+            let among: Vec<_> = (0..self.candidates.len()).filter(is_inside).collect();
+            let chosen = self.clear(&among, needed, |draft| draft.room_in(queue), beneficiary)?;
+            self.taken.extend(chosen.into_iter().map(|(index, _)| index));
+        }
+        Some(())
+    }
+
+    /// The node where the pod fits at the least harm, then the fewest evictions, then the newest.
+    fn clear_node(&mut self, shape: &Shape, beneficiary: &[QueueId]) -> Option<Name> {
+        let (ledger, partition) = (self.ledger, self.partition);
+        let nodes = || {
+            ledger
+                .nodes
+                .emptiest(partition)
+                .filter(|(_, host)| host.admits(partition, shape))
+                .map(|(name, _)| name)
+        };
+        if let Some(node) = nodes().filter(|node| shape.requests.fits(&self.room_on(node))).last() {
+            return Some(node.clone());
+        }
+        let cheapest = |node: &'a Name| {
+            Some((
+                self.by_node.get(node)?.iter().filter_map(|index| self.cost(*index, beneficiary)).min()?,
+                node,
+            ))
+        };
+        let mut ranked: Vec<_> = nodes().filter_map(cheapest).collect();
+        ranked.sort();
+        let trials = ranked.into_iter().filter_map(|(_, node)| {
+            let among = self.by_node.get(node)?.clone();
+            let chosen = self.clear(&among, &shape.requests, |draft| draft.room_on(node), beneficiary)?;
+            chosen.iter().for_each(|(index, _)| self.set_taken(*index, false));
+            let ages = || chosen.iter().filter_map(|(index, _)| self.candidates[*index].age);
+            Some(((chosen.iter().map(|(_, harm)| *harm).max(), ages().count(), ages().max()), node, chosen))
+        });
+        let (_, node, chosen) = trials.take(NODES_COMPARED).min()?;
+        for (index, _) in chosen {
+            self.set_taken(index, true);
+            self.taken.push(index);
+        }
+        Some(node.clone())
+    }
+
+    /// Finds room for the whole ask with at most `budget` victims, or changes nothing.
+    pub fn make_room(&mut self, leaf: QueueId, ask: &Ask, budget: usize) -> Option<Plan> {
+        let mut places = Vec::new();
+        let is_possible = self.try_make_room(leaf, ask, &mut places).is_some() && self.taken.len() <= budget;
+        let taken = std::mem::take(&mut self.taken);
+        if !is_possible {
+            taken.into_iter().for_each(|index| self.set_taken(index, false));
+            places.iter().for_each(|(node, room)| *self.freed_on.entry(node.clone()).or_default() += room);
+            return None;
+        }
+        self.free(leaf, None, &ask.total, -1);
+        let mut nodes: HashSet<&Name> = places.iter().map(|(node, _)| node).collect();
+        for candidate in taken.iter().map(|index| &self.candidates[*index]) {
+            if let Victim::Pod(uid) = &candidate.victim {
+                self.leaving.push((candidate.node, uid.clone()));
+                nodes.extend(candidate.node);
+            }
+        }
+        let is_awaited =
+            |node: &Option<&Name>| places.is_empty() || node.is_some_and(|node| nodes.contains(node));
+        let awaits =
+            self.leaving.iter().filter(|(node, _)| is_awaited(node)).map(|(_, uid)| uid.clone()).collect();
+        Some(Plan {
+            victims: taken.iter().map(|index| self.candidates[*index].victim.clone()).collect(),
+            awaits,
+            places,
+        })
+    }
+
+    /// Caps first, as only victims below a cap help with it; then nodes; then whatever still lacks.
+    fn try_make_room(&mut self, leaf: QueueId, ask: &Ask, places: &mut Vec<(Name, Resources)>) -> Option<()> {
+        let (ledger, partition) = (self.ledger, self.partition);
+        let (path, needed) =
+            (ledger.queues.upward(leaf).collect::<Vec<_>>(), ledger.policy.counted(&ask.total));
+        for queue in path.iter().filter(|id| ledger.account(**id, partition).has_cap) {
+            self.clear_queue(*queue, &needed, &path)?;
+        }
+        // The larger shape first: the smaller one may fit into what it leaves.
+        let mut members: Vec<_> = ask.gang.members().filter(|_| !ledger.is_autoscaled(partition)).collect();
+        members.sort_by_key(|shape| Reverse((shape.requests.cpu(), shape.requests.memory())));
+        for shape in members {
+            let node = self.clear_node(shape, &path)?;
+            *self.freed_on.entry(node.clone()).or_default() -= &shape.requests;
+            places.push((node, shape.requests.clone()));
+        }
+        self.clear_queue(super::queues::ROOT, &needed, &path)
+    }
+}

@@ -1,0 +1,84 @@
+//! Every reason for a pod to wait. The condition's reason and its message both come from here.
+//!
+//! Messages give limits but not current usage, so that they rarely need rewriting.
+
+use super::model::Name;
+use crate::policy::text::quoted;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Wait {
+    #[error("the job's executor size is being read from its ConfigMap")]
+    Sizing,
+    #[error("another controller's scheduling gate has to be removed first")]
+    OtherGate,
+    #[error("the pod has finished or been deleted")]
+    Gone,
+    #[error("the job's driver has ended")]
+    DriverGone,
+    #[error(
+        "kube-scheduler found no node for it within scheduleTimeout, so its room went back to the queue; see its FailedScheduling events"
+    )]
+    Unschedulable,
+    #[error(
+        "it needs {needs}, and queue {queue} may have at most {limit} at the cluster's present size; it lets others pass"
+    )]
+    TooLarge { queue: Name, needs: String, limit: String },
+    #[error(
+        "no usable node of partition {partition} matches its selectors and tolerations and could hold {needs}, even empty; it lets others pass"
+    )]
+    NoSuchNode { partition: String, needs: String },
+    #[error("queue {queue} runs its maxRunningApps of {max}")]
+    RunningApps { queue: Name, max: u32 },
+    #[error("user {} runs the maxRunningAppsPerUser of {max} in queue {queue}", quoted(user))]
+    RunningAppsOfUser { queue: Name, user: Name, max: u32 },
+    #[error("the drivers of queue {queue} would pass their maxDriverShare of {limit}")]
+    DriverShare { queue: Name, limit: String },
+    #[error(
+        "the drivers of user {} would pass their part of maxDriverShare in queue {queue}, {limit}",
+        quoted(user)
+    )]
+    DriverShareOfUser { queue: Name, user: Name, limit: String },
+    #[error(
+        "the drivers of queue {queue} would pass its guarantee of {limit}, and preemption.drivers is never"
+    )]
+    DriversAtGuarantee { queue: Name, limit: String },
+    #[error("user {} has reached the limit of {limit} that {key} gives in queue {queue}", quoted(user))]
+    UserLimit { queue: Name, user: Name, key: &'static str, limit: String },
+    #[error("it needs {needs}, and queue {queue} is at its maxCapacity of {limit}")]
+    QueueFull { queue: Name, needs: String, limit: String },
+    #[error("it needs {needs} in queue {queue}, and the cluster's {size} is in use")]
+    ClusterFull { queue: Name, needs: String, size: String },
+    #[error("queue {queue} has room, but no node has {needs} free yet")]
+    NodesFull { queue: Name, needs: String },
+    #[error("other pods are being preempted to make room for it in queue {queue}")]
+    Preempting { queue: Name },
+    #[error(
+        "the free room is kept for pods that are ahead of it, in queue {queue} or in one further below its guarantee"
+    )]
+    Behind { queue: Name },
+}
+
+impl Wait {
+    /// A fixed word for conditions and scripts.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Sizing => "Sizing",
+            Self::OtherGate => "OtherGate",
+            Self::Gone => "Gone",
+            Self::DriverGone => "DriverGone",
+            Self::Unschedulable => "Unschedulable",
+            Self::TooLarge { .. } => "TooLarge",
+            Self::NoSuchNode { .. } => "NoSuchNode",
+            Self::RunningApps { .. } | Self::RunningAppsOfUser { .. } => "MaxRunningApps",
+            Self::DriverShare { .. } | Self::DriverShareOfUser { .. } | Self::DriversAtGuarantee { .. } => {
+                "DriverShare"
+            }
+            Self::UserLimit { .. } => "UserLimit",
+            Self::QueueFull { .. } => "QueueFull",
+            Self::ClusterFull { .. } => "ClusterFull",
+            Self::NodesFull { .. } => "NodesFull",
+            Self::Preempting { .. } => "Preempting",
+            Self::Behind { .. } => "Behind",
+        }
+    }
+}

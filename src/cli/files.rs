@@ -1,0 +1,34 @@
+//! Reads the files that commands are given.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::policy::{MAX_BYTES, Problem, decode};
+
+/// The largest policy, in UTF-16 and indented inside a manifest; XML is wordier by as much.
+const MAX_FILE_BYTES: usize = 8 * MAX_BYTES;
+
+/// The text of a file, or of standard input for `-`.
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    let cannot = || format!("cannot read {}", path.display());
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).with_context(cannot)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(cannot)?;
+    ensure!(
+        bytes.len() <= MAX_FILE_BYTES,
+        "{} is larger than {} MiB; check that it is the right file",
+        path.display(),
+        MAX_FILE_BYTES >> 20
+    );
+    decode(&bytes).map_err(|problem| anyhow!(in_file(path, &problem)))
+}
+
+pub fn in_file(path: &Path, problem: &Problem) -> String {
+    format!("{}, {problem}", path.display())
+}

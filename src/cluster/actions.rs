@@ -1,0 +1,131 @@
+//! Ticks the allocator, and carries out what it decides.
+
+use std::sync::Arc;
+
+use kube::api::{DeleteParams, EvictParams, PostParams, Preconditions};
+use tracing::{info, warn};
+
+use super::{CallError, Cluster, Event, Severity, grants, now, sizing};
+use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND};
+
+pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    cluster.deciding().await;
+    let writer = Arc::new(grants::Writer::default());
+    loop {
+        let actions = cluster.ledger().tick(now());
+        for action in actions {
+            let cluster = cluster.clone();
+            match action {
+                Action::Record(uid) => writer.record(&cluster, uid),
+                Action::Size(uid) => drop(tokio::spawn(sizing::size(cluster, uid))),
+                Action::Wake(uid) => drop(tokio::spawn(grants::wake(cluster, uid))),
+                Action::Delete { pod, cause, force } => drop(tokio::spawn(end(cluster, pod, cause, force))),
+                Action::Preempt(preemption) => drop(tokio::spawn(preempt(cluster, preemption))),
+                Action::Ended(app) => summarise(&app),
+                Action::TookBack(pod, limit) => {
+                    let message = format!(
+                        "no node took it within the scheduleTimeout of {}, so its room went back to its queue",
+                        humantime::format_duration(limit)
+                    );
+                    cluster.report(Event::on_pod(&pod, Severity::Warning, "GrantTakenBack", message));
+                }
+            }
+        }
+        // Whether by news or by the clock, it is time for the next tick.
+        let _ = tokio::time::timeout(ROUND / 10, cluster.news.notified()).await;
+    }
+}
+
+fn summarise(app: &AppView) {
+    info!(
+        namespace = %app.namespace,
+        id = ?app.id,
+        user = ?app.user,
+        queue = ?app.queue,
+        wait_seconds = app.wait_seconds,
+        run_seconds = app.run_seconds,
+        core_seconds = app.core_seconds,
+        memory_mib_seconds = app.memory_mib_seconds,
+        preemptions = app.preemptions,
+        final_status = app.final_status,
+        diagnostics = app.diagnostics.as_deref(),
+        "application ended"
+    );
+}
+
+/// Names are reused, so a pod is only ever removed by its UID.
+fn only(pod: &PodRef) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(pod.uid.0.to_string()), resource_version: None })
+}
+
+fn is_gone(error: &CallError) -> bool {
+    matches!(error.code(), Some(404 | 409))
+}
+
+/// Deletes a pod and leaves an Event that says why.
+pub async fn delete_pod(cluster: &Cluster, pod: &PodRef, force: bool, reason: &'static str, why: String) {
+    let params = if force { only(pod).grace_period(0) } else { only(pod) };
+    match cluster.call(cluster.pods(&pod.namespace).delete(&pod.name, &params)).await {
+        Ok(_) => {
+            info!(namespace = %pod.namespace, pod = %pod.name, reason, "deleted a pod");
+            cluster.report(Event::on_pod(
+                pod,
+                Severity::Warning,
+                reason,
+                format!("deleted by Sparkyard: {why}"),
+            ));
+        }
+        Err(error) if is_gone(&error) => {}
+        Err(error) => warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot delete a pod yet"),
+    }
+}
+
+async fn end(cluster: Arc<Cluster>, pod: PodRef, cause: Ending, force: bool) {
+    delete_pod(&cluster, &pod, force, cause.reason(), cause.to_string()).await;
+}
+
+async fn evict(cluster: &Cluster, pod: &PodRef, dry_run: bool) -> Result<(), CallError> {
+    let params = EvictParams {
+        delete_options: Some(only(pod)),
+        post_options: PostParams { dry_run, field_manager: None },
+    };
+    match cluster.call(cluster.pods(&pod.namespace).evict(&pod.name, &params)).await {
+        Err(error) if !is_gone(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+async fn preempt(cluster: Arc<Cluster>, Preemption { beneficiary, queue, victims, enforce }: Preemption) {
+    // Where several must go, all are tried first: evicting only some would help nobody.
+    let rehearsal = victims.iter().filter(|_| enforce && victims.len() > 1).map(|victim| (victim, true));
+    let (verb, reasons) = if enforce {
+        ("", ["Preempted", "Preempting"])
+    } else {
+        ("would be ", ["WouldBePreempted", "WouldPreempt"])
+    };
+    let mut evicted = 0;
+    for ((victim, of_queue), dry_run) in
+        rehearsal.chain(victims.iter().map(|victim| (victim, false))).collect::<Vec<_>>()
+    {
+        if enforce && let Err(error) = evict(&cluster, victim, dry_run).await {
+            warn!(namespace = %victim.namespace, pod = %victim.name, %error, "an eviction was refused; looking for other victims");
+            let untouched: Vec<_> = victims[evicted..].iter().map(|(pod, _)| pod.uid.clone()).collect();
+            cluster.update(|ledger| ledger.eviction_refused(&victim.uid, &untouched, now()));
+            break;
+        }
+        if !dry_run {
+            evicted += 1;
+            let message = format!(
+                "{verb}evicted: queue {of_queue} is above its guarantee, and queue {queue} is starved below its own"
+            );
+            info!(namespace = %victim.namespace, pod = %victim.name, "{message}");
+            cluster.report(Event::on_pod(victim, Severity::Warning, reasons[0], message));
+        }
+    }
+    if evicted > 0 {
+        let message =
+            format!("{evicted} pod(s) of other queues {verb}evicted to give queue {queue} its guarantee");
+        cluster.report(Event::on_pod(&beneficiary, Severity::Normal, reasons[1], message));
+    }
+}

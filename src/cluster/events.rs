@@ -1,0 +1,88 @@
+//! Kubernetes Events. They are a courtesy: one that cannot be written is dropped, and delays nothing.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ObjectMeta, PostParams};
+use tokio::sync::{Mutex, mpsc};
+use tracing::warn;
+
+use super::{Cluster, DEADLINE, within};
+use crate::allocator::PodRef;
+
+const BACKLOG: usize = 4096;
+const LONGEST_MESSAGE: usize = 1000;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub about: core::ObjectReference,
+    pub severity: Severity,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Event {
+    pub fn on_pod(pod: &PodRef, severity: Severity, reason: &'static str, message: String) -> Self {
+        let about = core::ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Pod".to_owned()),
+            namespace: Some(pod.namespace.to_string()),
+            name: Some(pod.name.to_string()),
+            uid: Some(pod.uid.0.to_string()),
+            ..core::ObjectReference::default()
+        };
+        Self { about, severity, reason, message }
+    }
+}
+
+pub(super) struct Outbox {
+    sender: mpsc::Sender<Event>,
+    receiver: Mutex<mpsc::Receiver<Event>>,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        Self { sender, receiver: Mutex::new(receiver) }
+    }
+}
+
+impl Cluster {
+    pub fn report(&self, event: Event) {
+        if let Err(dropped) = self.events.sender.try_send(event) {
+            warn!(reason = dropped.into_inner().reason, "dropping an Event, as too many wait to be written");
+        }
+    }
+}
+
+pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    let mut receiver = cluster.events.receiver.lock().await;
+    while let Some(Event { about, severity, reason, message }) = receiver.recv().await {
+        let api = cluster.api::<core::Event>(about.namespace.as_deref().unwrap_or_default());
+        let now = Time(Timestamp::now());
+        let event = core::Event {
+            metadata: ObjectMeta { generate_name: Some("sparkyard-".to_owned()), ..ObjectMeta::default() },
+            involved_object: about,
+            type_: Some(format!("{severity:?}")),
+            reason: Some(reason.to_owned()),
+            message: Some(message.chars().take(LONGEST_MESSAGE).collect()),
+            source: Some(core::EventSource { component: Some("sparkyard".to_owned()), host: None }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..core::Event::default()
+        };
+        if let Err(error) = within(DEADLINE, api.create(&PostParams::default(), &event)).await {
+            warn!(reason, %error, "cannot write an Event");
+        }
+    }
+    anyhow::bail!("the writer of Events ended")
+}

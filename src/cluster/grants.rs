@@ -1,0 +1,97 @@
+//! Writes grants onto pods. Each write takes the ledger's word at that moment, and one pod has one
+//! write at a time, so retries and reversals cannot land out of order.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{CallError, Cluster, DEADLINE, Event, Severity, backoff, now, within};
+use crate::allocator::{PodRef, Uid};
+use crate::spark::contract::{GATE, GRANTED, WOKEN, encode};
+
+/// After this many failures in a row, the pod is told.
+const FAILURES_BEFORE_EVENT: u32 = 6;
+
+/// The pods that are being written, each with whether it has changed again meanwhile.
+#[derive(Default)]
+pub(super) struct Writer(Mutex<HashMap<Uid, bool>>);
+
+impl Writer {
+    pub fn record(self: &Arc<Self>, cluster: &Arc<Cluster>, uid: Uid) {
+        if self.0.lock().insert(uid.clone(), true).is_none() {
+            tokio::spawn(self.clone().write(cluster.clone(), uid));
+        }
+    }
+
+    /// Retries for as long as the pod exists: it stays charged, since a write that timed out may have landed.
+    async fn write(self: Arc<Self>, cluster: Arc<Cluster>, uid: Uid) {
+        let mut failures = 0;
+        loop {
+            self.0.lock().insert(uid.clone(), false);
+            if let Err((pod, error)) = write_once(&cluster, &uid).await {
+                failures += 1;
+                warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot write a grant yet");
+                if failures == FAILURES_BEFORE_EVENT {
+                    let message =
+                        format!("it has room in its queue, but its gate cannot be removed: {error}");
+                    cluster.report(Event::on_pod(&pod, Severity::Warning, "GrantFailed", message));
+                }
+                tokio::time::sleep(backoff(failures)).await;
+                continue;
+            }
+            let mut writing = self.0.lock();
+            if writing.get(&uid) != Some(&true) {
+                writing.remove(&uid);
+                return;
+            }
+        }
+    }
+}
+
+async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallError)> {
+    let _permit = cluster.calls.acquire().await;
+    let Some((pod, grant)) = cluster.ledger().grant_of(uid).map(|(pod, grant)| (pod, grant.map(encode)))
+    else {
+        return Ok(());
+    };
+    let mut patch = json!({"metadata": {"uid": *uid.0, "annotations": {GRANTED: grant}}});
+    if grant.is_some() {
+        patch["spec"] = json!({"schedulingGates": [{"$patch": "delete", "name": GATE}]});
+    }
+    match send(cluster, &pod, patch).await {
+        Err(error) if error.code() != Some(404) => Err((pod, error)),
+        _ => Ok(()),
+    }
+}
+
+async fn send(cluster: &Cluster, pod: &PodRef, patch: Value) -> Result<(), CallError> {
+    within(
+        DEADLINE,
+        cluster.pods(&pod.namespace).patch_metadata(
+            &pod.name,
+            &PatchParams::default(),
+            &Patch::Strategic(patch),
+        ),
+    )
+    .await
+    .map(drop)
+}
+
+/// Any change to its annotations makes kube-scheduler try an unschedulable pod again.
+pub(super) async fn wake(cluster: Arc<Cluster>, uid: Uid) {
+    let _permit = cluster.calls.acquire().await;
+    let Some(pod) = cluster.ledger().pod(&uid).map(crate::allocator::Pod::reference) else { return };
+    if let Err(error) = send(
+        &cluster,
+        &pod,
+        json!({"metadata": {"uid": *uid.0, "annotations": {WOKEN: now().0.to_string()}}}),
+    )
+    .await
+    {
+        warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot wake a pod");
+    }
+}

@@ -1,0 +1,106 @@
+//! Keeps the waiting condition on pods current, at a cost that grows with applications, not pods.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Cluster, DEADLINE, Event, Severity, within};
+use crate::allocator::{Notice, Uid, Wait};
+use crate::spark::contract::WAITING_CONDITION;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A message whose reason is the same is rewritten at most this often.
+const REWORD_AFTER: Duration = Duration::from_secs(5);
+/// Every driver is sized for a moment, which is not worth two writes.
+const MENTION_SIZING_AFTER: Duration = Duration::from_secs(2);
+const WRITES_PER_ROUND: usize = 100;
+const CONCURRENT_WRITES: usize = 4;
+
+struct Shown {
+    /// The last notice written, or tried.
+    notice: Option<Notice>,
+    since: Instant,
+    has_event: bool,
+}
+
+fn reason(notice: &Notice) -> Option<&'static str> {
+    notice.wait.as_ref().map(|(reason, _)| *reason)
+}
+
+impl Shown {
+    fn is_outdated_by(&self, notice: &Notice) -> bool {
+        match &self.notice {
+            Some(shown) if reason(shown) == reason(notice) => {
+                shown != notice && self.since.elapsed() >= REWORD_AFTER
+            }
+            _ => {
+                reason(notice) != Some(Wait::Sizing.reason()) || self.since.elapsed() >= MENTION_SIZING_AFTER
+            }
+        }
+    }
+}
+
+pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    cluster.deciding().await;
+    let mut shown: HashMap<Uid, Shown> = HashMap::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let notices = cluster.ledger().notices();
+        let mut before = std::mem::take(&mut shown);
+        let mut due = Vec::new();
+        for notice in notices {
+            let uid = notice.pod.uid.clone();
+            let state = before.remove(&uid).unwrap_or(Shown {
+                notice: None,
+                since: Instant::now(),
+                has_event: false,
+            });
+            if state.is_outdated_by(&notice) {
+                due.push((state.since, notice));
+            }
+            shown.insert(uid, state);
+        }
+        due.sort_by_key(|(since, _)| *since);
+        let writes: Vec<_> =
+            due.into_iter().take(WRITES_PER_ROUND).map(|(_, notice)| write(&cluster, notice)).collect();
+        let mut results = futures::stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
+        while let Some((notice, is_written)) = results.next().await {
+            let Some(state) = shown.get_mut(&notice.pod.uid) else { continue };
+            let wait = notice.wait.clone().filter(|(reason, _)| *reason != Wait::Sizing.reason());
+            if let Some((_, message)) = wait.filter(|_| !state.has_event) {
+                state.has_event = true;
+                cluster.report(Event::on_pod(&notice.pod, Severity::Normal, "Waiting", message));
+            }
+            (state.notice, state.since) = (is_written.then_some(notice), Instant::now());
+        }
+    }
+}
+
+async fn write(cluster: &Cluster, notice: Notice) -> (Notice, bool) {
+    let (status, reason, message) = match &notice.wait {
+        Some((reason, message)) => ("True", *reason, message.as_str()),
+        None => ("False", "Granted", "nothing waits here any more"),
+    };
+    let condition = json!({"type": WAITING_CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": Time(Timestamp::now())});
+    let pod = &notice.pod;
+    let patch =
+        Patch::Strategic(json!({"metadata": {"uid": *pod.uid.0}, "status": {"conditions": [condition]}}));
+    let result = within(
+        DEADLINE,
+        cluster.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch),
+    )
+    .await;
+    let error = result.err().filter(|error| error.code() != Some(404));
+    if let Some(error) = &error {
+        warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot write a waiting reason");
+    }
+    (notice, error.is_none())
+}

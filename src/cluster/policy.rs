@@ -1,0 +1,159 @@
+//! Keeps the policy in force equal to its ConfigMap, or else to the last one that was good.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::runtime::watcher::{self, Event as Change};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::{Cluster, DEADLINE, Event, Severity, backoff, within};
+use crate::policy::{CONFIG_MAP_KEY, Policy};
+
+fn text_of(config_map: &ConfigMap) -> Option<&String> {
+    config_map.data.as_ref()?.get(CONFIG_MAP_KEY)
+}
+
+/// The copy that carries the last good policy across a restart.
+fn copy_name(cluster: &Cluster) -> String {
+    format!("{}-last-good", cluster.options.policy_name)
+}
+
+impl Cluster {
+    /// Reads the policy in a ConfigMap. The error is fit to show.
+    pub async fn read_policy(config_map: &ConfigMap) -> Result<Policy, String> {
+        let text = text_of(config_map)
+            .cloned()
+            .ok_or(format!("the ConfigMap has no key {CONFIG_MAP_KEY}; put the policy under it"))?;
+        let parsed = tokio::task::spawn_blocking(move || Policy::parse(&text))
+            .await
+            .map_err(|error| error.to_string())?;
+        parsed.map_err(|problems| format!("{CONFIG_MAP_KEY}, {problems}"))
+    }
+}
+
+pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    let (in_force, to_save) = watch::channel(String::new());
+    tokio::select! {
+        () = watch_config_map(&cluster, in_force) => {}
+        () = save_copies(&cluster, to_save) => {}
+    }
+    anyhow::bail!("the watch on the policy ended")
+}
+
+async fn watch_config_map(cluster: &Cluster, in_force: watch::Sender<String>) {
+    let config = watcher::Config::default().fields(&format!("metadata.name={}", cluster.options.policy_name));
+    let mut changes =
+        std::pin::pin!(super::watch::events::<ConfigMap>(cluster.api(&cluster.options.namespace), config));
+    let (mut listed, mut last_seen) = (None, None);
+    while let Some(change) = changes.next().await {
+        let current = match change {
+            Change::Init => {
+                listed = None;
+                continue;
+            }
+            Change::InitApply(config_map) => {
+                listed = Some(config_map);
+                continue;
+            }
+            Change::InitDone => listed.take(),
+            Change::Apply(config_map) => Some(config_map),
+            Change::Delete(_) => None,
+        };
+        let seen = Some(current.as_ref().map(|config_map| text_of(config_map).cloned()));
+        if seen != last_seen {
+            last_seen = seen;
+            if let Some(text) = adopt(cluster, current.as_ref()).await {
+                in_force.send_replace(text);
+            }
+            cluster.progress.send_modify(|progress| progress.has_sought_policy = true);
+        }
+    }
+}
+
+/// Puts the ConfigMap's policy in force and returns its text, or says why not.
+async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<String> {
+    let about = ObjectReference {
+        api_version: Some("v1".to_owned()),
+        kind: Some("ConfigMap".to_owned()),
+        namespace: Some(cluster.options.namespace.clone()),
+        name: Some(cluster.options.policy_name.clone()),
+        uid: config_map.and_then(|config_map| config_map.metadata.uid.clone()),
+        ..ObjectReference::default()
+    };
+    let (reason, cause) = match config_map {
+        None => ("PolicyMissing", "the ConfigMap does not exist; apply it".to_owned()),
+        Some(config_map) => match Cluster::read_policy(config_map).await {
+            Err(cause) => ("PolicyInvalid", cause),
+            Ok(policy) => {
+                policy.warnings.iter().for_each(|warning| warn!(%warning, "the policy has a weak spot"));
+                let message =
+                    format!("the policy is in force, with {} queues", policy.root.descendants().len() - 1);
+                cluster.set_policy(policy);
+                info!("{message}");
+                cluster.report(Event { about, severity: Severity::Normal, reason: "PolicyApplied", message });
+                return text_of(config_map).cloned();
+            }
+        },
+    };
+    if !cluster.has_policy() {
+        restore_copy(cluster).await;
+    }
+    let outcome = if cluster.has_policy() {
+        "the last good policy stays in force"
+    } else {
+        "there is no earlier policy, so Spark pods are refused"
+    };
+    warn!(%cause, "{outcome}");
+    cluster.report(Event {
+        about,
+        severity: Severity::Warning,
+        reason,
+        message: format!("{outcome}: {cause}"),
+    });
+    None
+}
+
+async fn restore_copy(cluster: &Cluster) {
+    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), copy_name(cluster));
+    for failures in 0.. {
+        match within(DEADLINE, api.get_opt(&name)).await {
+            Ok(None) => return,
+            Ok(Some(copy)) => {
+                return match Cluster::read_policy(&copy).await {
+                    Ok(policy) => cluster.set_policy(policy),
+                    Err(cause) => warn!(%cause, "the copy of the last good policy is damaged"),
+                };
+            }
+            Err(error) => warn!(%error, "cannot read the copy of the last good policy yet"),
+        }
+        tokio::time::sleep(backoff(failures)).await;
+    }
+}
+
+async fn save_copies(cluster: &Cluster, mut in_force: watch::Receiver<String>) {
+    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), copy_name(cluster));
+    while in_force.changed().await.is_ok() {
+        for failures in 0.. {
+            let data = BTreeMap::from([(CONFIG_MAP_KEY.to_owned(), in_force.borrow_and_update().clone())]);
+            let copy = ConfigMap {
+                metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+                data: Some(data),
+                ..ConfigMap::default()
+            };
+            match within(
+                DEADLINE,
+                api.patch(&name, &PatchParams::apply("sparkyard").force(), &Patch::Apply(copy)),
+            )
+            .await
+            {
+                Ok(_) => break,
+                Err(error) => warn!(%error, "cannot save a copy of the policy yet"),
+            }
+            tokio::time::sleep(backoff(failures)).await;
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! kube-scheduler's extender protocol. Its Go structs have no JSON tags, so keys are PascalCase,
+//! and a field that does not apply arrives as `null`.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// The request of filter and prioritize. It has `NodeNames` if `nodeCacheCapable`, else `Nodes`.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Args {
+    pub pod: Pod,
+    pub nodes: Option<NodeList>,
+    pub node_names: Option<Vec<String>>,
+}
+
+/// Whole nodes are only handed back, so they are never parsed beyond their names.
+#[derive(Deserialize, Serialize)]
+pub struct NodeList {
+    pub items: Option<Vec<Box<RawValue>>>,
+}
+
+#[derive(Deserialize)]
+pub struct Object {
+    pub metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+pub struct Metadata {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub uid: String,
+}
+
+impl Args {
+    pub fn names(&self) -> serde_json::Result<Vec<String>> {
+        match (&self.nodes, &self.node_names) {
+            (Some(NodeList { items }), _) => items
+                .iter()
+                .flatten()
+                .map(|node| Ok(serde_json::from_str::<Object>(node.get())?.metadata.name))
+                .collect(),
+            (None, names) => Ok(names.clone().unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct FilterResult {
+    pub nodes: Option<NodeList>,
+    pub node_names: Option<Vec<String>>,
+    /// Not `FailedNodes`: no eviction by kube-scheduler would change our answer.
+    pub failed_and_unresolvable_nodes: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct HostPriority {
+    pub host: String,
+    pub score: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct PreemptArgs {
+    pub pod: Pod,
+    pub node_name_to_victims: Option<BTreeMap<String, Victims<Object>>>,
+    pub node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Victims<P> {
+    #[serde(rename = "Pods")]
+    pub pods: Option<Vec<P>>,
+    #[serde(rename = "NumPDBViolations", default)]
+    pub pdb_violations: i64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct MetaPod {
+    #[serde(rename = "UID")]
+    pub uid: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct PreemptResult {
+    pub node_name_to_meta_victims: BTreeMap<String, Victims<MetaPod>>,
+}
+
+impl From<Victims<Object>> for Victims<MetaPod> {
+    fn from(whole: Victims<Object>) -> Self {
+        let pods =
+            whole.pods.map(|pods| pods.into_iter().map(|pod| MetaPod { uid: pod.metadata.uid }).collect());
+        Self { pods, pdb_violations: whole.pdb_violations }
+    }
+}

@@ -1,0 +1,111 @@
+//! The three verbs on requests recorded from kube-scheduler, in both of its forms.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::allocator::tests::world::node;
+use crate::cluster::{Cluster, now};
+use crate::spark::observe;
+use crate::testing::{offline, recorded};
+
+const FORMS: [&str; 2] = ["nodecache", "fullnodes"];
+
+fn cluster(queue: &str) -> Arc<Cluster> {
+    let cluster = offline(&format!("nodes: {{exclude: [n2]}}\nqueues: [{{name: default, {queue}}}]"));
+    cluster.update(|ledger| {
+        ledger.replace_nodes(["n0", "n1", "n2"].map(|name| node(name, "cpu=4 memory=4Gi")).into())
+    });
+    cluster
+}
+
+/// The recorded call, for an ungated executor of this size.
+fn call(name: &str, uid: &str, cpu: &str) -> Value {
+    let mut call = recorded(&format!("kube-scheduler/{name}"));
+    call["Pod"]["metadata"] =
+        json!({"name": uid, "namespace": "spark", "uid": uid, "labels": {"spark-role": "executor"}});
+    call["Pod"]["spec"]["schedulerName"] = "sparkyard".into();
+    call["Pod"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
+    call
+}
+
+fn args<T: serde::de::DeserializeOwned>(call: &Value) -> T {
+    serde_json::from_str(&call.to_string()).unwrap()
+}
+
+/// The nodes that pass, in the form in which they were offered, and the reasons of the others.
+fn filter(cluster: &Cluster, call: &Value) -> (Vec<String>, Value) {
+    let result = json!(super::filter(cluster, args(call)).unwrap());
+    assert_eq!(
+        (result["Nodes"].is_null(), result["NodeNames"].is_null()),
+        (call["Nodes"].is_null(), call["NodeNames"].is_null())
+    );
+    let whole =
+        result["Nodes"]["items"].as_array().into_iter().flatten().map(|node| &node["metadata"]["name"]);
+    let mut names: Vec<_> = whole
+        .chain(result["NodeNames"].as_array().into_iter().flatten())
+        .map(|name| name.as_str().unwrap().to_owned())
+        .collect();
+    names.sort();
+    (names, result["FailedAndUnresolvableNodes"].clone())
+}
+
+#[tokio::test]
+async fn filter_passes_what_the_queue_allows_and_gives_the_reason_otherwise() {
+    for name in FORMS.map(|form| format!("filter-{form}")) {
+        let cluster = cluster("maxCapacity: 25%");
+        for _ in 0..2 {
+            let (passed, failed) = filter(&cluster, &call(&name, "first", "2"));
+            assert_eq!(passed, ["n0", "n1"]);
+            assert_eq!(
+                failed,
+                json!({"n2": "node(s) are excluded, not ready, or outside the job's partition"})
+            );
+            let (passed, failed) = filter(&cluster, &call(&name, "second", "1"));
+            assert!(passed.is_empty());
+            assert_eq!(
+                failed["n0"],
+                "held by Sparkyard: it needs cpu 1, and queue root.default is at its maxCapacity of cpu 2"
+            );
+        }
+        assert_eq!(cluster.ledger().queue_views()[0].used.cpu(), 2000);
+        let mut foreign = call(&name, "web", "1");
+        foreign["Pod"]["metadata"]["labels"].take();
+        assert_eq!(filter(&cluster, &foreign).0, ["n0", "n1", "n2"]);
+    }
+}
+
+#[tokio::test]
+async fn prioritize_scores_from_0_to_10() {
+    for (form, (scoring, expected)) in FORMS.into_iter().zip([("pack", [10, 3]), ("spread", [0, 7])]) {
+        let cluster = cluster(&format!("scoring: {scoring}"));
+        let mut busy = call("filter-nodecache", "busy", "3")["Pod"].take();
+        busy["spec"]["nodeName"] = "n0".into();
+        cluster.update(|ledger| ledger.observe(observe::pod(&args(&busy), "sparkyard"), now()));
+        filter(&cluster, &call("filter-nodecache", "new", "1"));
+        let scores =
+            super::prioritize(&cluster, args(&call(&format!("prioritize-{form}"), "new", "1"))).unwrap();
+        assert_eq!(
+            ["n0", "n1"].map(|name| scores.iter().find(|score| score.host == name).unwrap().score),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
+    for name in FORMS.map(|form| format!("preempt-{form}")) {
+        let cluster = cluster("maxCapacity: 50%");
+        let preempt = |uid, cpu| {
+            json!(super::preempt(&cluster, args(&call(&name, uid, cpu))))["NodeNameToMetaVictims"].take()
+        };
+        let allowed = preempt("first", "3");
+        assert_eq!(allowed.as_object().unwrap().keys().collect::<Vec<_>>(), ["n0", "n1"]);
+        assert_eq!(preempt("second", "3"), json!({}));
+
+        let mut driver = call(&name, allowed["n0"]["Pods"][0]["UID"].as_str().unwrap(), "1")["Pod"].take();
+        driver["metadata"]["labels"]["spark-role"] = "driver".into();
+        cluster.update(|ledger| ledger.observe(observe::pod(&args(&driver), "sparkyard"), now()));
+        assert_eq!(preempt("first", "3"), json!({"n1": allowed["n1"]}));
+    }
+}

@@ -1,0 +1,22 @@
+//! YARN-style capacity queues for Spark on Kubernetes, beside the stock kube-scheduler.
+//!
+//! This crate is the `sparkyard` program. Its interfaces are its command line, its policy format
+//! and its HTTP routes; the Rust API is only the entry point.
+
+mod allocator;
+mod cli;
+mod cluster;
+mod extender;
+mod policy;
+mod resources;
+mod spark;
+#[cfg(test)]
+mod testing;
+mod tls;
+mod web;
+mod webhook;
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,5 @@
+//! The `sparkyard` program.
+
+fn main() -> std::process::ExitCode {
+    sparkyard::run()
+}

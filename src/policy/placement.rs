@@ -1,0 +1,275 @@
+//! Which queue a job goes to.
+
+use super::Policy;
+use super::format::{self, At, IfMissing, strings};
+use super::names::{self, full_path, last_name, queue_name_for, refers_to};
+use super::problem::Findings;
+use super::queue::{Queue, Standing};
+use super::refusal::Refusal;
+use super::text::{matches_any, quoted, some_of, suggestion};
+
+const REQUESTED: &str = "$requested";
+const DEFAULT_QUEUE: &str = "default";
+const GROUP: &str = "$group";
+const PRIMARY_GROUP: &str = "$primaryGroup";
+const SECONDARY_GROUP: &str = "$secondaryGroup";
+const VARIABLES: [&str; 6] = ["$user", "$namespace", "$app", GROUP, PRIMARY_GROUP, SECONDARY_GROUP];
+const MAX_RULES: usize = 10_000;
+
+/// What placement rules can ask about a job.
+#[derive(Debug, Clone, Copy)]
+pub struct Submission<'a> {
+    pub requested: Option<&'a str>,
+    pub user: &'a str,
+    pub groups: &'a [String],
+    pub namespace: &'a str,
+    pub app: &'a str,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Rule {
+    users: Option<Vec<String>>,
+    groups: Option<Vec<String>>,
+    namespaces: Option<Vec<String>>,
+    apps: Option<Vec<String>>,
+    /// `None` refuses.
+    queue: Option<String>,
+    create: bool,
+    if_missing: IfMissing,
+    ignore: Vec<String>,
+}
+
+impl Rule {
+    fn to(queue: &str) -> Self {
+        let if_missing = if queue == REQUESTED { IfMissing::Refuse } else { IfMissing::Skip };
+        Self {
+            users: None,
+            groups: None,
+            namespaces: None,
+            apps: None,
+            queue: Some(queue.to_owned()),
+            create: false,
+            if_missing,
+            ignore: Vec::new(),
+        }
+    }
+
+    fn applies_to(&self, job: &Submission<'_>) -> bool {
+        let accepts = |patterns: &Option<Vec<String>>, name: &str| {
+            patterns.as_ref().is_none_or(|patterns| matches_any(patterns, name))
+        };
+        accepts(&self.users, job.user)
+            && accepts(&self.namespaces, job.namespace)
+            && accepts(&self.apps, job.app)
+            && (self.groups.is_none() || job.groups.iter().any(|group| accepts(&self.groups, group)))
+    }
+
+    /// The names that `queue` can stand for, best first. Groups of Kubernetes' own, which everyone
+    /// has, count only where the rule asks for them.
+    fn candidates(&self, queue: &str, job: &Submission<'_>, name_for: fn(&str) -> String) -> Vec<String> {
+        let own_groups =
+            || job.groups.iter().map(String::as_str).filter(|group| !group.starts_with("system:"));
+        let mut candidates = vec![queue.to_owned()];
+        for variable in VARIABLES.into_iter().filter(|variable| queue.contains(variable)) {
+            let values: Vec<&str> = match (variable, &self.groups) {
+                ("$user", _) => vec![job.user],
+                ("$namespace", _) => vec![job.namespace],
+                ("$app", _) => vec![job.app],
+                (PRIMARY_GROUP, _) => own_groups().take(1).collect(),
+                (SECONDARY_GROUP, _) => own_groups().skip(1).collect(),
+                (_, Some(patterns)) => job
+                    .groups
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|group| matches_any(patterns, group))
+                    .collect(),
+                (_, None) => own_groups().collect(),
+            };
+            let names: Vec<_> = values.into_iter().filter(|value| !value.is_empty()).map(name_for).collect();
+            candidates = candidates
+                .iter()
+                .flat_map(|queue| names.iter().map(|name| queue.replace(variable, name)))
+                .collect();
+        }
+        candidates
+    }
+}
+
+impl Policy {
+    /// The full path of the job's queue. `exists` says whether a created queue is there now.
+    pub fn place(&self, job: &Submission<'_>, exists: &dyn Fn(&str) -> bool) -> Result<String, Refusal> {
+        self.apply_rules(job, exists).or_else(|refusal| {
+            // A job may name the queue that the rules would create for it anyway.
+            let unasked = job
+                .requested
+                .and_then(|_| self.apply_rules(&Submission { requested: None, ..*job }, exists).ok());
+            let is_created = |path: &String| self.lineage(path).standing == Standing::Created;
+            unasked
+                .filter(|path| is_created(path) && job.requested.is_some_and(|name| refers_to(name, path)))
+                .ok_or(refusal)
+        })
+    }
+
+    fn apply_rules(&self, job: &Submission<'_>, exists: &dyn Fn(&str) -> bool) -> Result<String, Refusal> {
+        for (index, rule) in self.placement.iter().enumerate().filter(|(_, rule)| rule.applies_to(job)) {
+            let names = match rule.queue.as_deref() {
+                None => return Err(Refusal::RefusedByRule { rule: index + 1, user: job.user.to_owned() }),
+                Some(REQUESTED) => {
+                    let is_ignored =
+                        |name: &&str| rule.ignore.iter().any(|other| full_path(other) == full_path(name));
+                    let Some(name) = job.requested.filter(|name| !is_ignored(name)) else { continue };
+                    vec![name.to_owned()]
+                }
+                Some(queue) => {
+                    // YARN's spelling of `first.last` finds a queue that came from there.
+                    let imported = rule.candidates(queue, job, |text| text.replace('.', "_dot_"));
+                    let configured =
+                        |name: &String| name.contains("_dot_") && self.find_leaf(name, &|_| false).is_ok();
+                    imported
+                        .into_iter()
+                        .filter(configured)
+                        .chain(rule.candidates(queue, job, queue_name_for))
+                        .collect()
+                }
+            };
+            let existing = names.iter().find_map(|name| self.find_leaf(name, exists).ok());
+            let first = names.first().map(|name| self.find_leaf(name, &|path| rule.create || exists(path)));
+            match (existing.map(Ok).or(first), rule.if_missing) {
+                (Some(Ok(path)), _) => return Ok(path),
+                (_, IfMissing::Skip) => {}
+                (_, IfMissing::Default) => return self.find_leaf(DEFAULT_QUEUE, exists),
+                (Some(Err(refusal)), IfMissing::Refuse) => return Err(refusal),
+                (None, IfMissing::Refuse) => break,
+            }
+        }
+        Err(Refusal::NotPlaced { user: job.user.to_owned(), remedy: one_of(&self.root) })
+    }
+
+    /// Finds a leaf by its full path, its path below root, its label value or its own name.
+    pub fn find_leaf(&self, name: &str, exists: &dyn Fn(&str) -> bool) -> Result<String, Refusal> {
+        let path = full_path(name);
+        let lineage = self.lineage(&path);
+        if lineage.standing == Standing::Leaf {
+            return Ok(path);
+        }
+        let leaves = || {
+            self.root
+                .descendants()
+                .into_iter()
+                .filter(|queue| queue.is_leaf())
+                .map(|queue| queue.path.as_str())
+        };
+        match leaves().filter(|path| refers_to(name, path)).collect::<Vec<_>>().as_slice() {
+            [only] => Ok((*only).to_owned()),
+            [] if lineage.standing == Standing::Created && exists(&path) => Ok(path),
+            [] if lineage.standing == Standing::Parent => {
+                Err(Refusal::NotALeaf { remedy: one_of(lineage.queue), path })
+            }
+            [] => {
+                let spellings =
+                    leaves().flat_map(|path| [path, &path[names::ROOT.len() + 1..], last_name(path)]);
+                let close = suggestion(name, spellings)
+                    .and_then(|close| leaves().find(|path| refers_to(close, path)));
+                let remedy =
+                    close.map_or_else(|| one_of(&self.root), |path| format!("a leaf queue, perhaps {path}"));
+                Err(Refusal::UnknownQueue { name: name.to_owned(), remedy })
+            }
+            several => Err(Refusal::AmbiguousQueue { name: name.to_owned(), candidates: some_of(several) }),
+        }
+    }
+
+    /// Reads the rules, once the queues that they name are known.
+    pub(super) fn build_placement(
+        &self,
+        file: &Option<At<Vec<At<format::Rule>>>>,
+        found: &mut Findings,
+    ) -> Vec<Rule> {
+        let Some(At { value: rules, at }) = file else {
+            return vec![Rule::to(REQUESTED), Rule::to(DEFAULT_QUEUE)];
+        };
+        if !(1..=MAX_RULES).contains(&rules.len()) {
+            found.error(
+                *at,
+                format!(
+                    "placement needs 1 to {MAX_RULES} rules; leave the key out to place jobs by their label"
+                ),
+            );
+            return Vec::new();
+        }
+        rules.iter().map(|rule| self.build_rule(rule, found)).collect()
+    }
+
+    fn build_rule(&self, At { value: file, at }: &At<format::Rule>, found: &mut Findings) -> Rule {
+        let queue = file.queue.as_ref().map(|queue| queue.value.0.clone());
+        let create = file.create.unwrap_or(false);
+        if queue.is_some() == file.refuse.unwrap_or(false) {
+            found.error(*at, "a rule either places or refuses; give it `queue` or `refuse: true`");
+        }
+        if file.ignore.is_some() && queue.as_deref() != Some(REQUESTED) {
+            found.error(*at, "`ignore` works only with `queue: $requested`; remove it");
+        }
+        if let Some(At { value, at }) = &file.queue
+            && let Err(problem) = self.check_target(&value.0, create)
+        {
+            found.error(*at, problem);
+        }
+        if file.if_missing == Some(IfMissing::Default) && self.find_leaf(DEFAULT_QUEUE, &|_| false).is_err() {
+            found.error(*at, "there is no leaf queue named default; add one, or change ifMissing");
+        }
+        let patterns = |list: &Option<Vec<_>>| list.is_some().then(|| strings(list));
+        Rule {
+            users: patterns(&file.users),
+            groups: patterns(&file.groups),
+            namespaces: patterns(&file.namespaces),
+            apps: patterns(&file.apps),
+            if_missing: file.if_missing.unwrap_or(Rule::to(queue.as_deref().unwrap_or_default()).if_missing),
+            queue,
+            create,
+            ignore: strings(&file.ignore),
+        }
+    }
+
+    fn check_target(&self, queue: &str, create: bool) -> Result<(), String> {
+        if queue == REQUESTED {
+            return Ok(());
+        }
+        let sample = VARIABLES.iter().fold(queue.to_owned(), |queue, variable| queue.replace(variable, "x"));
+        if !sample.split('.').all(names::is_queue_name)
+            || queue.contains(GROUP) && queue.contains(SECONDARY_GROUP)
+        {
+            let variables = VARIABLES.join(", ");
+            return Err(format!(
+                "{} is not a queue's path; use {REQUESTED} alone, or names and {variables}",
+                quoted(queue)
+            ));
+        }
+        let Some((fixed, _)) = queue.split_once('$') else {
+            return match self.find_leaf(queue, &|_| true) {
+                Ok(_) => Ok(()),
+                Err(refusal) => {
+                    Err(refusal.to_string().replace("set the label sparkyard.io/queue to", "name"))
+                }
+            };
+        };
+        let parent = fixed.rsplit_once('.').map_or(names::ROOT.to_owned(), |(parent, _)| full_path(parent));
+        let lineage = self.lineage(&parent);
+        if !matches!(lineage.standing, Standing::Parent | Standing::Created) {
+            Err(format!("{parent} is not a parent queue; name one, or give it a childTemplate"))
+        } else if create && lineage.queue.descendants().iter().all(|queue| queue.template.is_none()) {
+            Err(format!("no queue can be created below {parent}; give it a childTemplate"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The leaves below a queue, as the end of a sentence.
+fn one_of(queue: &Queue) -> String {
+    let leaves: Vec<_> =
+        queue.descendants().into_iter().filter(|queue| queue.is_leaf()).map(|queue| &queue.path).collect();
+    if leaves.is_empty() {
+        format!("a queue below {}", queue.path)
+    } else {
+        format!("one of {}", some_of(leaves))
+    }
+}

@@ -1,0 +1,143 @@
+//! The tree of queues as the policy configures it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::format::{self, Audience, strings};
+use super::partitions::DEFAULT_PARTITION;
+use super::settings::Settings;
+use super::shares::Share;
+
+/// Levels of queues below root.
+pub const MAX_DEPTH: usize = 16;
+
+/// A configured queue, or the template of created ones.
+#[derive(Debug, PartialEq)]
+pub struct Queue {
+    /// The full path; that of a template ends in `*`.
+    pub path: String,
+    /// Its share in each partition that is open to it.
+    pub shares: BTreeMap<String, Share>,
+    pub priority: i32,
+    pub settings: Settings,
+    pub limits: Limits,
+    pub acl: Acl,
+    pub stopped: bool,
+    pub children: BTreeMap<String, Arc<Queue>>,
+    pub template: Option<Arc<Queue>>,
+    pub max_created: u32,
+}
+
+impl Queue {
+    pub fn is_leaf(&self) -> bool {
+        self.children.is_empty() && self.template.is_none()
+    }
+
+    /// This queue and all configured queues below it, parents first.
+    pub fn descendants(&self) -> Vec<&Queue> {
+        std::iter::once(self).chain(self.children.values().flat_map(|child| child.descendants())).collect()
+    }
+
+    pub fn open_partitions(&self) -> impl Iterator<Item = &str> {
+        let others = self.shares.keys().map(String::as_str).filter(|name| *name != DEFAULT_PARTITION);
+        std::iter::once(DEFAULT_PARTITION).chain(others)
+    }
+}
+
+/// Counts of applications, each over a queue and all below it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Limits {
+    pub running: Option<u32>,
+    pub running_per_user: Option<u32>,
+    pub apps: Option<u32>,
+    pub apps_per_user: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Acl {
+    pub submit: Option<People>,
+    pub admin: Option<People>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct People {
+    users: BTreeSet<String>,
+    groups: BTreeSet<String>,
+}
+
+impl People {
+    pub fn include(&self, user: &str, groups: &[String]) -> bool {
+        let everyone = self.users.contains("*") || self.groups.contains("*");
+        everyone || self.users.contains(user) || groups.iter().any(|group| self.groups.contains(group))
+    }
+}
+
+impl From<&format::Acl> for Acl {
+    fn from(file: &format::Acl) -> Self {
+        let people = |audience: &Audience| match audience {
+            Audience::Everyone(()) => People { users: ["*".to_owned()].into(), groups: BTreeSet::new() },
+            Audience::Listed(listed) => People {
+                users: strings(&listed.users).into_iter().collect(),
+                groups: strings(&listed.groups).into_iter().collect(),
+            },
+        };
+        Self { submit: file.submit.as_ref().map(people), admin: file.admin.as_ref().map(people) }
+    }
+}
+
+/// How a path stands with the policy in force.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// A configured leaf.
+    Leaf,
+    /// A leaf that a `childTemplate` can make.
+    Created,
+    /// A configured parent.
+    Parent,
+    Unknown,
+}
+
+/// The queues and templates along a path, as far as the policy knows it.
+#[derive(Debug)]
+pub struct Lineage<'a> {
+    /// Root first, each with its real path.
+    pub steps: Vec<(&'a str, &'a Arc<Queue>)>,
+    /// The last of the steps.
+    pub queue: &'a Arc<Queue>,
+    pub standing: Standing,
+}
+
+impl<'a> Lineage<'a> {
+    pub(super) fn trace(root: &'a Arc<Queue>, path: &'a str) -> Self {
+        let mut lineage = Self { steps: vec![(&root.path, root)], queue: root, standing: Standing::Unknown };
+        let mut names = path.split('.');
+        if names.next() != Some(&root.path) {
+            return lineage;
+        }
+        let (mut end, mut created) = (root.path.len(), false);
+        for name in names {
+            let template = lineage.queue.template.as_ref().filter(|_| super::names::is_queue_name(name));
+            let configured = lineage.queue.children.get(name);
+            let Some(next) = configured.or(template) else { return lineage };
+            created |= configured.is_none();
+            end += 1 + name.len();
+            lineage.steps.push((&path[..end], next));
+            lineage.queue = next;
+        }
+        lineage.standing = match (created, lineage.queue.is_leaf()) {
+            (true, _) => Standing::Created,
+            (false, true) => Standing::Leaf,
+            (false, false) => Standing::Parent,
+        };
+        lineage
+    }
+
+    /// Rights are the union along the path, and with no submit list on it anyone may submit.
+    pub fn may_submit(&self, user: &str, groups: &[String]) -> bool {
+        let acls = || self.steps.iter().map(|(_, queue)| &queue.acl);
+        acls().all(|acl| acl.submit.is_none())
+            || acls()
+                .flat_map(|acl| acl.submit.iter().chain(&acl.admin))
+                .any(|people| people.include(user, groups))
+    }
+}

@@ -1,0 +1,103 @@
+//! Every reason to refuse a request. Each is one sentence with the rule, the value and the remedy.
+
+use super::Role;
+use super::text::quoted;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "no valid policy is loaded, so no Spark pod can be admitted; ask an administrator to apply the policy ConfigMap"
+    )]
+    NoPolicy,
+    #[error("queue {} does not exist; set the label sparkyard.io/queue to {remedy}", quoted(name))]
+    UnknownQueue { name: String, remedy: String },
+    #[error("queue {} is ambiguous; set the label sparkyard.io/queue to one of {candidates}", quoted(name))]
+    AmbiguousQueue { name: String, candidates: String },
+    #[error(
+        "queue {} is a parent, and jobs run only in leaf queues; set the label sparkyard.io/queue to {remedy}",
+        quoted(path)
+    )]
+    NotALeaf { path: String, remedy: String },
+    #[error(
+        "no placement rule gives user {} a queue; set the label sparkyard.io/queue to {remedy}",
+        quoted(user)
+    )]
+    NotPlaced { user: String, remedy: String },
+    #[error(
+        "placement rule {rule} refuses this job of user {}; ask an administrator which queue is yours",
+        quoted(user)
+    )]
+    RefusedByRule { rule: usize, user: String },
+    #[error(
+        "queue {parent} has its maxCreatedQueues of {max} already; submit again when one of them is idle, or use another queue"
+    )]
+    TooManyQueues { parent: String, max: u32 },
+    #[error(
+        "queue {queue} has state stopped and takes no new jobs; use another queue, or ask an administrator to start it"
+    )]
+    QueueStopped { queue: String },
+    #[error(
+        "user {} is not in acl.submit of queue {queue}; use another queue, or ask an administrator for access",
+        quoted(user)
+    )]
+    NotPermitted { user: String, queue: String },
+    #[error(
+        "queue {queue} has its maxApps of {max} applications already; submit again when one has ended, or use another queue"
+    )]
+    TooManyApps { queue: String, max: u32 },
+    #[error(
+        "user {} has the maxAppsPerUser of {max} applications in queue {queue} already; submit again when one has ended",
+        quoted(user)
+    )]
+    TooManyAppsOfUser { user: String, queue: String, max: u32 },
+    #[error(
+        "partition {} is not open to queue {queue}; set the annotation sparkyard.io/partition to one of {open}",
+        quoted(partition)
+    )]
+    PartitionClosed { partition: String, queue: String, open: String },
+    #[error(
+        "the nodeSelector {} contradicts the job's partition, which needs {}; drop it, or choose another partition",
+        quoted(own),
+        quoted(needed)
+    )]
+    SelectorConflict { own: String, needed: String },
+    #[error(
+        "the image is \"auto\", but the queue has no images.default; set spark.kubernetes.container.image to a real image"
+    )]
+    NoDefaultImage,
+    #[error(
+        "image {} of container {} is outside images.allow; use an image that matches one of {allowed}",
+        quoted(image),
+        quoted(container)
+    )]
+    ImageNotAllowed { container: String, image: String, allowed: String },
+    #[error("the {role} requests {asked}, above the {max} of resources.{role}.max; ask for a smaller {role}")]
+    OverPodMax { role: Role, asked: String, max: String },
+    #[error(
+        "{who_asks} {asked}, above the maxCapacity of {max} of queue {queue}; ask for less, or use a larger queue"
+    )]
+    OverQueueMax { who_asks: String, asked: String, queue: String, max: String },
+    #[error(
+        "spec.nodeName is set to {}, which would skip the queue; remove it, and use a nodeSelector instead",
+        quoted(node)
+    )]
+    NodeNamePreset { node: String },
+    #[error("the annotation {} is Sparkyard's to write; remove it{hint}", quoted(key))]
+    ReservedAnnotation { key: String, hint: String },
+    #[error("the annotation {key} is wrong: {problem}")]
+    BadAnnotation { key: &'static str, problem: String },
+    #[error("{what} changed after Sparkyard had set it; make the other mutating webhooks leave it alone")]
+    Altered { what: String },
+    #[error("growing by {growth} does not fit, as {cause}; resize when there is room, or start a larger pod")]
+    NoRoomToGrow { growth: String, cause: String },
+    #[error("memory cannot shrink from {from} to {to} under a running JVM; start a smaller pod instead")]
+    MemoryShrunk { from: String, to: String },
+    #[error("this application was ended because {cause}; submit it again")]
+    Ended { cause: String },
+    #[error("this job's executors would all be refused, as {cause}")]
+    ExecutorsRefused { cause: Box<Refusal> },
+    #[error("the policy is invalid: {problems}")]
+    BadPolicy { problems: String },
+    #[error("the request cannot be read ({cause}); send a valid object")]
+    Unreadable { cause: String },
+}

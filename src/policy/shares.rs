@@ -1,0 +1,87 @@
+//! How a parent's guarantee and maximum are divided among its children.
+
+use super::values::{Capacity, Part};
+use crate::resources::{Amount, Resources, scale};
+
+/// A queue's `capacity` and `maxCapacity` in one partition.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Share {
+    pub capacity: Capacity,
+    pub max: Capacity,
+}
+
+impl Share {
+    pub const WHOLE: Capacity = Capacity::Uniform(Part::Percent(1.0));
+    /// No guarantee, but free to borrow.
+    pub const IDLE_ROOM: Self = Self { capacity: Capacity::Uniform(Part::Percent(0.0)), max: Self::WHOLE };
+
+    /// Whether it comes to the same part of any resource in a cluster of any size.
+    pub fn is_relative(&self) -> bool {
+        matches!((&self.capacity, &self.max), (Capacity::Uniform(_), Capacity::Uniform(_)))
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { capacity: Capacity::Uniform(Part::Weight(1.0)), max: Self::WHOLE }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Bounds {
+    pub guarantee: Resources,
+    pub maximum: Resources,
+}
+
+impl Bounds {
+    pub fn whole(total: &Resources) -> Self {
+        Self { guarantee: total.clone(), maximum: total.clone() }
+    }
+
+    /// The bounds of each child; `None` is a child to which the partition is closed.
+    ///
+    /// For each resource, amounts come off first, percentages apply to what is left, and weights
+    /// divide the rest. Amounts or percentages that promise more than there is shrink in proportion.
+    pub fn divide(&self, children: &[Option<&Share>]) -> Vec<Self> {
+        let mut bounds = vec![Self::default(); children.len()];
+        for (resource, parent_max) in self.maximum.iter() {
+            let parts: Vec<_> =
+                children.iter().map(|share| share.and_then(|share| share.capacity.part(resource))).collect();
+            let guarantees = split(self.guarantee.get(resource), &parts);
+            for ((child, share), guarantee) in bounds.iter_mut().zip(children).zip(guarantees) {
+                let maximum = match share.map(|share| share.max.part(resource)) {
+                    None => 0,
+                    Some(Some(Part::Percent(fraction))) => scale(parent_max, fraction),
+                    Some(Some(Part::Absolute(amount))) => amount.min(parent_max),
+                    Some(Some(Part::Weight(_)) | None) => parent_max,
+                };
+                child.maximum.set(resource, maximum);
+                child.guarantee.set(resource, guarantee.min(maximum));
+            }
+        }
+        bounds
+    }
+}
+
+/// The sums of the absolute amounts, percentages and weights among siblings.
+pub(super) fn totals(parts: impl IntoIterator<Item = Part>) -> (Amount, f64, f64) {
+    parts.into_iter().fold((0, 0.0, 0.0), |(amounts, percents, weights), part| match part {
+        Part::Absolute(amount) => (amounts + amount, percents, weights),
+        Part::Percent(fraction) => (amounts, percents + fraction, weights),
+        Part::Weight(weight) => (amounts, percents, weights + weight),
+    })
+}
+
+fn split(whole: Amount, parts: &[Option<Part>]) -> Vec<Amount> {
+    let (amounts, percents, weights) = totals(parts.iter().flatten().copied());
+    let after_amounts = (whole - amounts).max(0);
+    let after_percents = (after_amounts - scale(after_amounts, percents)).max(0);
+    let guarantee = |part: &Option<Part>| match *part {
+        Some(Part::Absolute(amount)) if amounts > whole => scale(whole, amount as f64 / amounts as f64),
+        Some(Part::Absolute(amount)) => amount,
+        Some(Part::Percent(fraction)) => scale(after_amounts, fraction / percents.max(1.0)),
+        Some(Part::Weight(weight)) if weight > 0.0 => scale(after_percents, weight / weights),
+        Some(Part::Weight(_)) | None => 0,
+    };
+    parts.iter().map(guarantee).collect()
+}

@@ -1,0 +1,174 @@
+//! The rules that one pod is admitted under. A job's executors keep those of its first pod.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::{self, At};
+use super::images::{AUTO, ImageRules};
+use super::problem::Findings;
+use super::refusal::Refusal;
+use super::values::Amounts;
+use super::{Role, text};
+use crate::resources::{Amount, CPU, Resources, format_amount, is_extended, scale};
+
+/// Amounts as they are stored in annotations.
+pub type Stored = BTreeMap<String, i64>;
+
+fn stored(amounts: &Amounts) -> Stored {
+    amounts
+        .0
+        .iter()
+        .map(|(name, amount)| (name.clone(), i64::try_from(*amount).unwrap_or(i64::MAX)))
+        .collect()
+}
+
+/// One role's `resources` section.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SizeRules {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_limit_factor: Option<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    requests: Stored,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    limits: Stored,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    max: Stored,
+}
+
+/// A container's requests and limits, in which a missing resource differs from zero.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ContainerSize {
+    pub requests: BTreeMap<String, Amount>,
+    pub limits: BTreeMap<String, Amount>,
+}
+
+impl SizeRules {
+    /// Fills in what the container leaves open. Nothing that it sets changes, and an added limit
+    /// is never below the request: Spark has sized its JVM to that.
+    pub fn complete(&self, mut size: ContainerSize) -> ContainerSize {
+        for (name, amount) in &self.requests {
+            let limit = size.limits.get(name).copied();
+            size.requests.entry(name.clone()).or_insert(limit.unwrap_or(Amount::from(*amount)));
+        }
+        if let (Some(factor), Some(request @ 1..)) = (self.cpu_limit_factor, size.requests.get(CPU).copied())
+        {
+            size.limits
+                .entry(CPU.to_owned())
+                .or_insert(scale(request, factor).clamp(request, i64::MAX.into()));
+        }
+        // Kubernetes wants the request and the limit of these to be equal.
+        for (name, request) in
+            size.requests.iter().filter(|(name, _)| is_extended(name) || name.starts_with("hugepages-"))
+        {
+            size.limits.entry(name.clone()).or_insert(*request);
+        }
+        for (name, amount) in &self.limits {
+            let amount = Amount::from(*amount);
+            if !size.limits.contains_key(name) {
+                let request = *size.requests.entry(name.clone()).or_insert(amount);
+                size.limits.insert(name.clone(), amount.max(request));
+            }
+        }
+        size
+    }
+
+    pub(super) fn overlay(&mut self, file: &At<format::PodResources>, found: &mut Findings) {
+        let own = &file.value;
+        if let Some(factor) = &own.cpu_limit_factor {
+            if factor.value.0 < 1.0 {
+                found.error(
+                    factor.at,
+                    "a CPU limit cannot be below the request; write a cpuLimitFactor of 1 or more",
+                );
+            }
+            self.cpu_limit_factor = Some(factor.value.0);
+        }
+        for (mine, theirs) in
+            [(&mut self.requests, &own.requests), (&mut self.limits, &own.limits), (&mut self.max, &own.max)]
+        {
+            mine.extend(theirs.iter().flat_map(stored));
+        }
+        for (key, bounds) in [("limits", &self.limits), ("max", &self.max)] {
+            for (name, _) in self
+                .requests
+                .iter()
+                .filter(|(name, amount)| bounds.get(*name).is_some_and(|bound| *amount > bound))
+            {
+                found.error(
+                    file.at,
+                    format!("requests.{name} is above {key}.{name}; lower the one or raise the other"),
+                );
+            }
+        }
+    }
+}
+
+/// An absolute `maxCapacity` on the way from root to a job's queue.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ceiling {
+    pub queue: String,
+    pub max: Stored,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    /// What the image `auto` stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto: Option<String>,
+    pub images: ImageRules,
+    pub resources: SizeRules,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ceilings: Vec<Ceiling>,
+    #[serde(skip_serializing_if = "super::NodePool::is_empty")]
+    pub pool: super::NodePool,
+}
+
+impl Terms {
+    pub fn image(&self, written: &str) -> Result<String, Refusal> {
+        match (written, &self.auto) {
+            (AUTO, None) => Err(Refusal::NoDefaultImage),
+            (AUTO, Some(image)) => Ok(self.images.resolve(image)),
+            _ => Ok(self.images.resolve(written)),
+        }
+    }
+
+    pub fn check_image(&self, container: &str, image: &str) -> Result<(), Refusal> {
+        if self.images.allows(image) {
+            return Ok(());
+        }
+        let allowed = text::some_of(self.images.allow.iter().flatten());
+        Err(Refusal::ImageNotAllowed { container: container.to_owned(), image: image.to_owned(), allowed })
+    }
+
+    pub fn check_size(&self, role: Role, requests: &Resources) -> Result<(), Refusal> {
+        match first_excess(requests, &self.resources.max) {
+            Some((asked, max)) => Err(Refusal::OverPodMax { role, asked, max }),
+            None => self.check_ceilings(&format!("the {role} requests"), requests),
+        }
+    }
+
+    /// `who_asks` starts the sentence, as in "the driver requests".
+    pub fn check_ceilings(&self, who_asks: &str, requests: &Resources) -> Result<(), Refusal> {
+        self.ceilings.iter().try_for_each(|ceiling| match first_excess(requests, &ceiling.max) {
+            Some((asked, max)) => Err(Refusal::OverQueueMax {
+                who_asks: who_asks.to_owned(),
+                asked,
+                queue: ceiling.queue.clone(),
+                max,
+            }),
+            None => Ok(()),
+        })
+    }
+}
+
+/// The request and the bound of the first resource that passes its bound.
+fn first_excess(requests: &Resources, bounds: &Stored) -> Option<(String, String)> {
+    let (name, bound) = bounds.iter().find(|(name, bound)| requests.get(name) > Amount::from(**bound))?;
+    Some((
+        format!("{name} {}", format_amount(name, requests.get(name))),
+        format_amount(name, Amount::from(*bound)),
+    ))
+}

@@ -1,0 +1,4 @@
+mod images;
+mod placement;
+mod reading;
+mod shares;

@@ -1,0 +1,33 @@
+//! Amounts of CPU, memory and other resources: Kubernetes quantities, and vectors of them.
+
+mod quantity;
+mod vector;
+
+pub use quantity::{QuantityError, format_amount, parse_amount};
+pub use vector::Resources;
+
+/// Millicores for CPU; bytes or pieces for everything else.
+///
+/// A single quantity is at most `i64::MAX`, so no sum over a cluster's pods can overflow.
+pub type Amount = i128;
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const PODS: &str = "pods";
+pub const MIB: Amount = 1 << 20;
+
+/// Whether this is a device or another vendor-named resource, such as `nvidia.com/gpu`.
+pub fn is_extended(name: &str) -> bool {
+    name.contains('/')
+}
+
+/// `amount` times `factor`, rounded down. 30% of 10 is 3, although 0.3 as a float is less than 0.3.
+pub fn scale(amount: Amount, factor: f64) -> Amount {
+    if factor == 1.0 {
+        return amount;
+    }
+    let product = amount as f64 * factor;
+    let nearest = product.round();
+    let exact = if (product - nearest).abs() <= nearest.abs() * 1e-14 { nearest } else { product.floor() };
+    exact.clamp(-1e30, 1e30) as Amount
+}

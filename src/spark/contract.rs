@@ -1,0 +1,85 @@
+//! The names of labels and annotations, and the form of the values that are stored on pods.
+//!
+//! Pods outlive releases: a stored value must stay readable, so a structured one carries a version.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const ROLE_LABEL: &str = "spark-role";
+pub const APP_ID_LABEL: &str = "spark-app-selector";
+pub const APP_NAME_LABEL: &str = "spark-app-name";
+pub const VERSION_LABEL: &str = "spark-version";
+pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
+
+pub const GATE: &str = "sparkyard.io/queue";
+pub const WAITING_CONDITION: &str = "sparkyard.io/Waiting";
+
+pub const PREFIX: &str = "sparkyard.io/";
+pub const PRIORITY: &str = "sparkyard.io/priority";
+pub const MIN_EXECUTORS: &str = "sparkyard.io/min-executors";
+pub const PARTITION: &str = "sparkyard.io/partition";
+/// The annotations that a job may set itself.
+pub const SETTABLE: [&str; 3] = [PRIORITY, MIN_EXECUTORS, PARTITION];
+
+pub const USER: &str = "sparkyard.io/user";
+/// When it was admitted, to the microsecond.
+pub const SUBMITTED: &str = "sparkyard.io/submitted";
+/// The queue's full path, where the label cannot hold it.
+pub const QUEUE_PATH: &str = "sparkyard.io/queue-path";
+/// The UID of the driver that an executor has shown to be its own.
+pub const DRIVER: &str = "sparkyard.io/driver";
+/// The [`crate::policy::Terms`] of the job's executors.
+pub const EXECUTOR_TERMS: &str = "sparkyard.io/executor-terms";
+/// The [`Requester`] who wrote the template of a StatefulSet, Deployment or ReplicaSet.
+pub const CREATOR: &str = "sparkyard.io/creator";
+/// The [`Requester`] of an executor whose driver could not be looked up yet.
+pub const UNSETTLED: &str = "sparkyard.io/unsettled";
+/// The pod's [`crate::allocator::Grant`].
+pub const GRANTED: &str = "sparkyard.io/granted";
+/// Changes whenever kube-scheduler should try the pod again.
+pub const WOKEN: &str = "sparkyard.io/woken";
+
+const VERSION: u32 = 1;
+
+/// Who sent a request, as the API server vouches for it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requester {
+    pub user: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// The pod to which the request's token is bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<BoundPod>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BoundPod {
+    pub name: String,
+    pub uid: String,
+}
+
+impl Requester {
+    /// Its name, if it is a service account of this namespace.
+    pub fn account_in(&self, namespace: &str) -> Option<&str> {
+        self.user.strip_prefix("system:serviceaccount:")?.strip_prefix(namespace)?.strip_prefix(':')
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    v: u32,
+    #[serde(flatten)]
+    value: T,
+}
+
+pub fn encode<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(&Versioned { v: VERSION, value }).unwrap_or_default()
+}
+
+/// `None` for a value that is damaged, or of a version that this release does not know.
+pub fn decode<T: DeserializeOwned>(text: &str) -> Option<T> {
+    serde_json::from_str::<Versioned<T>>(text)
+        .ok()
+        .filter(|stored| stored.v == VERSION)
+        .map(|stored| stored.value)
+}

@@ -1,0 +1,10 @@
+//! What Spark's pods and configuration mean, and what Sparkyard writes on them.
+
+pub mod conf;
+pub mod contract;
+pub mod observe;
+pub mod outfit;
+pub mod pod;
+pub mod sizing;
+#[cfg(test)]
+mod tests;

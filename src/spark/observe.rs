@@ -1,0 +1,214 @@
+//! Reduces pods and nodes to the few facts that the allocator needs. Nothing else of a pod is
+//! kept: it can hold credentials.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ContainerState, Node, Pod, PodCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use k8s_openapi::jiff::Timestamp;
+
+use super::contract::{self, decode};
+use super::pod::{self, annotation, label};
+use crate::allocator::{
+    self, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome, Shape, Taint,
+    Time, Uid,
+};
+use crate::policy::{DEFAULT_PARTITION, Role, names};
+
+fn time(stamp: &meta::Time) -> Time {
+    Time(stamp.0.as_millisecond())
+}
+
+pub fn uid(pod: &Pod) -> Uid {
+    Uid(pod.metadata.uid.as_deref().unwrap_or_default().into())
+}
+
+fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
+fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
+}
+
+/// Whether admission left it to the leader to find this executor's driver.
+pub fn is_unsettled(pod: &Pod) -> bool {
+    annotation(pod, contract::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
+}
+
+pub fn submitted(pod: &Pod) -> Option<Timestamp> {
+    annotation(pod, contract::SUBMITTED)?.parse().ok()
+}
+
+/// The queue label, or the full path that it is the short form of.
+pub fn queue_name(pod: &Pod) -> Option<&str> {
+    let label = label(pod, contract::QUEUE_LABEL).filter(|label| !label.is_empty())?;
+    Some(
+        annotation(pod, contract::QUEUE_PATH)
+            .filter(|path| names::label_value(path) == label)
+            .unwrap_or(label),
+    )
+}
+
+pub fn app_id(pod: &Pod) -> &str {
+    label(pod, contract::APP_ID_LABEL).or(pod.metadata.name.as_deref()).unwrap_or_default()
+}
+
+/// What admission wrote on a pod. One that predates Sparkyard gets defaults.
+pub fn job(pod: &Pod, role: Role) -> Job {
+    let namespace = Name::from(pod.metadata.namespace.as_deref().unwrap_or_default());
+    let id = Name::from(app_id(pod));
+    let user = Name::from(annotation(pod, contract::USER).unwrap_or("unknown"));
+    let queue = Name::from(names::full_path(queue_name(pod).unwrap_or("default")));
+    let key = match (role, annotation(pod, contract::DRIVER)) {
+        (Role::Driver, _) => AppKey::Driver(uid(pod)),
+        (Role::Executor, Some(driver)) => AppKey::Driver(Uid(driver.into())),
+        (Role::Executor, None) => AppKey::Client(Arc::new(ClientKey {
+            namespace: namespace.clone(),
+            id: id.clone(),
+            user: user.clone(),
+            queue: queue.clone(),
+        })),
+    };
+    let config_map = |volume: &str| {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        Some(volumes.find(|candidate| candidate.name == volume)?.config_map.as_ref()?.name.as_str().into())
+    };
+    Job {
+        key,
+        name: label(pod, contract::APP_NAME_LABEL).map_or_else(|| id.clone(), Name::from),
+        namespace,
+        id,
+        user,
+        queue,
+        partition: annotation(pod, contract::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
+        priority: annotation(pod, contract::PRIORITY).and_then(|text| text.trim().parse().ok()),
+        min_executors: annotation(pod, contract::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
+        account: pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.service_account_name.as_deref())
+            .unwrap_or("default")
+            .into(),
+        terms: annotation(pod, contract::EXECUTOR_TERMS).map(Name::from),
+        conf: ConfSource {
+            properties: config_map("spark-conf-volume-driver"),
+            template: config_map("pod-template-volume"),
+            spark_version: label(pod, contract::VERSION_LABEL).unwrap_or_default().into(),
+        },
+    }
+}
+
+/// The news that a pod is finished or deleted.
+pub fn gone(pod: &Pod) -> Observed {
+    let outcome = match phase(pod) {
+        Some("Succeeded") => Outcome::Succeeded,
+        Some("Failed") if pod.metadata.deletion_timestamp.is_none() => Outcome::Failed,
+        _ => Outcome::Killed,
+    };
+    Observed::Gone { uid: uid(pod), outcome: Some(outcome) }
+}
+
+/// `scheduler` is the name of the kube-scheduler that asks our extender.
+pub fn pod(pod: &Pod, scheduler: &str) -> Observed {
+    let node = pod::node_name(pod);
+    if matches!(phase(pod), Some("Succeeded" | "Failed"))
+        || node.is_none() && pod.metadata.deletion_timestamp.is_some()
+    {
+        return gone(pod);
+    }
+    match (pod::role(pod), node) {
+        (Some(role), _) => Observed::Spark(Box::new(spark_pod(pod, role, scheduler))),
+        (None, Some(node)) => {
+            Observed::Foreign { uid: uid(pod), node: node.into(), requests: pod::requests(pod) }
+        }
+        (None, None) => Observed::Gone { uid: uid(pod), outcome: None },
+    }
+}
+
+fn spark_state(pod: &Pod, role: Role) -> Option<&ContainerState> {
+    let (_, container) = pod::spark_container(pod, role)?;
+    pod.status
+        .as_ref()?
+        .container_statuses
+        .as_ref()?
+        .iter()
+        .find(|status| status.name == container.name)?
+        .state
+        .as_ref()
+}
+
+pub fn spark_pod(pod: &Pod, role: Role, scheduler: &str) -> allocator::Pod {
+    let created = pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
+    let spec = pod.spec.as_ref();
+    let barrier = match pod::gates(pod).collect::<Vec<_>>().as_slice() {
+        [contract::GATE] => Barrier::Gate,
+        [_, ..] => Barrier::OtherGate,
+        [] if spec.and_then(|spec| spec.scheduler_name.as_deref()) == Some(scheduler) => Barrier::Filter,
+        [] => Barrier::None,
+    };
+    let scheduled = condition(pod, "PodScheduled");
+    let bound_at =
+        scheduled.and_then(|condition| condition.last_transition_time.as_ref()).map_or(created, time);
+    let state = spark_state(pod, role);
+    let (running, terminated) =
+        (state.and_then(|state| state.running.as_ref()), state.and_then(|state| state.terminated.as_ref()));
+    let started_at = running
+        .and_then(|running| running.started_at.as_ref())
+        .or(pod.status.as_ref().and_then(|status| status.start_time.as_ref()));
+    let has_started = phase(pod) == Some("Running") || running.is_some() || terminated.is_some();
+    let is_final = spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Never")
+        && pod.metadata.deletion_timestamp.is_none();
+    // A grant that this release cannot read is still a grant.
+    let grant = annotation(pod, contract::GRANTED)
+        .map(|text| decode(text).unwrap_or(Grant { at: created, hold: None }));
+    allocator::Pod {
+        uid: uid(pod),
+        name: pod.metadata.name.as_deref().unwrap_or_default().into(),
+        role,
+        job: Arc::new(job(pod, role)),
+        arrival: Arrival { created, micros: submitted(pod).map_or(0, Timestamp::as_microsecond) },
+        shape: Shape { requests: pod::requests(pod), constraints: Arc::new(pod::constraints(pod)) },
+        barrier,
+        grant: grant.filter(|_| !pod::is_gated(pod)),
+        bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
+        unschedulable: scheduled.is_some_and(|condition| {
+            condition.status == "False" && condition.reason.as_deref() == Some("Unschedulable")
+        }),
+        started: has_started.then(|| started_at.map_or(bound_at, time)),
+        leaving: pod.metadata.deletion_timestamp.as_ref().map(time),
+        outcome: terminated
+            .filter(|_| is_final)
+            .map(|end| if end.exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed }),
+        shows_wait: condition(pod, contract::WAITING_CONDITION)
+            .is_some_and(|condition| condition.status == "True"),
+    }
+}
+
+pub fn node(node: &Node) -> allocator::Node {
+    let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+    let taints = spec
+        .into_iter()
+        .flat_map(|spec| spec.taints.iter().flatten())
+        .filter(|taint| taint.effect != "PreferNoSchedule");
+    let ready = status
+        .and_then(|status| status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
+    // With no time on the condition the node is unusable, but never counts as lost.
+    let since = |ready: &k8s_openapi::api::core::v1::NodeCondition| {
+        ready.last_transition_time.as_ref().map_or(Time(i64::MAX), time)
+    };
+    allocator::Node {
+        name: node.metadata.name.as_deref().unwrap_or_default().into(),
+        labels: node.metadata.labels.clone().unwrap_or_default(),
+        taints: taints
+            .map(|taint| Taint {
+                key: taint.key.clone(),
+                value: taint.value.clone().unwrap_or_default(),
+                effect: taint.effect.clone(),
+            })
+            .collect(),
+        allocatable: pod::amounts(status.and_then(|status| status.allocatable.as_ref())).collect(),
+        cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+        not_ready_since: ready.filter(|ready| ready.status != "True").map(since),
+    }
+}

@@ -1,0 +1,177 @@
+//! Reads a pod: its role, Spark's container, its size and the nodes that it may use.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, ResourceRequirements};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::contract::{GATE, ROLE_LABEL};
+use crate::allocator::{Constraints, Requirement};
+use crate::policy::{ContainerSize, Role, Toleration};
+use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
+
+pub fn label<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
+    pod.metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
+    pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// `None` for a pod that is not Spark's.
+pub fn role(pod: &Pod) -> Option<Role> {
+    role_named(label(pod, ROLE_LABEL)?)
+}
+
+pub fn role_named(label: &str) -> Option<Role> {
+    [Role::Driver, Role::Executor].into_iter().find(|role| role.as_str() == label)
+}
+
+pub fn gates(pod: &Pod) -> impl Iterator<Item = &str> {
+    pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten()).map(|gate| gate.name.as_str())
+}
+
+pub fn is_gated(pod: &Pod) -> bool {
+    gates(pod).any(|gate| gate == GATE)
+}
+
+pub fn node_name(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
+}
+
+/// Spark's own container and its index. Under a pod template it has the template's name and comes
+/// last, so it is known by its first argument and its environment.
+pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
+    let likeness = |container: &Container| {
+        let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
+        let has_app_id =
+            container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
+        (
+            runs_role && has_app_id,
+            container.name.strip_prefix("spark-kubernetes-") == Some(role.as_str()),
+            runs_role,
+        )
+    };
+    pod.spec.as_ref()?.containers.iter().enumerate().max_by_key(|(_, container)| likeness(container))
+}
+
+/// The name and image of every container: init, regular and ephemeral.
+pub fn images(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    pod.spec.iter().flat_map(|spec| {
+        let fixed = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .chain(&spec.containers)
+            .map(|container| (&container.name, &container.image));
+        let ephemeral =
+            spec.ephemeral_containers.iter().flatten().map(|container| (&container.name, &container.image));
+        fixed.chain(ephemeral).map(|(name, image)| (name.as_str(), image.as_deref().unwrap_or_default()))
+    })
+}
+
+/// The API server refuses a pod with a negative amount, and nothing can hold one too large to read.
+pub fn amounts(list: Option<&BTreeMap<String, Quantity>>) -> impl Iterator<Item = (&String, Amount)> {
+    list.into_iter().flatten().map(|(name, Quantity(text))| {
+        (
+            name,
+            parse_amount(name, text)
+                .unwrap_or_else(|error| if error == QuantityError::Negative { 0 } else { i64::MAX.into() }),
+        )
+    })
+}
+
+pub fn container_size(resources: Option<&ResourceRequirements>) -> ContainerSize {
+    let read = |list| amounts(list).map(|(name, amount)| (name.clone(), amount)).collect();
+    ContainerSize {
+        requests: read(resources.and_then(|resources| resources.requests.as_ref())),
+        limits: read(resources.and_then(|resources| resources.limits.as_ref())),
+    }
+}
+
+fn requested(resources: Option<&ResourceRequirements>) -> Resources {
+    amounts(resources.and_then(|resources| resources.requests.as_ref())).collect()
+}
+
+/// What the pod's spec asks for, with one for the node's count of pods.
+pub fn spec_requests(pod: &Pod) -> Resources {
+    total(pod, |container| requested(container.resources.as_ref()))
+}
+
+/// What kube-scheduler counts for the pod: during a resize, the larger of the old and the new size.
+pub fn requests(pod: &Pod) -> Resources {
+    let statuses = || {
+        pod.status.iter().flat_map(|status| {
+            status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+        })
+    };
+    total(pod, |container| {
+        let own = statuses().filter(|status| status.name == container.name);
+        let actual = own.map(|status| {
+            requested(status.resources.as_ref()).max(&amounts(status.allocated_resources.as_ref()).collect())
+        });
+        actual.fold(requested(container.resources.as_ref()), |wanted, actual| wanted.max(&actual))
+    })
+}
+
+/// Init containers run one by one beside the sidecars that came before them; the rest run together.
+fn total(pod: &Pod, size: impl Fn(&Container) -> Resources) -> Resources {
+    let mut total = Resources::default();
+    if let Some(spec) = &pod.spec {
+        let mut peak = Resources::default();
+        for container in spec.init_containers.iter().flatten() {
+            let with_sidecars = &total + &size(container);
+            peak = peak.max(&with_sidecars);
+            if container.restart_policy.as_deref() == Some("Always") {
+                total = with_sidecars;
+            }
+        }
+        total = spec.containers.iter().fold(total, |sum, container| &sum + &size(container)).max(&peak);
+        requested(spec.resources.as_ref()).iter().for_each(|(name, amount)| total.set(name, amount));
+        total += &amounts(spec.overhead.as_ref()).collect();
+    }
+    total.set(PODS, 1);
+    total
+}
+
+pub fn tolerations(pod: &Pod) -> impl Iterator<Item = Toleration> {
+    pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).map(|toleration| Toleration {
+        key: toleration.key.clone().unwrap_or_default(),
+        operator: toleration.operator.clone().unwrap_or_else(|| "Equal".to_owned()),
+        value: toleration.value.clone().unwrap_or_default(),
+        effect: toleration.effect.clone().unwrap_or_default(),
+    })
+}
+
+pub fn constraints(pod: &Pod) -> Constraints {
+    let Some(spec) = &pod.spec else { return Constraints::default() };
+    let requirements = |list: &Option<Vec<NodeSelectorRequirement>>, of_label: bool| -> Vec<Requirement> {
+        let read = |item: &NodeSelectorRequirement| Requirement {
+            key: of_label.then(|| item.key.clone()),
+            operator: item.operator.clone(),
+            values: item.values.clone().unwrap_or_default(),
+        };
+        list.iter().flatten().map(read).collect()
+    };
+    let required = spec.affinity.as_ref().and_then(|affinity| {
+        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+    });
+    let affinity = required.map(|required| {
+        let terms = required.node_selector_terms.iter();
+        terms
+            .map(|term| {
+                [requirements(&term.match_expressions, true), requirements(&term.match_fields, false)]
+                    .concat()
+            })
+            .collect()
+    });
+    // Every pod tolerates these two for a while, but no pod is placed on a node that has them.
+    let is_default = |toleration: &Toleration| {
+        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&toleration.key.as_str())
+    };
+    Constraints {
+        selector: spec.node_selector.clone().unwrap_or_default(),
+        affinity,
+        tolerations: tolerations(pod).filter(|toleration| !is_default(toleration)).collect(),
+    }
+}

@@ -1,0 +1,52 @@
+//! The plain HTTP port: probes, and a read-only JSON view of queues and applications.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use axum::{Json, Router};
+use serde::Serialize;
+
+use crate::allocator::Allocator;
+use crate::cluster::{Cluster, now};
+
+const INDEX: &str = "Sparkyard\n\n/api/v1/queues\n/api/v1/apps\n/healthz\n/readyz\n";
+
+#[derive(Serialize)]
+struct List<T> {
+    items: Vec<T>,
+}
+
+/// Queue and user names are not for everyone, so the API is closed without `anonymous_read`.
+pub fn router(cluster: Arc<Cluster>, anonymous_read: bool) -> Router {
+    Router::new()
+        .route("/", get(INDEX))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(async |State(cluster): State<Arc<Cluster>>| when_ready(&cluster, || "ok\n")))
+        .route("/api/v1/queues", list(anonymous_read, Allocator::queue_views))
+        .route("/api/v1/apps", list(anonymous_read, |ledger| ledger.app_views(now())))
+        .with_state(cluster)
+}
+
+fn when_ready<R: IntoResponse>(cluster: &Cluster, answer: impl FnOnce() -> R) -> Response {
+    if cluster.is_ready() {
+        answer().into_response()
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "still reading pods, nodes and policy\n").into_response()
+    }
+}
+
+fn list<T: Serialize + 'static>(is_open: bool, read: fn(&Allocator) -> Vec<T>) -> MethodRouter<Arc<Cluster>> {
+    get(move |State(cluster): State<Arc<Cluster>>| async move {
+        if !is_open {
+            return (
+                StatusCode::FORBIDDEN,
+                "the API is closed; start sparkyard serve with --anonymous-read\n",
+            )
+                .into_response();
+        }
+        when_ready(&cluster, || Json(List { items: read(&cluster.ledger()) }))
+    })
+}

@@ -1,0 +1,127 @@
+//! Decides which application a new pod belongs to, and on what terms. It charges nothing: the pod
+//! may never be stored.
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::allocator::{Allocator, AppKey, Job};
+use crate::policy::names::refers_to;
+use crate::policy::text::{quoted, some_of};
+use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
+use crate::spark::contract::{self, Requester};
+use crate::spark::pod::{self, annotation, label};
+use crate::spark::{observe, outfit};
+
+#[derive(Debug)]
+pub struct Admission {
+    pub queue: String,
+    pub user: String,
+    pub partition: String,
+    pub terms: Terms,
+    /// The UID of the driver that the pod follows.
+    pub driver: Option<String>,
+    /// The terms to leave on the pod for the job's later executors.
+    pub executor_terms: Option<Terms>,
+}
+
+impl Admission {
+    fn following(job: &Job, policy: &Policy) -> Self {
+        let terms = outfit::executor_terms(job, policy);
+        let (driver, executor_terms) = match &job.key {
+            AppKey::Driver(uid) => (Some(uid.0.to_string()), None),
+            AppKey::Client(_) => (None, Some(terms.clone())),
+        };
+        Self {
+            queue: job.queue.to_string(),
+            user: job.user.to_string(),
+            partition: job.partition.to_string(),
+            terms,
+            driver,
+            executor_terms,
+        }
+    }
+}
+
+pub fn admit(
+    ledger: &Allocator,
+    pod: &Pod,
+    role: Role,
+    requester: &Requester,
+    driver: Option<&Job>,
+) -> Result<Admission, Refusal> {
+    let policy = ledger.policy();
+    if let Some(job) = driver {
+        return Ok(Admission::following(job, policy));
+    }
+    check_settable(pod)?;
+    let (user, namespace) = (requester.user.as_str(), pod.metadata.namespace.as_deref().unwrap_or_default());
+    let groups = policy.groups_of(user, &requester.groups);
+    let (requested, app) =
+        (observe::queue_name(pod), label(pod, contract::APP_NAME_LABEL).unwrap_or_default());
+    let placed = policy.place(&Submission { requested, user, groups: &groups, namespace, app }, &|path| {
+        ledger.has_queue(path)
+    });
+    if role == Role::Executor {
+        let is_same = |job: &Job| {
+            let has_same_queue = requested.is_none_or(|name| refers_to(name, &job.queue))
+                || placed.as_deref() == Ok(&job.queue);
+            matches!(job.key, AppKey::Client(_)) && *job.user == *user && has_same_queue
+        };
+        match ledger.jobs_named(namespace, observe::app_id(pod)).find(|(job, _)| is_same(job)) {
+            Some((_, Some(ending))) => return Err(Refusal::Ended { cause: ending.to_string() }),
+            Some((job, None)) => return Ok(Admission::following(job, policy)),
+            None => {}
+        }
+    }
+    let queue = placed?;
+    ledger.check_new_app(&queue, user, &groups)?;
+    let partition = choose_partition(policy, &queue, pod)?;
+    let terms_of = |role| {
+        policy.terms(&queue, &partition, role, label(pod, contract::VERSION_LABEL).unwrap_or_default())
+    };
+    let (terms, mut executor_terms) = (terms_of(role), terms_of(Role::Executor));
+    // Where the policy has no image for executors, `auto` means the one that the job itself runs.
+    let own_image = pod::spark_container(pod, role)
+        .and_then(|(_, container)| terms.image(container.image.as_deref()?).ok());
+    executor_terms.auto = executor_terms.auto.or(own_image);
+    Ok(Admission {
+        queue,
+        user: user.to_owned(),
+        partition,
+        terms,
+        driver: None,
+        executor_terms: Some(executor_terms),
+    })
+}
+
+fn check_settable(pod: &Pod) -> Result<(), Refusal> {
+    if let Some(text) = annotation(pod, contract::PRIORITY).filter(|text| text.trim().parse::<i32>().is_err())
+    {
+        let problem = format!("{} is not a priority; write a whole number, such as 10", quoted(text));
+        return Err(Refusal::BadAnnotation { key: contract::PRIORITY, problem });
+    }
+    let min_executors =
+        annotation(pod, contract::MIN_EXECUTORS).map(|text| text.trim().parse::<MinExecutors>());
+    min_executors
+        .transpose()
+        .map(drop)
+        .map_err(|problem| Refusal::BadAnnotation { key: contract::MIN_EXECUTORS, problem })
+}
+
+/// The partition that the pod names, else the one that its node selector picks, else its queue's.
+fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, Refusal> {
+    let spec = policy.lineage(queue).queue;
+    let selected = Some(policy.partition_for(&pod::constraints(pod).selector)).filter(|index| *index != 0);
+    let selected = selected.map(|index| policy.partitions[index].name.as_str());
+    let partition = annotation(pod, contract::PARTITION)
+        .map(str::trim)
+        .or(selected)
+        .unwrap_or(&spec.settings.default_partition);
+    if spec.shares.contains_key(partition) {
+        return Ok(partition.to_owned());
+    }
+    Err(Refusal::PartitionClosed {
+        partition: partition.to_owned(),
+        queue: queue.to_owned(),
+        open: some_of(spec.open_partitions()),
+    })
+}

@@ -1,0 +1,73 @@
+//! Checks the policy's ConfigMap, and a driver's.
+//!
+//! A driver's ConfigMap is the first object that describes its executors. Refusing it is the one
+//! way to fail a job that can never run so that spark-submit exits non-zero and cleans up.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::driver::{self, LOOKUP_DEADLINE, Lookup};
+use super::review::{Answer, Request, Verdict, typed};
+use crate::allocator::{AppKey, Job};
+use crate::cluster::{Cluster, within};
+use crate::policy::{MinExecutors, Refusal, Role};
+use crate::spark::outfit;
+use crate::spark::sizing::{self, SizingError};
+
+pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
+    let config_map: ConfigMap = typed(&request.object)?;
+    if request.namespace == cluster.options.namespace && request.name == cluster.options.policy_name {
+        // A bad policy that got in must not block changes to the ConfigMap's metadata.
+        if request.operation == "UPDATE" && request.object["data"] == request.old_object["data"] {
+            return Ok(Answer::default());
+        }
+        let policy =
+            Cluster::read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
+        return Ok(Answer {
+            warnings: policy.warnings.iter().map(ToString::to_string).collect(),
+            ..Answer::default()
+        });
+    }
+    let owner = config_map.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Pod");
+    if let Some(owner) = owner.filter(|_| request.operation == "CREATE" && cluster.has_policy())
+        && let Lookup::Found(job) = driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid).await
+        && job.conf.properties.as_deref() == Some(&request.name)
+    {
+        check_executors(cluster, &job, &config_map)
+            .await
+            .map_err(|cause| Refusal::ExecutorsRefused { cause: Box::new(cause) })?;
+    }
+    Ok(Answer::default())
+}
+
+/// Whatever cannot be found out here lets the job through.
+async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -> Result<(), Refusal> {
+    let Some(conf) = sizing::conf_in(config_map) else { return Ok(()) };
+    let template = match &job.conf.template {
+        Some(name) => within(LOOKUP_DEADLINE, cluster.api::<ConfigMap>(&job.namespace).get(name)).await.ok(),
+        None => None,
+    };
+    let (policy, driver) = {
+        let ledger = cluster.ledger();
+        let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
+        (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
+    };
+    let terms = outfit::executor_terms(job, &policy);
+    let (executor, sizing) = match sizing::predict(
+        &conf,
+        template.as_ref().and_then(sizing::template_in),
+        &job.conf.spark_version,
+        &terms,
+    ) {
+        Ok(predicted) => predicted,
+        Err(SizingError::Refused(refusal)) => return Err(refusal),
+        Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
+    };
+    outfit::check(&executor, Role::Executor, &terms)?;
+    let count = match job.min_executors.unwrap_or(policy.lineage(&job.queue).queue.settings.min_executors) {
+        MinExecutors::Auto => 1,
+        MinExecutors::All => sizing.initial.max(1),
+        MinExecutors::Count(count) => count.min(sizing.most).max(1),
+    };
+    let who_asks = format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
+    terms.check_ceilings(&who_asks, &(&driver + &sizing.executor.requests.times(count)))
+}

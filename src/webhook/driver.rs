@@ -1,0 +1,83 @@
+//! Finds the driver that an executor's request proves to be its own. Labels, annotations and owner
+//! references are only claims; what counts is what the API server says of the sender.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use tracing::warn;
+
+use crate::allocator::{AppKey, Job, Uid};
+use crate::cluster::{Cluster, within};
+use crate::policy::Role;
+use crate::spark::contract::Requester;
+use crate::spark::{observe, pod};
+
+/// Well inside the webhook's own timeout.
+pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+
+pub enum Lookup {
+    Found(Arc<Job>),
+    /// The pod is a driver itself, or an executor in client mode.
+    None,
+    /// The API server did not answer.
+    Unknown,
+}
+
+/// The job of the driver with this name and UID, from the ledger or else from the API server.
+pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str) -> Lookup {
+    let uid = Uid(uid.into());
+    {
+        let ledger = cluster.ledger();
+        match ledger.pod(&uid) {
+            Some(known) if known.role == Role::Driver && *known.job.namespace == *namespace => {
+                return Lookup::Found(known.job.clone());
+            }
+            Some(_) => return Lookup::None,
+            None if ledger.is_foreign(&uid) || !crate::policy::names::is_object_name(name) => {
+                return Lookup::None;
+            }
+            None => {}
+        }
+    }
+    match within(LOOKUP_DEADLINE, cluster.pods(namespace).get_opt(name)).await {
+        Ok(Some(pod)) if observe::uid(&pod) == uid && pod::role(&pod) == Some(Role::Driver) => {
+            Lookup::Found(Arc::new(observe::job(&pod, Role::Driver)))
+        }
+        Ok(_) => Lookup::None,
+        Err(error) => {
+            warn!(namespace, pod = name, %error, "cannot look up a driver");
+            Lookup::Unknown
+        }
+    }
+}
+
+pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester) -> Lookup {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    let Some(account) = requester.account_in(namespace).filter(|_| role == Role::Executor) else {
+        return Lookup::None;
+    };
+    if let Some(sender) = &requester.pod {
+        return by_uid(cluster, namespace, &sender.name, &sender.uid).await;
+    }
+    // Jobs often share an account, so being the driver's account is enough only with no pod named.
+    let id = observe::app_id(pod);
+    let is_own =
+        |job: &Job| matches!(job.key, AppKey::Driver(_)) && *job.account == *account && *job.id == *id;
+    match pod.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Pod") {
+        Some(owner) => match by_uid(cluster, namespace, &owner.name, &owner.uid).await {
+            Lookup::Found(job) if !is_own(&job) => Lookup::None,
+            other => other,
+        },
+        None => {
+            let ledger = cluster.ledger();
+            let drivers = ledger.jobs_named(namespace, id).filter_map(|(job, _)| match &job.key {
+                AppKey::Driver(uid) => ledger.pod(uid).filter(|driver| is_own(&driver.job)),
+                AppKey::Client(_) => None,
+            });
+            drivers
+                .max_by_key(|driver| driver.arrival)
+                .map_or(Lookup::None, |driver| Lookup::Found(driver.job.clone()))
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The admission webhook: `/mutate` settles a Spark pod's queue, user, images and size, and
+//! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
+
+mod admit;
+mod config_maps;
+mod driver;
+mod mutate;
+mod review;
+mod settle;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod workloads;
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+
+pub use settle::run as settle;
+
+use crate::cluster::Cluster;
+use crate::policy::Refusal;
+use review::{Answer, Request, Review, Verdict};
+
+/// An update's review holds two objects, and the API server takes up to 3 MiB for each.
+const MAX_BODY_BYTES: usize = 8 << 20;
+
+pub fn router(cluster: Arc<Cluster>) -> Router {
+    Router::new()
+        .route(
+            "/mutate",
+            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
+                handle(&body, async |request| mutation(&cluster, request).await).await
+            }),
+        )
+        .route(
+            "/validate",
+            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
+                handle(&body, async |request| validation(&cluster, request).await).await
+            }),
+        )
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(cluster)
+}
+
+async fn handle(body: &[u8], judge: impl AsyncFnOnce(&Request) -> Verdict) -> Response {
+    match serde_json::from_slice::<Review>(body) {
+        Ok(Review { request }) => Json(request.respond(judge(&request).await)).into_response(),
+        Err(error) => {
+            let place = format!("line {}, column {}", error.line(), error.column());
+            (
+                StatusCode::BAD_REQUEST,
+                format!("the body is not an admission.k8s.io/v1 AdmissionReview with a request ({place})\n"),
+            )
+                .into_response()
+        }
+    }
+}
+
+async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
+    match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
+        ("pods", "", "CREATE") => mutate::new_pod(cluster, request).await,
+        ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
+            Ok(workloads::stamp(request))
+        }
+        _ => Ok(Answer::default()),
+    }
+}
+
+async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
+    match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
+        ("pods", "", "CREATE") => validate::new_pod(cluster, request).await,
+        ("pods", _, "UPDATE") => validate::changed_pod(cluster, request),
+        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
+        _ => Ok(Answer::default()),
+    }
+}
+
+fn require_policy(cluster: &Cluster) -> Result<(), Refusal> {
+    if cluster.has_policy() { Ok(()) } else { Err(Refusal::NoPolicy) }
+}

@@ -1,0 +1,120 @@
+//! Writes the outcome of admission onto a new pod.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::admit::{Admission, admit};
+use super::driver::{self, Lookup};
+use super::review::{Answer, Request, Verdict};
+use super::{require_policy, workloads};
+use crate::cluster::Cluster;
+use crate::policy::names::label_value;
+use crate::policy::text::suggestion;
+use crate::policy::{DEFAULT_PARTITION, Refusal, Role};
+use crate::spark::contract::{self, Requester, encode};
+use crate::spark::outfit::{self, append, entry};
+use crate::spark::{observe, pod};
+
+/// A stamp this fresh is taken to be from an earlier call for the same request.
+const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
+
+pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
+    require_policy(cluster)?;
+    // With our gate added, the API server would refuse this itself, and less clearly.
+    outfit::check_no_node(&pod)?;
+    let sender = request.sender();
+    let creator = workloads::creator(&sender, &pod);
+    let requester = creator.as_ref().unwrap_or(&sender);
+    let admission = decide(cluster, &pod, role, requester).await?;
+    check_not_forged(&pod, admission.as_ref(), requester, creator.is_some())?;
+    let mut raw = request.object.clone();
+    match &admission {
+        Some(admission) => record(&mut raw, &pod, role, admission)?,
+        None => {
+            annotate(&mut raw, contract::USER, Some(requester.user.clone()));
+            annotate(&mut raw, contract::UNSETTLED, Some(encode(requester)));
+        }
+    }
+    let now = Timestamp::now();
+    if observe::submitted(&pod).is_none_or(|stamp| now.duration_since(stamp).abs() > SAME_REQUEST) {
+        annotate(&mut raw, contract::SUBMITTED, Some(format!("{now:.6}")));
+    }
+    *entry(&mut raw, &["spec", "schedulerName"]) = cluster.options.scheduler_name.as_str().into();
+    if !pod::is_gated(&pod) {
+        append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
+    }
+    Ok(Answer::changing(&request.object, &raw))
+}
+
+/// `None` for an executor whose driver cannot be looked up just now.
+pub async fn decide(
+    cluster: &Cluster,
+    pod: &Pod,
+    role: Role,
+    requester: &Requester,
+) -> Result<Option<Admission>, Refusal> {
+    let driver = match driver::of(cluster, pod, role, requester).await {
+        Lookup::Found(job) => Some(job),
+        Lookup::None => None,
+        Lookup::Unknown => return Ok(None),
+    };
+    admit(&cluster.ledger(), pod, role, requester, driver.as_deref()).map(Some)
+}
+
+pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
+    let label = label_value(&admission.queue);
+    annotate(raw, contract::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
+    *entry(raw, &["metadata", "labels", contract::QUEUE_LABEL]) = label.into();
+    annotate(raw, contract::USER, Some(admission.user.clone()));
+    annotate(raw, contract::DRIVER, admission.driver.clone());
+    annotate(raw, contract::EXECUTOR_TERMS, admission.executor_terms.as_ref().map(encode));
+    annotate(raw, contract::UNSETTLED, None);
+    if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, contract::PARTITION).is_some() {
+        annotate(raw, contract::PARTITION, Some(admission.partition.clone()));
+    }
+    outfit::apply(raw, pod, role, &admission.terms)
+}
+
+fn annotate(raw: &mut Value, key: &str, value: Option<String>) {
+    match value {
+        Some(value) => *entry(raw, &["metadata", "annotations", key]) = value.into(),
+        None => drop(
+            raw.pointer_mut("/metadata/annotations")
+                .and_then(Value::as_object_mut)
+                .map(|annotations| annotations.remove(key)),
+        ),
+    }
+}
+
+/// Refuses our annotations unless an earlier call for the same request could have written them.
+/// Those that pass here are worked out anew, never believed.
+fn check_not_forged(
+    pod: &Pod,
+    admission: Option<&Admission>,
+    requester: &Requester,
+    has_creator: bool,
+) -> Result<(), Refusal> {
+    let is_plausible = |key: &str, value: &str| match key {
+        contract::USER => {
+            value == requester.user || admission.is_none_or(|admission| value == admission.user)
+        }
+        contract::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
+        contract::CREATOR => has_creator,
+        contract::SUBMITTED | contract::QUEUE_PATH | contract::EXECUTOR_TERMS | contract::UNSETTLED => true,
+        _ => !key.starts_with(contract::PREFIX) || contract::SETTABLE.contains(&key),
+    };
+    let Some((key, _)) =
+        pod.metadata.annotations.iter().flatten().find(|(key, value)| !is_plausible(key, value))
+    else {
+        return Ok(());
+    };
+    let names = contract::SETTABLE.map(|known| known.trim_start_matches(contract::PREFIX));
+    let hint = match suggestion(key.trim_start_matches(contract::PREFIX), names) {
+        _ if key == contract::QUEUE_LABEL => ", and set the queue as a label".to_owned(),
+        Some(close) => format!(", or write {}{close}", contract::PREFIX),
+        None => String::new(),
+    };
+    Err(Refusal::ReservedAnnotation { key: key.clone(), hint })
+}

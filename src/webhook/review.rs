@@ -1,0 +1,114 @@
+//! The AdmissionReview, as far as it is needed. Objects stay raw JSON, so that no field is lost.
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use k8s_openapi::api::core::v1::Pod;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tracing::info;
+
+use crate::policy::{Refusal, Role};
+use crate::spark::contract::{BoundPod, ROLE_LABEL, Requester};
+use crate::spark::pod::role_named;
+
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
+
+#[derive(Deserialize)]
+pub struct Review {
+    pub request: Request,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub uid: String,
+    pub resource: Resource,
+    #[serde(default)]
+    pub sub_resource: String,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+    pub operation: String,
+    pub user_info: UserInfo,
+    #[serde(default)]
+    pub object: Value,
+    #[serde(default)]
+    pub old_object: Value,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Resource {
+    pub resource: String,
+}
+
+/// Leave to go ahead.
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub patch: json_patch::Patch,
+    pub warnings: Vec<String>,
+}
+
+impl Answer {
+    pub fn changing(before: &Value, after: &Value) -> Self {
+        Self { patch: json_patch::diff(before, after), warnings: Vec::new() }
+    }
+}
+
+pub type Verdict = Result<Answer, Refusal>;
+
+/// The error says nothing of the value: objects can hold credentials.
+pub fn typed<T: DeserializeOwned>(raw: &Value) -> Result<T, Refusal> {
+    T::deserialize(raw)
+        .map_err(|_| Refusal::Unreadable { cause: "a field of the object has the wrong type".to_owned() })
+}
+
+/// The role in the labels of a pod or of a pod template.
+pub fn role_in(raw: &Value) -> Option<Role> {
+    role_named(raw["metadata"]["labels"][ROLE_LABEL].as_str()?)
+}
+
+impl Request {
+    pub fn sender(&self) -> Requester {
+        let extra = |key: &str| self.user_info.extra.as_ref()?.get(key)?.first().cloned();
+        Requester {
+            user: self.user_info.username.clone().unwrap_or_default(),
+            groups: self.user_info.groups.clone().unwrap_or_default(),
+            pod: extra(POD_UID).map(|uid| BoundPod { name: extra(POD_NAME).unwrap_or_default(), uid }),
+        }
+    }
+
+    /// The object if it is a Spark pod, in the request's namespace.
+    pub fn spark_pod(&self) -> Result<Option<(Pod, Role)>, Refusal> {
+        let Some(role) = role_in(&self.object) else { return Ok(None) };
+        let mut pod: Pod = typed(&self.object)?;
+        pod.metadata.namespace = Some(self.namespace.clone());
+        Ok(Some((pod, role)))
+    }
+
+    pub fn respond(&self, verdict: Verdict) -> Value {
+        let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
+        match verdict {
+            Ok(Answer { patch, warnings }) => {
+                if !patch.0.is_empty() {
+                    response["patchType"] = "JSONPatch".into();
+                    response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));
+                }
+                if !warnings.is_empty() {
+                    response["warnings"] = warnings.into();
+                }
+            }
+            Err(refusal) => {
+                info!(namespace = ?self.namespace, name = ?self.name, user = ?self.sender().user, dry_run = self.dry_run, %refusal, "refused");
+                // Never 409: the Spark operator would report that as "driver pod already exist".
+                response["status"] =
+                    json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
+            }
+        }
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
+}

@@ -1,0 +1,438 @@
+//! The handlers on recorded requests. The API server is out of reach here; tests/cluster has a real one.
+
+use std::sync::Arc;
+
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::review::Request;
+use crate::cluster::{Cluster, now};
+use crate::spark::observe;
+use crate::testing::{offline, policy, recorded, recordings};
+
+const POLICY: &str = "
+images:
+  default: r.io/spark:4
+  executor: r.io/executor:4
+  byVersion: {'3.5': r.io/spark:3.5}
+  rewrite: {example.com/: r.io/}
+  allow: [r.io/*]
+  pullSecrets: [registry]
+resources:
+  driver: {cpuLimitFactor: 2, max: {cpu: 4, memory: 16Gi}}
+  executor: {requests: {ephemeral-storage: 1Gi}, limits: {memory: 1Gi}, max: {cpu: 8}}
+partitions:
+  gpu: {nodeSelector: {pool: gpu, spot: 'no'}, tolerations: [{key: gpu, operator: Exists}]}
+queues:
+  - {name: prod, partitions: {gpu: {}}, queues: [{name: etl}, {name: twin}]}
+  - {name: dev, queues: [{name: twin}, {name: tiny, maxCapacity: {cpu: 2, memory: 2Gi}}, {name: shut, state: stopped}]}
+  - {name: secret, acl: {submit: {groups: [board]}}}
+  - {name: default}
+";
+const DRIVER: &str = "spark-4.3.0/jvm-image-auto.driver-pod";
+const EXECUTOR: &str = "spark-4.3.0/jvm-image-auto.executor-pod";
+
+fn request(name: &str) -> Value {
+    recorded(name)["request"].take()
+}
+
+fn changed(name: &str, change: impl FnOnce(&mut Value)) -> Value {
+    let mut request = request(name);
+    change(&mut request["object"]);
+    request
+}
+
+/// The object after the patch in the response, or the refusal.
+async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> Result<Value, String> {
+    let typed = Request::deserialize(request).unwrap();
+    let verdict = if mutating {
+        super::mutation(cluster, &typed).await
+    } else {
+        super::validation(cluster, &typed).await
+    };
+    let response = typed.respond(verdict)["response"].take();
+    assert_eq!(response["uid"], request["uid"]);
+    if response["allowed"] == false {
+        assert_eq!(response["status"]["code"], 403);
+        return Err(response["status"]["message"].as_str().unwrap().to_owned());
+    }
+    let mut object = request["object"].clone();
+    if response["patchType"] == "JSONPatch" {
+        let ByteString(patch) = ByteString::deserialize(&response["patch"]).unwrap();
+        json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
+            .unwrap();
+    }
+    Ok(object)
+}
+
+/// Mutates twice and validates, as the API server may.
+async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
+    let mut request = request.clone();
+    request["object"] = call(cluster, &request, true).await?;
+    assert_eq!(
+        call(cluster, &request, true).await.as_ref(),
+        Ok(&request["object"]),
+        "the second pass changed the object"
+    );
+    call(cluster, &request, false).await
+}
+
+fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
+    pod["metadata"]["uid"] = uid.clone();
+    let news = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), "sparkyard");
+    cluster.update(|ledger| ledger.observe(news, now()));
+    pod
+}
+
+/// A cluster that has admitted the recorded driver, changed like this.
+async fn with_driver(change: impl FnOnce(&mut Value)) -> (Arc<Cluster>, Value) {
+    let cluster = offline(POLICY);
+    let driver = admit(&cluster, &changed(DRIVER, change)).await.unwrap();
+    let driver =
+        store(&cluster, driver, &request(EXECUTOR)["object"]["metadata"]["ownerReferences"][0]["uid"]);
+    (cluster, driver)
+}
+
+fn in_queue(queue: &'static str) -> impl Fn(&mut Value) {
+    move |pod| pod["metadata"]["labels"]["sparkyard.io/queue"] = queue.into()
+}
+
+/// The queue, the user and the image of the last container.
+fn outcome(pod: &Value) -> [&str; 3] {
+    let image = &pod["spec"]["containers"].as_array().unwrap().last().unwrap()["image"];
+    [
+        &pod["metadata"]["labels"]["sparkyard.io/queue"],
+        &pod["metadata"]["annotations"]["sparkyard.io/user"],
+        image,
+    ]
+    .map(|value| value.as_str().unwrap_or_default())
+}
+
+#[tokio::test]
+async fn every_recorded_job_is_admitted_with_its_executors() {
+    let (all, mut executors) = (recordings(""), 0);
+    for name in recordings(".driver-pod") {
+        let (cluster, scenario) = (offline(POLICY), name.trim_end_matches(".driver-pod"));
+        let sibling = |kind: &str| {
+            all.iter().find(|name| **name == format!("{scenario}.{kind}")).map(|name| request(name))
+        };
+        let config_map = sibling("driver-configmap").unwrap();
+        let driver = admit(&cluster, &changed(&name, in_queue("etl"))).await.unwrap();
+        store(&cluster, driver.clone(), &config_map["object"]["metadata"]["ownerReferences"][0]["uid"]);
+        assert_eq!(call(&cluster, &config_map, false).await.map(drop), Ok(()), "{scenario}");
+        let mut pods = vec![driver];
+        if let Some(mut executor) = sibling("executor-pod") {
+            if let Some(workload) = sibling("statefulset").or(sibling("deployment")) {
+                let stamped = admit(&cluster, &workload).await.unwrap();
+                executor["object"]["metadata"]["annotations"] =
+                    stamped["spec"]["template"]["metadata"]["annotations"].clone();
+            }
+            pods.push(admit(&cluster, &executor).await.unwrap());
+            executors += 1;
+        }
+        for pod in pods {
+            assert!(
+                matches!(outcome(&pod), ["root.prod.etl", "alice", image] if image.starts_with("r.io/")),
+                "{scenario}: {:?}",
+                outcome(&pod)
+            );
+            assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "sparkyard.io/queue"}]));
+            assert_eq!(
+                (&pod["spec"]["schedulerName"], &pod["spec"]["imagePullSecrets"]),
+                (&json!("sparkyard"), &json!([{"name": "registry"}]))
+            );
+        }
+    }
+    assert_eq!(executors, 14);
+}
+
+#[tokio::test]
+async fn client_mode_executors_are_their_creators_and_keep_their_first_terms() {
+    for name in ["spark-3.5.10/client-mode.executor-pod", "spark-4.3.0/client-mode-in-pod.executor-pod"] {
+        let cluster = offline(POLICY);
+        let request = changed(name, |pod| pod["spec"]["containers"][0]["image"] = "auto".into());
+        let first = store(&cluster, admit(&cluster, &request).await.unwrap(), &json!("1"));
+        assert_eq!(outcome(&first)[..2], ["root.default", "alice"]);
+        cluster.set_policy(policy("images: {default: other}\nqueues: [{name: default, state: stopped}]"));
+        assert_eq!(outcome(&admit(&cluster, &request).await.unwrap()), outcome(&first));
+    }
+}
+
+#[tokio::test]
+async fn the_patch_touches_only_what_it_must() {
+    let request = changed("spark-4.3.0/pod-template.driver-pod", |pod| {
+        pod["spec"]["containers"][1]["fromTheFuture"] = json!({"a": 1})
+    });
+    let cluster = offline(&POLICY.replace("partitions:\n  gpu: {nodeSelector: {pool: gpu, spot: 'no'}, tolerations: [{key: gpu, operator: Exists}]}", "").replace("partitions: {gpu: {}}, ", ""));
+    let admitted = admit(&cluster, &request).await.unwrap();
+    let mut paths: Vec<_> = json_patch::diff(&request["object"], &admitted)
+        .0
+        .iter()
+        .map(|operation| operation.path().to_string())
+        .collect();
+    paths.sort();
+    let expected = [
+        "/metadata/annotations/sparkyard.io~1executor-terms",
+        "/metadata/annotations/sparkyard.io~1submitted",
+        "/metadata/annotations/sparkyard.io~1user",
+        "/metadata/labels/sparkyard.io~1queue",
+        "/spec/containers/0/image",
+        "/spec/containers/1/image",
+        "/spec/containers/1/resources/limits/cpu",
+        "/spec/imagePullSecrets",
+        "/spec/initContainers/0/image",
+        "/spec/initContainers/1/image",
+        "/spec/schedulerName",
+        "/spec/schedulingGates",
+    ];
+    assert_eq!(paths, expected);
+    assert_eq!(
+        admitted["spec"]["containers"][1]["resources"]["limits"],
+        json!({"cpu": "200m", "memory": "1408Mi"})
+    );
+    assert!(cluster.ledger().app_views(now()).is_empty(), "admission charged something");
+
+    let stranger = changed(DRIVER, |pod| pod["metadata"]["labels"] = json!({"spark-role": "worker"}));
+    assert_eq!(admit(&cluster, &stranger).await.as_ref(), Ok(&stranger["object"]));
+}
+
+#[tokio::test]
+async fn executors_keep_the_terms_of_their_driver() {
+    let (cluster, driver) = with_driver(in_queue("etl")).await;
+    assert_eq!(outcome(&driver)[2], "r.io/spark:4");
+    cluster.set_policy(policy("images: {default: new.io/spark:5, allow: [new.io/*]}\nresources: {executor: {max: {cpu: 100m}}}\nqueues: [{name: other}]"));
+    let executor = admit(&cluster, &changed(EXECUTOR, in_queue("other"))).await.unwrap();
+    assert_eq!(outcome(&executor), ["root.prod.etl", "alice", "r.io/executor:4"]);
+    let size = json!({"requests": {"cpu": "1", "memory": "1408Mi", "ephemeral-storage": "1Gi"}, "limits": {"memory": "1408Mi"}});
+    assert_eq!(executor["spec"]["containers"][0]["resources"], size);
+    let named = changed(EXECUTOR, |pod| pod["spec"]["containers"][0]["image"] = "r.io/mine:1".into());
+    assert_eq!(outcome(&admit(&cluster, &named).await.unwrap())[2], "r.io/mine:1");
+}
+
+#[tokio::test]
+async fn only_the_drivers_own_request_follows_it() {
+    let (cluster, _) = with_driver(in_queue("etl")).await;
+    let neighbour = admit(&cluster, &request("spark-4.3.0/python.driver-pod")).await.unwrap();
+    store(&cluster, neighbour, &json!("neighbour"));
+    let account = "system:serviceaccount:spark:spark";
+    let from_pod = |uid: &str| json!({"authentication.kubernetes.io/pod-name": ["x"], "authentication.kubernetes.io/pod-uid": [uid]});
+    for (sender, expected) in [
+        (json!({"username": account}), ["root.prod.etl", "alice"]),
+        (json!({"username": account, "extra": from_pod("neighbour")}), ["root.default", "alice"]),
+        (
+            json!({"username": "system:serviceaccount:spark:other"}),
+            ["root.default", "system:serviceaccount:spark:other"],
+        ),
+        (
+            json!({"username": "system:serviceaccount:spark2:spark"}),
+            ["root.default", "system:serviceaccount:spark2:spark"],
+        ),
+        (json!({"username": "mallory"}), ["root.default", "mallory"]),
+    ] {
+        let mut request = request(EXECUTOR);
+        request["userInfo"] = sender;
+        assert_eq!(
+            outcome(&admit(&cluster, &request).await.unwrap())[..2],
+            expected,
+            "{}",
+            request["userInfo"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_executor_whose_driver_cannot_be_looked_up_waits_behind_the_gate() {
+    let executor = admit(&offline(POLICY), &request(EXECUTOR)).await.unwrap();
+    assert!(observe::is_unsettled(&serde_json::from_value(executor).unwrap()));
+}
+
+#[tokio::test]
+async fn a_partition_brings_its_selector_and_the_default_one_avoids_it() {
+    let (cluster, driver) = with_driver(|pod| {
+        in_queue("etl")(pod);
+        pod["metadata"]["annotations"] = json!({"sparkyard.io/partition": "gpu"});
+    })
+    .await;
+    for pod in [driver, admit(&cluster, &request(EXECUTOR)).await.unwrap()] {
+        assert_eq!(pod["spec"]["nodeSelector"], json!({"pool": "gpu", "spot": "no"}));
+        assert_eq!(pod["spec"]["tolerations"][2], json!({"key": "gpu", "operator": "Exists"}));
+    }
+    let plain = admit(&cluster, &request(DRIVER)).await.unwrap();
+    let avoid =
+        |key, value| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
+    let terms = &plain["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        ["nodeSelectorTerms"];
+    assert_eq!(terms, &json!([avoid("pool", "gpu"), avoid("spot", "no")]));
+}
+
+#[tokio::test]
+async fn a_long_created_queue_gets_a_short_label_that_leads_back_to_it() {
+    let name = "a-very-long-name-".repeat(3);
+    let cluster = offline(&format!(
+        "images: {{default: i}}\nplacement: [{{queue: $requested}}, {{queue: {name}.$user, create: true}}]\nqueues: [{{name: {name}, childTemplate: {{}}}}]"
+    ));
+    let mut request = request(DRIVER);
+    request["userInfo"]["username"] = "alice@example.com".into();
+    let driver = store(&cluster, admit(&cluster, &request).await.unwrap(), &json!("1"));
+    assert_eq!(outcome(&driver)[0].len(), 63);
+    assert!(cluster.ledger().has_queue(&format!("root.{name}.alice-example-com-ff8d9819fc0e")));
+}
+
+#[tokio::test]
+async fn each_refusal_names_the_rule_the_value_and_the_remedy() {
+    const QUEUE: &str = "/metadata/labels/sparkyard.io~1queue";
+    let cluster = offline(POLICY);
+    let annotation =
+        |key: &str, value: &str| ("/metadata/annotations", json!({format!("sparkyard.io/{key}"): value}));
+    for ((path, value), sentence) in [
+        (
+            (QUEUE, json!("elt")),
+            "queue \"elt\" does not exist; set the label sparkyard.io/queue to a leaf queue, perhaps root.prod.etl",
+        ),
+        (
+            (QUEUE, json!("twin")),
+            "queue \"twin\" is ambiguous; set the label sparkyard.io/queue to one of root.dev.twin, root.prod.twin",
+        ),
+        (
+            (QUEUE, json!("prod")),
+            "queue \"root.prod\" is a parent, and jobs run only in leaf queues; set the label",
+        ),
+        ((QUEUE, json!("shut")), "queue root.dev.shut has state stopped"),
+        ((QUEUE, json!("secret")), "user \"alice\" is not in acl.submit of queue root.secret"),
+        (
+            ("/spec/nodeName", json!("n1")),
+            "spec.nodeName is set to \"n1\", which would skip the queue; remove it",
+        ),
+        (
+            ("/spec/initContainers", json!([{"name": "x", "image": "evil.io/r.io/x"}])),
+            "image \"evil.io/r.io/x\" of container \"x\" is outside images.allow; use an image that matches one of r.io/*",
+        ),
+        (
+            ("/spec/containers/0/resources/requests/cpu", json!("4500m")),
+            "the driver requests cpu 4500m, above the 4 of resources.driver.max; ask for a smaller driver",
+        ),
+        (("/spec/containers/0/resources/requests/cpu", json!("9e99")), "above the 4 of resources.driver.max"),
+        (("/spec/containers", json!(7)), "the request cannot be read"),
+        (
+            ("/spec/nodeSelector", json!({"pool": "gpu", "spot": "no"})),
+            "partition \"gpu\" is not open to queue root.default",
+        ),
+        (
+            annotation("user", "root"),
+            "the annotation \"sparkyard.io/user\" is Sparkyard's to write; remove it",
+        ),
+        (annotation("granted", "{}"), "\"sparkyard.io/granted\" is Sparkyard's to write"),
+        (annotation("driver", "1"), "\"sparkyard.io/driver\" is Sparkyard's to write"),
+        (
+            annotation("creator", r#"{"v":1,"user":"root"}"#),
+            "\"sparkyard.io/creator\" is Sparkyard's to write",
+        ),
+        (annotation("queue", "etl"), "remove it, and set the queue as a label"),
+        (annotation("priorty", "1"), "remove it, or write sparkyard.io/priority"),
+        (annotation("priority", "high\n"), "\"high\\n\" is not a priority"),
+        (annotation("min-executors", "-1"), "write auto, all or 0 to 10000"),
+    ] {
+        let patch: json_patch::Patch =
+            serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).unwrap();
+        let refusal = admit(&cluster, &changed(DRIVER, |pod| json_patch::patch(pod, &patch).unwrap()))
+            .await
+            .unwrap_err();
+        assert!(refusal.contains(sentence), "{refusal}");
+    }
+    let large =
+        admit(&cluster, &changed("spark-4.3.0/gpu-driver.driver-pod", in_queue("tiny"))).await.unwrap_err();
+    assert_eq!(
+        large,
+        "the driver requests memory 9011Mi, above the maxCapacity of 2Gi of queue root.dev.tiny; ask for less, or use a larger queue"
+    );
+}
+
+#[tokio::test]
+async fn what_a_later_webhook_undoes_is_refused() {
+    let cluster = offline(POLICY);
+    let mut request = request(DRIVER);
+    request["object"] = admit(&cluster, &request).await.unwrap();
+    for (path, what) in [
+        ("/spec/schedulingGates", "the scheduling gate"),
+        ("/metadata/annotations", "the annotation sparkyard.io/user"),
+    ] {
+        let mut request = request.clone();
+        request["object"].pointer_mut(path).unwrap().take();
+        assert!(call(&cluster, &request, false).await.unwrap_err().starts_with(what));
+    }
+}
+
+#[tokio::test]
+async fn an_update_is_judged_only_on_what_it_changes() {
+    let (cluster, mut update) = (offline(POLICY), request("spark-4.3.0/ops.gate-removal-update"));
+    assert_eq!(call(&cluster, &update, false).await.map(drop), Ok(()));
+    update["object"]["spec"]["ephemeralContainers"] = json!([{"name": "debug", "image": "busybox"}]);
+    assert!(
+        call(&cluster, &update, false)
+            .await
+            .unwrap_err()
+            .starts_with("image \"busybox\" of container \"debug\" is outside images.allow")
+    );
+}
+
+#[tokio::test]
+async fn a_job_whose_executors_could_never_run_fails_at_its_config_map() {
+    for (queue, setting, cause) in [
+        (
+            "etl",
+            "spark.executor.cores=9",
+            "the executor requests cpu 9, above the 8 of resources.executor.max",
+        ),
+        ("etl", "spark.kubernetes.executor.container.image=evil.io/x", "image \"evil.io/x\" of container"),
+        ("tiny", "", "the driver and 1 executor request memory 2816Mi, above the maxCapacity of 2Gi"),
+    ] {
+        let (cluster, _) = with_driver(in_queue(queue)).await;
+        let request = changed("spark-4.3.0/jvm-image-auto.driver-configmap", |config_map| {
+            config_map["data"]["spark.properties"] =
+                format!("{}{setting}", config_map["data"]["spark.properties"].as_str().unwrap()).into();
+        });
+        let refusal = call(&cluster, &request, false).await.unwrap_err();
+        assert!(
+            refusal.starts_with(&format!("this job's executors would all be refused, as {cause}")),
+            "{refusal}"
+        );
+    }
+}
+
+/// Replaces each part of a request in turn with a value of another type.
+#[tokio::test]
+async fn no_damaged_object_causes_a_panic() {
+    fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
+        match value {
+            Value::Object(fields) => fields
+                .iter()
+                .filter(|(key, _)| !["managedFields", "env", "volumes"].contains(&key.as_str()))
+                .for_each(|(key, value)| pointers(value, format!("{at}/{}", key.replace('/', "~1")), found)),
+            Value::Array(items) => {
+                items.iter().take(1).for_each(|item| pointers(item, format!("{at}/0"), found))
+            }
+            _ => {}
+        }
+        found.push(at);
+    }
+    let ((cluster, _), mut refused) = (with_driver(|_| {}).await, 0);
+    for name in [
+        DRIVER,
+        EXECUTOR,
+        "spark-4.3.0/deployment-allocator.deployment",
+        "spark-4.3.0/jvm-image-auto.driver-configmap",
+    ] {
+        let (intact, mut paths) = (request(name), Vec::new());
+        pointers(&intact["object"], "/object".to_owned(), &mut paths);
+        for (path, value) in
+            paths.iter().flat_map(|path| [json!(null), json!([[]]), json!("")].map(|value| (path, value)))
+        {
+            let mut request = intact.clone();
+            *request.pointer_mut(path).unwrap() = value;
+            refused += usize::from(call(&cluster, &request, true).await.is_err())
+                + usize::from(call(&cluster, &request, false).await.is_err());
+        }
+    }
+    assert!(refused > 100);
+}

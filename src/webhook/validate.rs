@@ -1,0 +1,96 @@
+//! Checks a new pod after every webhook has had its turn, and later changes to its images or size.
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::mutate::decide;
+use super::review::{Answer, Request, Verdict, typed};
+use super::{require_policy, workloads};
+use crate::allocator::AppKey;
+use crate::cluster::{Cluster, now};
+use crate::policy::{Refusal, Role, Terms};
+use crate::resources::{MEMORY, format_amount};
+use crate::spark::pod::{self, annotation};
+use crate::spark::{contract, observe, outfit};
+
+pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
+    require_policy(cluster)?;
+    outfit::check_no_node(&pod)?;
+    let sender = request.sender();
+    let requester = workloads::creator(&sender, &pod).unwrap_or(sender);
+    let intact = |is_intact: bool, what: &str| {
+        if is_intact { Ok(()) } else { Err(Refusal::Altered { what: what.to_owned() }) }
+    };
+    // An unsettled pod is checked when it is settled, before it can run.
+    if annotation(&pod, contract::UNSETTLED).is_none() {
+        let job = observe::job(&pod, role);
+        match decide(cluster, &pod, role, &requester).await? {
+            Some(admission) => {
+                outfit::check(&pod, role, &admission.terms)?;
+                intact(*job.queue == admission.queue, "the label sparkyard.io/queue")?;
+                intact(*job.user == admission.user, "the annotation sparkyard.io/user")?;
+                intact(*job.partition == admission.partition, "the annotation sparkyard.io/partition")?;
+                intact(
+                    annotation(&pod, contract::DRIVER) == admission.driver.as_deref(),
+                    "the annotation sparkyard.io/driver",
+                )?;
+            }
+            None => outfit::check(&pod, role, &terms_of(cluster, &pod, role))?,
+        }
+    }
+    intact(pod::is_gated(&pod), "the scheduling gate sparkyard.io/queue")?;
+    intact(annotation(&pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
+    Ok(Answer::default())
+}
+
+/// The terms of a pod that has been admitted: for an executor, those settled for its job.
+fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
+    let (job, ledger) = (observe::job(pod, role), cluster.ledger());
+    match (role, &job.key) {
+        (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
+        (Role::Executor, AppKey::Driver(uid)) => {
+            outfit::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
+        }
+        (Role::Executor, AppKey::Client(_)) => outfit::executor_terms(&job, ledger.policy()),
+    }
+}
+
+/// Judges only what changes, so that a stricter policy never blocks an unrelated update.
+pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
+    require_policy(cluster)?;
+    let old: Pod = typed(&request.old_object)?;
+    let terms = terms_of(cluster, &pod, role);
+    let old_images: std::collections::HashSet<_> = pod::images(&old).collect();
+    pod::images(&pod)
+        .filter(|image| !old_images.contains(image))
+        .try_for_each(|(container, image)| terms.check_image(container, image))?;
+    check_memory_kept(&old, &pod, role)?;
+    let (before, after) = (pod::spec_requests(&old), pod::spec_requests(&pod));
+    let grown = after.only(|name| after.get(name) > before.get(name));
+    if !grown.is_zero() {
+        terms.check_size(role, &grown)?;
+        cluster.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
+    }
+    Ok(Answer::default())
+}
+
+fn check_memory_kept(old: &Pod, new: &Pod, role: Role) -> Result<(), Refusal> {
+    let memory = |pod: &Pod| {
+        let size = pod::container_size(
+            pod::spark_container(pod, role).and_then(|(_, container)| container.resources.as_ref()),
+        );
+        [size.requests.get(MEMORY).copied(), size.limits.get(MEMORY).copied()]
+    };
+    match memory(old)
+        .into_iter()
+        .zip(memory(new))
+        .filter_map(|(from, to)| from.zip(to))
+        .find(|(from, to)| to < from)
+    {
+        Some((from, to)) => {
+            Err(Refusal::MemoryShrunk { from: format_amount(MEMORY, from), to: format_amount(MEMORY, to) })
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,246 @@
+//! A local cluster in a folder: bringing it up, finding it again, and taking it down.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::api::Api;
+use crate::control_plane::{random_token, write_certificates};
+use crate::processes::Processes;
+use crate::tools;
+
+/// Everything that `up` puts into the folder.
+const CONTENTS: [&str; 8] = ["bin", "etcd", "logs", "pki", "run", "kubeconfig", "url", STATE];
+const STATE: &str = "cluster.json";
+
+/// What kind of cluster to start.
+pub struct Options {
+    /// The policy's text; `None` for one queue with the whole cluster.
+    pub policy: Option<String>,
+    /// How many simulated nodes.
+    pub nodes: u32,
+    /// The allocatable CPU of each.
+    pub node_cpu: String,
+    /// The allocatable memory of each.
+    pub node_memory: String,
+    /// The client rate limit of both schedulers.
+    pub scheduler_qps: u32,
+    /// The extender's `nodeCacheCapable`.
+    pub node_cache: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            policy: None,
+            nodes: 3,
+            node_cpu: "4".to_owned(),
+            node_memory: "16Gi".to_owned(),
+            scheduler_qps: 50,
+            node_cache: true,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ports {
+    pub etcd: u16,
+    pub etcd_peer: u16,
+    pub api: u16,
+    pub scheduler: u16,
+    pub second_scheduler: u16,
+    pub webhook: u16,
+    pub extender: u16,
+    pub http: u16,
+}
+
+impl Ports {
+    /// They lie below the range for outgoing connections, so none is taken during a restart.
+    fn free() -> Result<Self> {
+        let mut held = Vec::new();
+        let mut next = || -> Result<u16> {
+            let listener = (0..1000)
+                .find_map(|_| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..32_000))).ok())
+                .context("no loopback port is free")?;
+            let port = listener.local_addr()?.port();
+            held.push(listener);
+            Ok(port)
+        };
+        Ok(Self {
+            etcd: next()?,
+            etcd_peer: next()?,
+            api: next()?,
+            scheduler: next()?,
+            second_scheduler: next()?,
+            webhook: next()?,
+            extender: next()?,
+            http: next()?,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct State {
+    pub ports: Ports,
+    pub ca: String,
+    pub token: String,
+}
+
+/// A running cluster.
+pub struct Cluster {
+    /// Its folder.
+    pub dir: PathBuf,
+    /// The API server, as an administrator.
+    pub api: Api,
+    /// Sparkyard's probes and JSON API.
+    pub web: Api,
+    /// Sparkyard's extender.
+    pub extender: Api,
+    /// Sparkyard's webhook.
+    pub webhook: Api,
+    pub(crate) state: State,
+    pub(crate) processes: Processes,
+}
+
+impl Cluster {
+    /// Finds the cluster that `up` left in a folder.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let dir = std::path::absolute(dir)?;
+        let text = fs::read(dir.join(STATE))
+            .with_context(|| format!("{} holds no cluster; run `cluster up` first", dir.display()))?;
+        let state: State = serde_json::from_slice(&text)?;
+        let client = |scheme: &str, port: u16, token| {
+            Api::new(&format!("{scheme}://127.0.0.1:{port}"), &state.ca, token)
+        };
+        Ok(Self {
+            api: client("https", state.ports.api, Some(&state.token))?,
+            web: client("http", state.ports.http, None)?,
+            extender: client("http", state.ports.extender, None)?,
+            webhook: client("https", state.ports.webhook, None)?,
+            processes: Processes(dir.clone()),
+            dir,
+            state,
+        })
+    }
+
+    /// Starts a cluster with this Sparkyard binary and returns once it is ready. Nothing plays the
+    /// kubelets' part until [`crate::kubelet::run`] does. After a failure nothing is left running.
+    pub fn up(dir: &Path, sparkyard: &Path, options: &Options) -> Result<Self> {
+        let bin = tools::kubernetes()?;
+        prepare(dir)?;
+        let state = State { ports: Ports::free()?, ca: write_certificates(dir)?, token: random_token()? };
+        fs::write(dir.join(STATE), serde_json::to_vec(&state)?)?;
+        let cluster = Self::open(dir)?;
+        symlink(bin.join("kubectl"), dir.join("bin/kubectl"))?;
+        // Not a symbolic link: a later build must not change a running cluster.
+        fs::hard_link(sparkyard, dir.join("bin/sparkyard"))
+            .or_else(|_| fs::copy(sparkyard, dir.join("bin/sparkyard")).map(drop))?;
+        fs::write(dir.join("url"), &cluster.web.url)?;
+        let started = cluster.start(&bin, options);
+        if started.is_err() {
+            down(dir)?;
+        }
+        started.map(|()| cluster)
+    }
+
+    fn start(&self, bin: &Path, options: &Options) -> Result<()> {
+        eprintln!("Starting etcd and Kubernetes");
+        self.start_control_plane(bin, options.scheduler_qps)?;
+        eprintln!("Adding {} simulated nodes and Sparkyard", options.nodes);
+        for index in 1..=options.nodes {
+            let size = json!({"cpu": options.node_cpu, "memory": options.node_memory});
+            self.add_node(&format!("node-{index}"), &size)
+                .context("cannot create a node; check --node-cpu and --node-memory")?;
+        }
+        self.install(bin, options)?;
+        self.wait_for_sparkyard()?;
+        self.wait_for_control_plane()?;
+        self.wait_for_admission()
+    }
+
+    /// Adds a simulated node with these allocatable amounts.
+    pub fn add_node(&self, name: &str, size: &Value) -> Result<Value> {
+        let mut allocatable = json!({"pods": "110", "ephemeral-storage": "1Ti"});
+        size.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(resource, amount)| allocatable[resource] = amount.clone());
+        let status = json!({"capacity": allocatable, "allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"});
+        self.api
+            .post("/api/v1/nodes", &json!({"metadata": {"name": name, "labels": labels}, "status": status}))
+    }
+
+    pub(crate) fn client(&self, url: &str) -> Result<Api> {
+        Api::new(url, &self.state.ca, None)
+    }
+
+    /// kubectl, as an administrator.
+    pub fn kubectl(&self) -> Command {
+        let mut command = Command::new(self.dir.join("bin/kubectl"));
+        command
+            .arg("--kubeconfig")
+            .arg(self.dir.join("kubeconfig"))
+            .arg("--cache-dir")
+            .arg(self.dir.join("run/cache"));
+        command
+    }
+
+    /// Starts one more process, which [`down`] will end.
+    pub fn spawn(&self, name: &str, program: &Path, arguments: Vec<String>) -> Result<()> {
+        self.processes.start(name, program, arguments)
+    }
+
+    /// What a process has logged.
+    pub fn log(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(self.processes.log_path(name))?)
+    }
+
+    /// Ends Sparkyard with SIGKILL.
+    pub fn kill_sparkyard(&self) -> Result<()> {
+        self.processes.kill("sparkyard")
+    }
+
+    /// Kills Sparkyard if it runs, starts it again, and waits until it is ready.
+    pub fn restart_sparkyard(&self) -> Result<()> {
+        self.kill_sparkyard()?;
+        self.processes.start_again("sparkyard")?;
+        self.wait_for_sparkyard()
+    }
+
+    fn wait_for_sparkyard(&self) -> Result<()> {
+        self.processes.wait("sparkyard", || self.web.get("/readyz")).map(drop)
+    }
+}
+
+/// Clears what an earlier cluster left in the folder, and nothing else.
+fn prepare(dir: &Path) -> Result<()> {
+    let processes = Processes(dir.to_owned());
+    ensure!(
+        !processes.names().iter().any(|name| processes.is_running(name)),
+        "a cluster is running in {}; run `cluster down` first",
+        dir.display()
+    );
+    let is_ours = dir.join(STATE).exists();
+    for path in CONTENTS.map(|name| dir.join(name)).into_iter().filter(|path| path.exists()) {
+        ensure!(is_ours, "{} exists and is not a cluster's; choose another --dir", path.display());
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+    }
+    let create = |name: &str| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir.join(name));
+    ["bin", "logs", "pki", "run"]
+        .into_iter()
+        .try_for_each(create)
+        .with_context(|| format!("cannot write to {}", dir.display()))
+}
+
+/// Ends every process of the cluster in a folder. Its logs stay.
+pub fn down(dir: &Path) -> Result<()> {
+    let processes = Processes(dir.to_owned());
+    processes.names().iter().map(|name| processes.kill(name)).fold(Ok(()), Result::and)
+}

@@ -1,0 +1,149 @@
+//! `cargo xtask`: the demo, the tests and the local cluster.
+
+mod demo;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use xtask::cluster::{Cluster, Options, down};
+use xtask::{output, tools};
+
+#[derive(Parser)]
+#[command(
+    name = "cargo xtask",
+    bin_name = "cargo xtask",
+    about = "Sparkyard's demo, tests and local cluster"
+)]
+enum Task {
+    /// Watch three teams share a local cluster
+    Demo {
+        /// Leave the cluster running afterwards
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run every test, after installing what they need
+    Test {
+        /// Passed on to the test programs, such as a part of a test's name
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Start, restart or stop a local cluster
+    #[command(subcommand)]
+    Cluster(ClusterTask),
+    /// Install conda-forge packages into the cache, and print their bin folder
+    #[command(hide = true)]
+    Install { name: String, packages: Vec<String> },
+    /// Play the kubelets of a local cluster
+    #[command(hide = true)]
+    Kubelet(Folder),
+}
+
+#[derive(clap::Args)]
+struct Folder {
+    /// The cluster's folder
+    #[arg(long, value_name = "D")]
+    dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum ClusterTask {
+    /// Start a cluster and leave it running
+    Up {
+        #[command(flatten)]
+        folder: Folder,
+        /// A policy, or a ConfigMap manifest that holds one [default: one queue]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        /// How many simulated nodes
+        #[arg(long, value_name = "N", default_value_t = Options::default().nodes)]
+        nodes: u32,
+        /// The CPU of each node
+        #[arg(long, value_name = "CORES", default_value_t = Options::default().node_cpu)]
+        node_cpu: String,
+        /// The memory of each node
+        #[arg(long, value_name = "SIZE", default_value_t = Options::default().node_memory)]
+        node_memory: String,
+        /// The schedulers' limit on requests per second
+        #[arg(long, value_name = "Q", default_value_t = Options::default().scheduler_qps)]
+        scheduler_qps: u32,
+    },
+    /// Kill Sparkyard with SIGKILL, start it again, and wait until it is ready
+    Restart {
+        #[arg(value_parser = ["sparkyard"])]
+        component: String,
+        #[command(flatten)]
+        folder: Folder,
+    },
+    /// Stop a cluster; its logs stay
+    Down(Folder),
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Demo { keep } => demo::run(keep)?,
+        Task::Test { arguments } => test(&arguments)?,
+        Task::Install { name, packages } => println!(
+            "{}",
+            tools::conda(&name, &packages.iter().map(String::as_str).collect::<Vec<_>>())?.display()
+        ),
+        Task::Kubelet(Folder { dir }) => xtask::kubelet::run(&Cluster::open(&dir)?.api),
+        Task::Cluster(ClusterTask::Restart { folder, .. }) => {
+            Cluster::open(&folder.dir)?.restart_sparkyard()?
+        }
+        Task::Cluster(ClusterTask::Down(Folder { dir })) => down(&dir)?,
+        Task::Cluster(ClusterTask::Up { folder, policy, nodes, node_cpu, node_memory, scheduler_qps }) => {
+            let binary = tools::release_build()?;
+            let policy = policy.map(|file| read_policy(&binary, &file)).transpose()?;
+            let cluster = start(
+                &folder.dir,
+                &binary,
+                &Options { policy, nodes, node_cpu, node_memory, scheduler_qps, ..Options::default() },
+            )?;
+            eprintln!(
+                "Ready. Kubeconfig: {}  Sparkyard: {}",
+                cluster.dir.join("kubeconfig").display(),
+                cluster.web.url
+            );
+        }
+    }
+    Ok(())
+}
+
+fn read_policy(sparkyard: &Path, file: &Path) -> Result<String> {
+    output(Command::new(sparkyard).args(["policy", "check"]).arg(file))?;
+    std::fs::read_to_string(file)
+        .with_context(|| format!("cannot read {} as UTF-8, which a ConfigMap needs", file.display()))
+}
+
+/// Brings a cluster up, with a process that plays its kubelets.
+fn start(dir: &Path, binary: &Path, options: &Options) -> Result<Cluster> {
+    let cluster = Cluster::up(dir, binary, options)?;
+    cluster.spawn("kubelet", &std::env::current_exe()?, vec!["kubelet".to_owned(), "--dir=.".to_owned()])?;
+    Ok(cluster)
+}
+
+fn test(arguments: &[String]) -> Result<()> {
+    tools::kubernetes()?;
+    tools::java()?;
+    tools::SPARK_VERSIONS.into_iter().try_for_each(|version| tools::spark(version).map(drop))?;
+    // The test of `cluster up` needs it, and a build beside the other cluster tests would starve them.
+    tools::release_build()?;
+    let status = tools::cargo()
+        .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
+        .args(arguments)
+        .status()?;
+    ensure!(status.success(), "tests failed");
+    Ok(())
+}
