@@ -1,0 +1,15 @@
+//! Sparkyard against real etcd, kube-apiserver, kube-controller-manager, kube-scheduler and Spark.
+//! Each test starts a cluster of its own.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail the test")]
+
+mod admission;
+mod applications;
+mod commands;
+mod lifecycle;
+mod nodes;
+mod policy;
+mod preemption;
+mod queues;
+mod spark_submit;
+mod yard;
