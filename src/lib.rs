@@ -9,6 +9,7 @@ mod cluster;
 mod extender;
 mod policy;
 mod resources;
+mod server;
 mod spark;
 #[cfg(test)]
 mod testing;

@@ -54,10 +54,11 @@ pub fn offline(text: &str) -> std::sync::Arc<Cluster> {
     });
     let options = Options {
         namespace: "sparkyard-system".into(),
-        policy_name: "sparkyard-policy".into(),
-        scheduler_name: "sparkyard".into(),
+        scheduler_name: Some("sparkyard".into()),
+        ..Options::default()
     };
     let cluster = Cluster::new(kube::Client::new(unreachable, "default"), options).unwrap();
     cluster.set_policy(policy(text));
+    cluster.lead_alone();
     cluster
 }

@@ -24,8 +24,6 @@ pub(super) struct Entry {
     pub presumed_until: Option<Time>,
     /// Known only from an extender call; forgotten unless the watch confirms it.
     pub unconfirmed_until: Option<Time>,
-    /// When its grant was last taken back. An older grant on the pod is stale.
-    pub revoked: Option<Time>,
     /// Unschedulable for reasons of kube-scheduler's own; it asks again when filter sees it.
     pub parked: bool,
     /// A resize that was admitted and is not yet seen.
@@ -46,7 +44,6 @@ impl Entry {
             wake_at: None,
             presumed_until: None,
             unconfirmed_until: None,
-            revoked: None,
             parked: false,
             growing: None,
             doomed: None,
@@ -160,10 +157,10 @@ pub(super) struct Footprint {
 }
 
 impl App {
-    pub fn new(first: &Pod, leaf: QueueId, partition: usize) -> Self {
+    pub fn new(job: Arc<Job>, arrival: Arrival, leaf: QueueId, partition: usize) -> Self {
         Self {
-            job: first.job.clone(),
-            arrival: first.arrival,
+            job,
+            arrival,
             leaf,
             partition,
             stage: Stage::Accepted,

@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Allocator;
 use super::app::{App, Entry, Stage};
@@ -16,9 +15,6 @@ use super::nodes::{Load, Nodes};
 use super::queues::Queues;
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
-
-/// Long enough for a bind that was under way at a restart to show.
-const PRESUMED_FOR: Duration = Duration::from_secs(3);
 
 impl Allocator {
     pub fn observe(&mut self, news: Observed, now: Time) {
@@ -37,23 +33,20 @@ impl Allocator {
 
     /// Takes a complete list of pods: whatever is not on it is gone.
     pub fn replace_pods(&mut self, list: Vec<Observed>, now: Time) {
-        let listed: HashSet<&Uid> = list
-            .iter()
-            .map(|news| match news {
-                Observed::Spark(pod) => &pod.uid,
-                Observed::Foreign { uid, .. } | Observed::Gone { uid, .. } => uid,
-            })
-            .collect();
+        let gone = self.unlisted(&list).into_iter().map(|uid| Observed::Gone { uid, outcome: None });
+        gone.chain(list).for_each(|news| self.observe(news, now));
+    }
+
+    /// The pods that the watch has shown and the list lacks.
+    pub(super) fn unlisted(&self, list: &[Observed]) -> Vec<Uid> {
+        let listed: HashSet<&Uid> = list.iter().map(Observed::uid).collect();
         let confirmed =
             self.pods.iter().filter(|(_, entry)| entry.unconfirmed_until.is_none()).map(|(uid, _)| uid);
-        let missing = confirmed.chain(self.foreign.keys()).filter(|uid| !listed.contains(uid));
-        let gone: Vec<_> = missing.map(|uid| Observed::Gone { uid: uid.clone(), outcome: None }).collect();
-        gone.into_iter().chain(list).for_each(|news| self.observe(news, now));
-        if !std::mem::replace(&mut self.has_listed, true) {
-            for uid in self.pods_where(|entry| entry.pod.barrier == Barrier::Filter && !entry.is_charged()) {
-                self.edit_pod(&uid, |entry| entry.presumed_until = Some(now + PRESUMED_FOR));
-            }
-        }
+        confirmed.chain(self.foreign.keys()).filter(|uid| !listed.contains(uid)).cloned().collect()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.known()
     }
 
     pub fn set_node(&mut self, name: &Name, node: Option<Node>) {
@@ -103,7 +96,7 @@ impl Allocator {
     }
 
     /// A partition that has left the policy has returned its nodes to the default one.
-    fn partition_of(&self, job: &Job) -> usize {
+    pub(super) fn partition_of(&self, job: &Job) -> usize {
         self.policy.partitions.iter().position(|partition| partition.name == *job.partition).unwrap_or(0)
     }
 
@@ -132,6 +125,10 @@ impl Allocator {
         let is_new = old.is_none();
         if let Some(old) = &old {
             self.nodes.release_constraints(&old.pod.shape.constraints);
+            // An application whose pods have all been filed elsewhere has not ended; it never was.
+            if old.pod.job.key != pod.job.key {
+                self.edit_app(&old.pod.job.key, |app| app.history.is_reported |= app.is_empty());
+            }
         }
         self.enrol(&mut pod, is_new, now);
         if is_new && pod.role == Role::Driver && self.needs_sizing(&pod, now) {
@@ -142,11 +139,22 @@ impl Allocator {
             None => Entry::new(pod),
         };
         let pod = &entry.pod;
-        let recorded =
-            pod.grant.clone().filter(|grant| entry.revoked.is_none_or(|revoked| grant.at > revoked));
         let is_through = pod.bound.is_some() || pod.barrier == Barrier::None;
-        let found = recorded.or(is_through.then_some(Grant { at: pod.arrival.created, hold: None }));
-        if is_through {
+        // A grant on the pod that the decider does not know is one that it took back, or a late
+        // write of the last leader, whose room may be another's by now. Filter decides again.
+        let is_believed = is_through || !self.is_deciding;
+        let found = pod
+            .grant
+            .clone()
+            .filter(|_| is_believed)
+            .or(is_through.then_some(Grant { at: pod.arrival.created, hold: None }));
+        if !is_believed && pod.grant.is_some() && entry.grant.is_none() {
+            self.actions.push(Action::Record(uid.clone()));
+        }
+        if !self.is_deciding && found.is_none() {
+            entry.grant = None;
+        }
+        if pod.bound.is_some() {
             (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
         }
         entry.growing.take_if(|(grown, _)| grown.fits(&pod.shape.requests));
@@ -178,7 +186,9 @@ impl Allocator {
             });
             match old_leaf {
                 Some(leaf) => self.queues.leave(leaf),
-                None => drop(self.apps.insert(key.clone(), App::new(pod, place.0, place.1))),
+                None => drop(
+                    self.apps.insert(key.clone(), App::new(pod.job.clone(), pod.arrival, place.0, place.1)),
+                ),
             }
         }
         self.edit_app(&key, |app| {
@@ -231,10 +241,7 @@ impl Allocator {
     }
 
     /// Grants a pod and asks to have that written down.
-    pub(super) fn grant(&mut self, uid: &Uid, mut grant: Grant, plan: Option<Name>) {
-        if let Some(revoked) = self.pods.get(uid).and_then(|entry| entry.revoked) {
-            grant.at = grant.at.max(revoked + Duration::from_millis(1));
-        }
+    pub(super) fn grant(&mut self, uid: &Uid, grant: Grant, plan: Option<Name>) {
         self.set_grant(uid, grant, plan);
         self.actions.push(Action::Record(uid.clone()));
     }

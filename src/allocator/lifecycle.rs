@@ -56,11 +56,11 @@ impl Allocator {
     pub(super) fn sweep(&mut self, now: Time) {
         self.departed.retain(|_, since| now < *since + DEPARTED_LINGERS);
         self.expire_guesses(now);
-        self.review_unbound(now);
         self.note_unknown_nodes(now);
-        let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, now)).collect();
-        for (uid, cause, is_fatal) in endings {
-            self.end_pod(&uid, cause, is_fatal, now);
+        if self.is_deciding {
+            self.review_unbound(now);
+            let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, now)).collect();
+            endings.into_iter().for_each(|(uid, cause, is_fatal)| self.end_pod(&uid, cause, is_fatal, now));
         }
         let is_due = |app: &&App| app.history.ended.is_none() && app.is_over() || app.is_empty();
         for key in self.apps.values().filter(is_due).map(|app| app.job.key.clone()).collect::<Vec<_>>() {
@@ -96,12 +96,12 @@ impl Allocator {
                 && !self.is_autoscaled(app.partition);
             if is_stuck && now >= grant.at.max(entry.passed.unwrap_or_default()) + limit {
                 // One that only our own filter turned away waits in line like any other.
-                let (parked, revoked) = (entry.wake_at.is_none(), now.max(grant.at));
+                let parked = entry.wake_at.is_none();
                 self.actions
                     .extend([Action::Record(uid.clone()), Action::TookBack(entry.pod.reference(), limit)]);
                 self.edit_pod(&uid, |entry| {
                     (entry.grant, entry.plan, entry.wake_at, entry.passed) = (None, None, None, None);
-                    (entry.revoked, entry.parked) = (Some(revoked), parked);
+                    entry.parked = parked;
                 });
             } else if entry.wake_at.is_some_and(|time| now >= time) && entry.plan.is_some() {
                 self.edit_pod(&uid, |entry| entry.wake_at = None);

@@ -3,7 +3,7 @@
 //! It is told what the cluster looks like (`ledger`) and what time it is, and answers with
 //! [`Action`]s. A `pass` grants what fits within the `limits`, `holds` keep room for executors,
 //! `preempt` wins guarantees back, and `lifecycle` runs the timers. `verdicts`, `explain` and
-//! `view` answer questions.
+//! `view` answer questions, and `succession` starts over from the pods.
 
 mod app;
 mod ask;
@@ -18,6 +18,7 @@ mod nodes;
 mod pass;
 mod preempt;
 mod queues;
+mod succession;
 #[cfg(test)]
 pub mod tests;
 mod verdicts;
@@ -71,7 +72,8 @@ pub struct Allocator {
     recent: VecDeque<AppView>,
 
     actions: Vec<Action>,
-    has_listed: bool,
+    /// False where the ledger only mirrors what the leader writes on pods.
+    is_deciding: bool,
     changed: bool,
     last_round: Option<Time>,
 }
@@ -96,7 +98,7 @@ impl Allocator {
             unknown_nodes: HashMap::new(),
             recent: VecDeque::new(),
             actions: Vec::new(),
-            has_listed: false,
+            is_deciding: true,
             changed: true,
             last_round: None,
         }
@@ -104,6 +106,10 @@ impl Allocator {
 
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
+    }
+
+    pub fn is_deciding(&self) -> bool {
+        self.is_deciding
     }
 
     /// Decides what the news and the time call for. Call it after news, and every [`ROUND`].
@@ -114,7 +120,10 @@ impl Allocator {
             self.last_round = Some(now);
             self.sweep(now);
         }
-        if is_round || self.changed {
+        if !self.is_deciding {
+            self.measure();
+            self.actions.clear();
+        } else if is_round || self.changed {
             self.pass(now, is_round);
         }
         std::mem::take(&mut self.actions)

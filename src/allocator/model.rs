@@ -115,7 +115,7 @@ pub enum Barrier {
     OtherGate,
     /// Only our filter.
     Filter,
-    /// Nothing: another scheduler places it, so it is charged without asking.
+    /// Nothing: another scheduler places it or it has been released, so it is charged without asking.
     None,
 }
 
@@ -177,6 +177,15 @@ pub enum Observed {
         uid: Uid,
         outcome: Option<Outcome>,
     },
+}
+
+impl Observed {
+    pub fn uid(&self) -> &Uid {
+        match self {
+            Self::Spark(pod) => &pod.uid,
+            Self::Foreign { uid, .. } | Self::Gone { uid, .. } => uid,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

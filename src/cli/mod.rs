@@ -4,6 +4,7 @@
 mod check;
 mod files;
 mod kubeconfig;
+mod release;
 mod serve;
 
 use std::io::Write;
@@ -26,7 +27,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the admission webhook, the allocator and the scheduler extender
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    /// Switch Sparkyard off and let every waiting pod through, in an emergency or to uninstall
+    Release(release::Args),
     /// Work with policy files
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -44,7 +47,8 @@ pub fn run() -> ExitCode {
     let Cli { connection, command } = Cli::parse();
     crate::tls::install_provider();
     let result = match command {
-        Command::Serve(args) => block_on(serve::run(args, &connection)),
+        Command::Release(args) => block_on(release::run(args, &connection)),
+        Command::Serve(args) => block_on(serve::run(*args, &connection)),
         Command::Policy(PolicyCommand::Check(args)) => check::run(&args, &connection),
         Command::Policy(PolicyCommand::Schema) => print(&format!("{:#}\n", Policy::schema().as_value())),
     };

@@ -1,81 +1,85 @@
-//! `sparkyard serve`: wires the rooms together and listens on three ports.
+//! `sparkyard serve`: its flags and its log.
 
 use std::io::IsTerminal;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
-use axum::http::StatusCode;
-use axum_server::Handle;
-use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
-use tower_http::catch_panic::CatchPanicLayer;
-use tower_http::timeout::TimeoutLayer;
-use tracing::info;
+use rustls::pki_types::ServerName;
 use tracing_subscriber::EnvFilter;
 
 use super::kubeconfig::Connection;
-use crate::cluster::{Cluster, Options};
-use crate::{extender, tls, web, webhook};
-
-/// The API server itself waits no longer for a webhook.
-const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+use crate::cluster::{CertificateFiles, Cluster, Keeper, Options};
+use crate::server::{self, Ports, Settings};
+use crate::tls::rotation::Rotation;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The namespace of the policy's ConfigMap
+    /// The namespace of the policy, the Lease and the certificate's Secret
     #[arg(short, long, default_value = "sparkyard-system")]
     namespace: String,
-    /// The name of the policy's ConfigMap
-    #[arg(long, value_name = "NAME", default_value = "sparkyard-policy")]
-    policy_name: String,
     /// The profile of the kube-scheduler that calls the extender
     #[arg(long, value_name = "NAME", default_value = "sparkyard")]
     scheduler_name: String,
-    /// The webhook's certificate chain, in PEM
-    #[arg(long, value_name = "FILE")]
-    tls_cert: PathBuf,
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE")]
-    tls_key: PathBuf,
-    /// Where the webhook listens, with TLS
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443")]
-    webhook_listen: SocketAddr,
-    /// Where the extender listens; it must be a loopback address
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081", value_parser = loopback)]
-    extender_listen: SocketAddr,
-    /// Where the probes and the JSON API listen
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
-    http_listen: SocketAddr,
-    /// Let anyone who reaches that port read queues and applications
+    /// Leave pods with the scheduler that they name, and hold them by their gates alone
+    #[arg(long, conflicts_with = "scheduler_name")]
+    no_extender: bool,
+    /// Let anyone who reaches the HTTP port read queues and applications
     #[arg(long)]
     anonymous_read: bool,
+    /// How often the ledger is compared with the cluster
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = at_least::<1>)]
+    audit_interval: Duration,
+    /// How long to go on serving after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = at_least::<0>)]
+    shutdown_delay: Duration,
+
+    /// Where the webhook listens, with TLS
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443", help_heading = "Ports")]
+    webhook_listen: SocketAddr,
+    /// Where other replicas, or a scheduler elsewhere, call with a client certificate
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8444", help_heading = "Ports")]
+    peer_listen: SocketAddr,
+    /// The address at which other replicas reach that port
+    #[arg(long, value_name = "IP", env = "POD_IP", default_value = "127.0.0.1", help_heading = "Ports")]
+    advertise_ip: IpAddr,
+    /// Where the extender listens without TLS; it must be a loopback address
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081", value_parser = loopback, help_heading = "Ports")]
+    extender_listen: SocketAddr,
+    /// Where the probes and the JSON API listen
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080", help_heading = "Ports")]
+    http_listen: SocketAddr,
+
+    /// A name that the certificate must have; replicas know each other by the first [default: sparkyard.NAMESPACE.svc]
+    #[arg(long, value_name = "NAME", help_heading = "Certificates")]
+    tls_name: Vec<String>,
+    /// How long Sparkyard's own certificates last; each is replaced after two thirds of that
+    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = at_least::<30>, help_heading = "Certificates")]
+    tls_lifetime: Duration,
+    /// Use this certificate chain instead, in PEM; the three files are read again when they change
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"], conflicts_with = "tls_lifetime", help_heading = "Certificates")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Certificates")]
+    tls_key: Option<PathBuf>,
+    /// The CAs to trust, and to give to the API server
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Certificates")]
+    tls_ca: Option<PathBuf>,
+}
+
+/// A duration from this many seconds to ten years.
+pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    let span = humantime::parse_duration(text)
+        .ok()
+        .filter(|span| (SECONDS..=3650 * 86_400).contains(&span.as_secs()));
+    span.ok_or_else(|| format!("write a duration from {SECONDS}s to 3650d, such as 10m"))
 }
 
 fn loopback(text: &str) -> Result<SocketAddr, String> {
     let address: SocketAddr = text.parse().map_err(|error| format!("{error}; write it as 127.0.0.1:8081"))?;
-    let remedy =
-        "a filter call can spend a queue's room, so listen on 127.0.0.1, with kube-scheduler in the same pod";
+    let remedy = "a filter call can spend a queue's room; listen on 127.0.0.1, and send a scheduler elsewhere to the peer port";
     if address.ip().is_loopback() { Ok(address) } else { Err(remedy.to_owned()) }
-}
-
-fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<axum_server::Server<SocketAddr>> {
-    let listener = TcpListener::bind(address)
-        .with_context(|| format!("cannot listen on {address}; choose another {flag}"))?;
-    listener.set_nonblocking(true)?;
-    Ok(axum_server::from_tcp(listener)?)
-}
-
-fn guarded(router: Router) -> axum::routing::IntoMakeService<Router> {
-    router
-        .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_DEADLINE))
-        .layer(CatchPanicLayer::new())
-        .into_make_service()
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
@@ -88,48 +92,40 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         .with_ansi(std::io::stderr().is_terminal())
         .init();
 
-    let tls =
-        RustlsAcceptor::new(RustlsConfig::from_config(tls::server_config(&args.tls_cert, &args.tls_key)?));
+    let names = if args.tls_name.is_empty() {
+        vec![format!("sparkyard.{}.svc", args.namespace)]
+    } else {
+        args.tls_name
+    };
+    let names: Vec<_> = names
+        .into_iter()
+        .map(ServerName::try_from)
+        .collect::<Result<_, _>>()
+        .context("check --tls-name and --namespace")?;
+    let settings = Settings {
+        name: names[0].clone(),
+        anonymous_read: args.anonymous_read,
+        shutdown_delay: args.shutdown_delay,
+    };
+    let files = args
+        .tls_cert
+        .zip(args.tls_key)
+        .zip(args.tls_ca)
+        .map(|((certificate, key), authorities)| CertificateFiles { certificate, key, authorities });
+    let keeper = Keeper::new(Rotation { names, lifetime: args.tls_lifetime }, files)?;
+
+    let ports = Ports::bind(args.webhook_listen, args.peer_listen, args.extender_listen, args.http_listen)?;
+    let host = hostname::get().context("cannot read this machine's name")?;
     let options = Options {
         namespace: args.namespace,
-        policy_name: args.policy_name,
-        scheduler_name: args.scheduler_name,
+        identity: format!(
+            "{}@{}",
+            host.display(),
+            SocketAddr::new(args.advertise_ip, args.peer_listen.port())
+        ),
+        scheduler_name: (!args.no_extender).then_some(args.scheduler_name),
+        audit_interval: args.audit_interval,
+        shares_api: args.anonymous_read,
     };
-    let cluster = Cluster::new(connection.client().await?, options)?;
-    let handle = Handle::new();
-    let webhook = listen(args.webhook_listen, "--webhook-listen")?
-        .acceptor(tls.acceptor(NoDelayAcceptor::new()))
-        .handle(handle.clone());
-    let extender = listen(args.extender_listen, "--extender-listen")?
-        .acceptor(NoDelayAcceptor::new())
-        .handle(handle.clone());
-    let web = listen(args.http_listen, "--http-listen")?
-        .serve(guarded(web::router(cluster.clone(), args.anonymous_read)));
-
-    let mut tasks = JoinSet::new();
-    cluster.spawn(&mut tasks);
-    tasks.spawn(webhook::settle(cluster.clone()));
-    tasks.spawn(async { Ok(web.await?) });
-    // Calls wait in the sockets' backlog until there is a full picture to answer from.
-    let mut answering = tokio::spawn(async move {
-        cluster.ready().await;
-        info!(version = env!("CARGO_PKG_VERSION"), "ready");
-        tokio::try_join!(
-            webhook.serve(guarded(webhook::router(cluster.clone()))),
-            extender.serve(guarded(extender::router(cluster)))
-        )
-    });
-
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        // A restart rebuilds everything from the pods, which is safer than going on without a task.
-        Some(ended) = tasks.join_next() => return ended?,
-        ended = &mut answering => return Ok(ended?.map(drop)?),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    info!("stopping");
-    handle.graceful_shutdown(Some(SHUTDOWN_GRACE));
-    let _ = tokio::time::timeout(SHUTDOWN_GRACE, answering).await;
-    Ok(())
+    server::run(Cluster::new(connection.client().await?, options)?, keeper, ports, settings).await
 }

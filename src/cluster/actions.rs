@@ -9,10 +9,14 @@ use super::{CallError, Cluster, Event, Severity, grants, now, sizing};
 use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND};
 
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.deciding().await;
+    cluster.ready().await;
     let writer = Arc::new(grants::Writer::default());
     loop {
-        let actions = cluster.ledger().tick(now());
+        let actions = {
+            let mut ledger = cluster.ledger();
+            // A leader whose Lease has lapsed pauses. It goes on if nobody has taken it meanwhile.
+            if cluster.is_deciding() || !ledger.is_deciding() { ledger.tick(now()) } else { Vec::new() }
+        };
         for action in actions {
             let cluster = cluster.clone();
             match action {
@@ -54,7 +58,7 @@ fn summarise(app: &AppView) {
 }
 
 /// Names are reused, so a pod is only ever removed by its UID.
-fn only(pod: &PodRef) -> DeleteParams {
+pub fn only(pod: &PodRef) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { uid: Some(pod.uid.0.to_string()), resource_version: None })
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{CallError, Cluster, DEADLINE, Event, Severity, backoff, now, within};
+use super::{CallError, Cluster, Event, Severity, backoff, now};
 use crate::allocator::{PodRef, Uid};
 use crate::spark::contract::{GATE, GRANTED, WOKEN, encode};
 
@@ -27,12 +27,16 @@ impl Writer {
         }
     }
 
-    /// Retries for as long as the pod exists: it stays charged, since a write that timed out may have landed.
+    /// Retries while the pod exists and this replica leads: it stays charged, since a write that timed out may have landed.
     async fn write(self: Arc<Self>, cluster: Arc<Cluster>, uid: Uid) {
         let mut failures = 0;
         loop {
             self.0.lock().insert(uid.clone(), false);
             if let Err((pod, error)) = write_once(&cluster, &uid).await {
+                if matches!(error, CallError::NotLeader) {
+                    tokio::time::sleep(backoff(2)).await;
+                    continue;
+                }
                 failures += 1;
                 warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot write a grant yet");
                 if failures == FAILURES_BEFORE_EVENT {
@@ -40,7 +44,7 @@ impl Writer {
                         format!("it has room in its queue, but its gate cannot be removed: {error}");
                     cluster.report(Event::on_pod(&pod, Severity::Warning, "GrantFailed", message));
                 }
-                tokio::time::sleep(backoff(failures)).await;
+                tokio::time::sleep(backoff(failures.min(5))).await;
                 continue;
             }
             let mut writing = self.0.lock();
@@ -54,6 +58,9 @@ impl Writer {
 
 async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallError)> {
     let _permit = cluster.calls.acquire().await;
+    if !cluster.ledger().is_deciding() {
+        return Ok(());
+    }
     let Some((pod, grant)) = cluster.ledger().grant_of(uid).map(|(pod, grant)| (pod, grant.map(encode)))
     else {
         return Ok(());
@@ -69,16 +76,14 @@ async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallErr
 }
 
 async fn send(cluster: &Cluster, pod: &PodRef, patch: Value) -> Result<(), CallError> {
-    within(
-        DEADLINE,
-        cluster.pods(&pod.namespace).patch_metadata(
+    cluster
+        .as_leader(cluster.pods(&pod.namespace).patch_metadata(
             &pod.name,
             &PatchParams::default(),
             &Patch::Strategic(patch),
-        ),
-    )
-    .await
-    .map(drop)
+        ))
+        .await
+        .map(drop)
 }
 
 /// Any change to its annotations makes kube-scheduler try an unschedulable pod again.

@@ -1,15 +1,20 @@
 //! The allocator's link to a real cluster: watches feed it, and its actions become API calls.
 
 mod actions;
+mod audit;
+mod certificates;
 mod events;
 mod grants;
+mod lease;
 mod notices;
 mod policy;
 mod sizing;
 mod watch;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -19,37 +24,52 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, watch as channel};
 use tokio::task::JoinSet;
 
-pub use actions::delete_pod;
+pub use actions::{delete_pod, only};
+pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
 pub use events::{Event, Severity};
-pub use watch::partition_sizes;
+pub use watch::{list_all, partition_sizes};
 
 use crate::allocator::{Allocator, PodRef, Time, Uid};
 use crate::policy::{Policy, Problems};
 
 /// No call to the API server takes longer.
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 const CONCURRENT_CALLS: usize = 16;
 
-#[derive(Debug, Clone)]
+/// The name of the webhook configurations and of the admission policy's binding.
+pub const INSTALL_NAME: &str = "sparkyard";
+pub const POLICY_NAME: &str = "sparkyard-policy";
+
+#[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// Where the policy's ConfigMap is.
+    /// Where the policy, the Lease and the certificate are.
     pub namespace: String,
-    pub policy_name: String,
-    pub scheduler_name: String,
+    /// This replica's name on the Lease.
+    pub identity: String,
+    /// `None` where no scheduler calls the extender.
+    pub scheduler_name: Option<String>,
+    pub audit_interval: Duration,
+    /// Whether anyone may read the API, so that a follower may fetch the leader's answer for them.
+    pub shares_api: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 struct Progress {
-    has_pods: bool,
+    /// Rises whenever the ledger has to start over: the Lease came or went, or an audit failed.
+    epoch: u64,
+    /// The epoch in which the ledger's pods were first listed.
+    listed_epoch: Option<u64>,
     has_nodes: bool,
     /// The ConfigMap has been looked for.
     has_sought_policy: bool,
     has_policy: bool,
+    is_serving: bool,
+    standing: lease::Standing,
 }
 
 impl Progress {
     fn is_ready(&self) -> bool {
-        self.has_pods && self.has_nodes && self.has_sought_policy
+        self.listed_epoch.is_some() && self.has_nodes && self.has_sought_policy
     }
 }
 
@@ -59,8 +79,14 @@ pub struct Cluster {
     client: Client,
     /// Never held across an `await`.
     ledger: Mutex<Allocator>,
-    /// Executors whose driver has yet to be found. They are not in the ledger.
-    pub unsettled: Mutex<HashMap<Uid, PodRef>>,
+    /// Pods that have yet to be settled or adopted.
+    pub unfiled: Mutex<HashMap<Uid, PodRef>>,
+    /// How many differences between ledger and cluster the audits have found.
+    pub drift: AtomicUsize,
+    /// What the watches have shown since the running audit began.
+    touched: Mutex<Option<HashSet<Uid>>>,
+    /// Keeps a renewal from undoing a resignation.
+    lease_turn: tokio::sync::Mutex<()>,
     news: Notify,
     progress: channel::Sender<Progress>,
     /// Bounds the calls that actions make, so that a burst cannot flood the API server.
@@ -72,6 +98,8 @@ pub struct Cluster {
 pub enum CallError {
     #[error("the API server did not answer in time")]
     Timeout,
+    #[error("this replica is not the leader")]
+    NotLeader,
     #[error("{}", describe(.0))]
     Api(#[from] kube::Error),
 }
@@ -121,7 +149,10 @@ impl Cluster {
             options,
             client,
             ledger: Mutex::new(Allocator::new(Arc::new(blank))),
-            unsettled: Mutex::default(),
+            unfiled: Mutex::default(),
+            drift: AtomicUsize::new(0),
+            touched: Mutex::default(),
+            lease_turn: tokio::sync::Mutex::default(),
             news: Notify::new(),
             progress: channel::Sender::default(),
             calls: Semaphore::new(CONCURRENT_CALLS),
@@ -134,6 +165,8 @@ impl Cluster {
         tasks.spawn(watch::pods(self.clone()));
         tasks.spawn(watch::nodes(self.clone()));
         tasks.spawn(policy::follow(self.clone()));
+        tasks.spawn(lease::run(self.clone()));
+        tasks.spawn(audit::run(self.clone()));
         tasks.spawn(actions::run(self.clone()));
         tasks.spawn(notices::run(self.clone()));
         tasks.spawn(events::run(self.clone()));
@@ -159,19 +192,48 @@ impl Cluster {
         self.progress.borrow().has_policy
     }
 
-    /// Whether pods, nodes and policy have each been read in full once.
-    pub fn is_ready(&self) -> bool {
-        self.progress.borrow().is_ready()
+    pub fn note_serving(&self) {
+        self.progress.send_modify(|progress| progress.is_serving = true);
     }
 
+    /// Whether this replica should be sent requests.
+    pub fn is_serving(&self) -> bool {
+        let progress = self.progress.borrow();
+        progress.is_serving && !progress.standing.is_resigning
+    }
+
+    /// Whether this replica holds the Lease at this very moment, with books that it began after
+    /// taking it. Ask right before each decision and each write.
+    pub fn is_deciding(&self) -> bool {
+        let progress = self.progress.borrow();
+        let holds_lease =
+            progress.standing.valid_until.is_some_and(|until| tokio::time::Instant::now() < until)
+                && !progress.standing.is_resigning;
+        holds_lease
+            && progress.listed_epoch == Some(progress.epoch)
+            && progress.is_ready()
+            && progress.has_policy
+    }
+
+    /// The peer port of the leader, if that is another replica.
+    pub fn other_leader(&self) -> Option<SocketAddr> {
+        lease::address_of(&self.standing().holder.filter(|holder| *holder != self.options.identity)?)
+    }
+
+    /// Makes this the leader of an empty cluster, with no API server.
+    #[cfg(any(test, fuzzing))]
+    pub fn lead_alone(&self) {
+        self.progress.send_modify(|progress| {
+            (progress.listed_epoch, progress.has_nodes, progress.has_sought_policy) =
+                (Some(progress.epoch), true, true);
+            progress.standing.valid_until = Some(tokio::time::Instant::now() + Duration::from_hours(24));
+        });
+    }
+
+    /// Returns once pods, nodes and policy have each been read in full.
     pub async fn ready(&self) {
         // The sender lives in `self`, so waiting cannot fail.
         let _ = self.progress.subscribe().wait_for(Progress::is_ready).await;
-    }
-
-    async fn deciding(&self) {
-        let _ =
-            self.progress.subscribe().wait_for(|progress| progress.is_ready() && progress.has_policy).await;
     }
 
     pub fn api<K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(
@@ -185,9 +247,14 @@ impl Cluster {
         self.api(namespace)
     }
 
-    /// Makes one call within the bounds on number and time.
+    /// Makes one of the leader's calls, within the bounds on number and time.
     pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
         let _permit = self.calls.acquire().await;
-        within(DEADLINE, call).await
+        self.as_leader(call).await
+    }
+
+    /// Makes one call, unless this replica has stopped deciding since the call was planned.
+    async fn as_leader<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
+        if self.is_deciding() { within(DEADLINE, call).await } else { Err(CallError::NotLeader) }
     }
 }

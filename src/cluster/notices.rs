@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Cluster, DEADLINE, Event, Severity, within};
+use super::{Cluster, Event, Severity};
 use crate::allocator::{Notice, Uid, Wait};
 use crate::spark::contract::WAITING_CONDITION;
 
@@ -49,11 +49,11 @@ impl Shown {
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.deciding().await;
+    cluster.ready().await;
     let mut shown: HashMap<Uid, Shown> = HashMap::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let notices = cluster.ledger().notices();
+        let notices = if cluster.is_deciding() { cluster.ledger().notices() } else { Vec::new() };
         let mut before = std::mem::take(&mut shown);
         let mut due = Vec::new();
         for notice in notices {
@@ -93,11 +93,9 @@ async fn write(cluster: &Cluster, notice: Notice) -> (Notice, bool) {
     let pod = &notice.pod;
     let patch =
         Patch::Strategic(json!({"metadata": {"uid": *pod.uid.0}, "status": {"conditions": [condition]}}));
-    let result = within(
-        DEADLINE,
-        cluster.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch),
-    )
-    .await;
+    let result = cluster
+        .as_leader(cluster.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch))
+        .await;
     let error = result.err().filter(|error| error.code() != Some(404));
     if let Some(error) = &error {
         warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot write a waiting reason");

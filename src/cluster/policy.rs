@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::runtime::watcher::{self, Event as Change};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Cluster, DEADLINE, Event, Severity, backoff, within};
+use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, within};
 use crate::policy::{CONFIG_MAP_KEY, Policy};
 
 fn text_of(config_map: &ConfigMap) -> Option<&String> {
@@ -18,9 +17,7 @@ fn text_of(config_map: &ConfigMap) -> Option<&String> {
 }
 
 /// The copy that carries the last good policy across a restart.
-fn copy_name(cluster: &Cluster) -> String {
-    format!("{}-last-good", cluster.options.policy_name)
-}
+const COPY_NAME: &str = "sparkyard-policy-last-good";
 
 impl Cluster {
     /// Reads the policy in a ConfigMap. The error is fit to show.
@@ -45,12 +42,12 @@ pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 async fn watch_config_map(cluster: &Cluster, in_force: watch::Sender<String>) {
-    let config = watcher::Config::default().fields(&format!("metadata.name={}", cluster.options.policy_name));
+    let config = watcher::Config::default().fields(&format!("metadata.name={POLICY_NAME}"));
     let mut changes =
-        std::pin::pin!(super::watch::events::<ConfigMap>(cluster.api(&cluster.options.namespace), config));
+        super::watch::Watch::<ConfigMap>::new(cluster, cluster.api(&cluster.options.namespace), config);
     let (mut listed, mut last_seen) = (None, None);
-    while let Some(change) = changes.next().await {
-        let current = match change {
+    loop {
+        let current = match changes.next().await {
             Change::Init => {
                 listed = None;
                 continue;
@@ -80,7 +77,7 @@ async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<Stri
         api_version: Some("v1".to_owned()),
         kind: Some("ConfigMap".to_owned()),
         namespace: Some(cluster.options.namespace.clone()),
-        name: Some(cluster.options.policy_name.clone()),
+        name: Some(POLICY_NAME.to_owned()),
         uid: config_map.and_then(|config_map| config_map.metadata.uid.clone()),
         ..ObjectReference::default()
     };
@@ -118,9 +115,9 @@ async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<Stri
 }
 
 async fn restore_copy(cluster: &Cluster) {
-    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), copy_name(cluster));
+    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), COPY_NAME);
     for failures in 0.. {
-        match within(DEADLINE, api.get_opt(&name)).await {
+        match within(DEADLINE, api.get_opt(name)).await {
             Ok(None) => return,
             Ok(Some(copy)) => {
                 return match Cluster::read_policy(&copy).await {
@@ -135,18 +132,18 @@ async fn restore_copy(cluster: &Cluster) {
 }
 
 async fn save_copies(cluster: &Cluster, mut in_force: watch::Receiver<String>) {
-    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), copy_name(cluster));
+    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), COPY_NAME);
     while in_force.changed().await.is_ok() {
         for failures in 0.. {
             let data = BTreeMap::from([(CONFIG_MAP_KEY.to_owned(), in_force.borrow_and_update().clone())]);
             let copy = ConfigMap {
-                metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+                metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
                 data: Some(data),
                 ..ConfigMap::default()
             };
             match within(
                 DEADLINE,
-                api.patch(&name, &PatchParams::apply("sparkyard").force(), &Patch::Apply(copy)),
+                api.patch(name, &PatchParams::apply("sparkyard").force(), &Patch::Apply(copy)),
             )
             .await
             {

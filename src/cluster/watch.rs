@@ -4,113 +4,149 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
-use kube::runtime::watcher::{self, Event};
-use kube::runtime::{WatchStreamExt, watcher as watch};
+use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::{CallError, Cluster, DEADLINE, now, within};
-use crate::allocator::{Allocator, Observed, PodRef, Uid};
+use super::{CallError, Cluster, DEADLINE, backoff, now, within};
+use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
 use crate::resources::Resources;
 use crate::spark::observe;
 
-/// A watch that retries for ever, and passes over an object that it cannot read.
-pub(super) fn events<K>(
+/// A watch that retries for ever, passes over an object that it cannot read, and starts again
+/// with a new list in each epoch.
+pub(super) struct Watch<'a, K> {
+    cluster: &'a Cluster,
     api: Api<DeserializeGuard<K>>,
     config: watcher::Config,
-) -> impl Stream<Item = Event<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let readable = |guard: DeserializeGuard<K>| {
-        guard.0.inspect_err(|invalid| warn!(kind = %K::kind(&()), name = ?invalid.metadata.name, "passing over an unreadable object")).ok()
-    };
-    watch(api, config).default_backoff().filter_map(move |event| {
-        std::future::ready(match event {
-            Ok(Event::Init) => Some(Event::Init),
-            Ok(Event::InitApply(object)) => readable(object).map(Event::InitApply),
-            Ok(Event::InitDone) => Some(Event::InitDone),
-            Ok(Event::Apply(object)) => readable(object).map(Event::Apply),
-            Ok(Event::Delete(object)) => readable(object).map(Event::Delete),
-            Err(error) => {
-                warn!(kind = %K::kind(&()), %error, "a watch failed and will be retried");
-                None
-            }
-        })
-    })
+    stream: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
+    /// The epoch in which the present stream began.
+    epoch: Option<u64>,
 }
 
-fn reference(pod: &Pod) -> (Uid, PodRef) {
-    let text = |text: &Option<String>| text.as_deref().unwrap_or_default().into();
-    (
-        observe::uid(pod),
-        PodRef {
-            uid: observe::uid(pod),
-            namespace: text(&pod.metadata.namespace),
-            name: text(&pod.metadata.name),
-        },
-    )
-}
+impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watch<'a, K> {
+    pub fn new(cluster: &'a Cluster, api: Api<DeserializeGuard<K>>, config: watcher::Config) -> Self {
+        Self { cluster, api, config, stream: futures::stream::empty().boxed(), epoch: None }
+    }
 
-pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let mut events =
-        std::pin::pin!(events::<Pod>(Api::all(cluster.client.clone()), watcher::Config::default()));
-    let scheduler = &cluster.options.scheduler_name;
-    let (mut listed, mut unsettled) = (Vec::<Observed>::new(), HashMap::new());
-    while let Some(event) = events.next().await {
-        match event {
-            Event::Init => (listed, unsettled) = Default::default(),
-            Event::InitApply(pod) if observe::is_unsettled(&pod) => unsettled.extend([reference(&pod)]),
-            Event::InitApply(pod) => listed.push(observe::pod(&pod, scheduler)),
-            Event::InitDone => {
-                *cluster.unsettled.lock() = std::mem::take(&mut unsettled);
-                cluster.update(|ledger| ledger.replace_pods(std::mem::take(&mut listed), now()));
-                cluster.progress.send_modify(|progress| progress.has_pods = true);
-            }
-            Event::Apply(pod) if observe::is_unsettled(&pod) => {
-                cluster.unsettled.lock().extend([reference(&pod)])
-            }
-            Event::Apply(ref pod) | Event::Delete(ref pod) => {
-                let news = if matches!(event, Event::Apply(_)) {
-                    observe::pod(pod, scheduler)
-                } else {
-                    observe::gone(pod)
-                };
-                cluster.unsettled.lock().remove(&observe::uid(pod));
-                cluster.update(|ledger| ledger.observe(news, now()));
+    pub async fn next(&mut self) -> Event<K> {
+        let readable = |guard: DeserializeGuard<K>| {
+            guard.0.inspect_err(|invalid| warn!(kind = %K::kind(&()), name = ?invalid.metadata.name, "passing over an unreadable object")).ok()
+        };
+        let (mut progress, mut failures, epoch) = (self.cluster.progress.subscribe(), 0, &mut self.epoch);
+        loop {
+            let next = tokio::select! {
+                biased;
+                _ = progress.wait_for(|progress| Some(progress.epoch) != *epoch) => None,
+                next = self.stream.next() => next,
+            };
+            let event = match next {
+                None => {
+                    *epoch = Some(progress.borrow().epoch);
+                    self.stream = watcher(self.api.clone(), self.config.clone()).boxed();
+                    None
+                }
+                Some(Err(error)) => {
+                    warn!(kind = %K::kind(&()), %error, "a watch failed and will be retried");
+                    failures += 1;
+                    // Decisions wait for the watch, so it is never left for long.
+                    tokio::time::sleep(backoff(failures.clamp(3, 5))).await;
+                    None
+                }
+                Some(Ok(Event::Init)) => Some(Event::Init),
+                Some(Ok(Event::InitApply(object))) => readable(object).map(Event::InitApply),
+                Some(Ok(Event::InitDone)) => Some(Event::InitDone),
+                Some(Ok(Event::Apply(object))) => readable(object).map(Event::Apply),
+                Some(Ok(Event::Delete(object))) => readable(object).map(Event::Delete),
+            };
+            if let Some(event) = event {
+                return event;
             }
         }
     }
-    anyhow::bail!("the watch on pods ended")
+}
+
+impl Cluster {
+    pub fn observe(&self, pod: &Pod) -> Observed {
+        observe::pod(pod, self.options.scheduler_name.as_deref())
+    }
+
+    /// The first list of an epoch is the start of new books; a later one only brings them up to date.
+    fn take_list(&self, list: Vec<Observed>, epoch: Option<u64>) {
+        let progress = self.progress.borrow().clone();
+        self.update(|ledger| {
+            if progress.listed_epoch == epoch {
+                ledger.replace_pods(list, now());
+            } else {
+                ledger.start_over(list, progress.standing.valid_until.is_some(), now());
+            }
+        });
+        self.touched.lock().take();
+        self.progress.send_modify(|progress| progress.listed_epoch = epoch);
+    }
+}
+
+pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    let mut watch = Watch::<Pod>::new(&cluster, Api::all(cluster.client.clone()), watcher::Config::default());
+    let (mut listed, mut unfiled) = (Vec::new(), HashMap::new());
+    let to_file = |pod: &Pod| {
+        (observe::is_unsettled(pod) || observe::is_unadopted(pod))
+            .then(|| (observe::uid(pod), observe::reference(pod)))
+    };
+    loop {
+        match watch.next().await {
+            Event::Init => (listed, unfiled) = Default::default(),
+            Event::InitApply(pod) => {
+                unfiled.extend(to_file(&pod));
+                listed.extend((!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod)));
+            }
+            Event::InitDone => {
+                *cluster.unfiled.lock() = std::mem::take(&mut unfiled);
+                cluster.take_list(std::mem::take(&mut listed), watch.epoch);
+            }
+            ref event @ (Event::Apply(ref pod) | Event::Delete(ref pod)) => {
+                let (uid, exists) = (observe::uid(pod), matches!(event, Event::Apply(_)));
+                cluster.touch(uid.clone());
+                cluster.unfiled.lock().remove(&uid);
+                cluster.unfiled.lock().extend(to_file(pod).filter(|_| exists));
+                if !observe::is_unsettled(pod) {
+                    let news = if exists { cluster.observe(pod) } else { observe::gone(pod) };
+                    cluster.update(|ledger| ledger.observe(news, now()));
+                }
+            }
+        }
+    }
 }
 
 pub(super) async fn nodes(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let mut events =
-        std::pin::pin!(events::<Node>(Api::all(cluster.client.clone()), watcher::Config::default()));
+    let mut watch =
+        Watch::<Node>::new(&cluster, Api::all(cluster.client.clone()), watcher::Config::default());
     let mut listed = Vec::new();
-    while let Some(event) = events.next().await {
-        match event {
+    loop {
+        match watch.next().await {
             Event::Init => listed.clear(),
             Event::InitApply(node) => listed.push(observe::node(&node)),
             Event::InitDone => {
                 cluster.update(|ledger| ledger.replace_nodes(std::mem::take(&mut listed)));
+                cluster.touched.lock().take();
                 cluster.progress.send_modify(|progress| progress.has_nodes = true);
             }
-            Event::Apply(ref node) | Event::Delete(ref node) => {
+            ref event @ (Event::Apply(ref node) | Event::Delete(ref node)) => {
                 let node = observe::node(node);
+                cluster.touch(Uid(node.name.clone()));
                 cluster.update(|ledger| {
                     ledger.set_node(&node.name.clone(), matches!(event, Event::Apply(_)).then_some(node))
                 });
             }
         }
     }
-    anyhow::bail!("the watch on nodes ended")
 }
 
 /// What each partition of a policy would have to share in the cluster as it is now.
@@ -121,11 +157,11 @@ pub async fn partition_sizes(client: Client, policy: Arc<Policy>) -> Result<Vec<
         ledger.set_node(&node.name.clone(), Some(node));
     })
     .await?;
-    list_all(Api::all(client), |pod: Pod| ledger.observe(observe::pod(&pod, ""), now())).await?;
+    list_all(Api::all(client), |pod: Pod| ledger.observe(observe::pod(&pod, None), now())).await?;
     Ok(ledger.partition_sizes())
 }
 
-async fn list_all<K: Clone + DeserializeOwned + Debug>(
+pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     api: Api<K>,
     mut take: impl FnMut(K),
 ) -> Result<(), CallError> {

@@ -22,7 +22,9 @@ use crate::spark::{observe, pod};
 use protocol::{Args, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
 
 /// 5,000 whole nodes take about 46 MB.
-const MAX_BODY_BYTES: usize = 64 << 20;
+pub const MAX_BODY_BYTES: usize = 64 << 20;
+
+const NO_LEADER: &str = "Sparkyard has no leader or no policy just now";
 
 pub fn router(cluster: Arc<Cluster>) -> Router {
     Router::new()
@@ -51,13 +53,18 @@ fn verb<A: DeserializeOwned + 'static, R: Serialize + 'static>(
     })
 }
 
-/// Whether the pod's queue lets it run, or else the reason. A pod that is not Spark's has no queue.
+/// `None` for a pod that is not Spark's or has been released: it has no queue to ask.
+fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
+    pod::role(pod).filter(|_| !observe::is_released(pod))
+}
+
+/// Whether the pod's queue lets it run, or else the reason.
 fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), String> {
-    let Some(role) = pod::role(pod) else { return Ok(()) };
-    if !cluster.has_policy() {
-        return Err("Sparkyard has no policy".to_owned());
+    let Some(role) = queued_role(pod) else { return Ok(()) };
+    if !cluster.is_deciding() {
+        return Err(NO_LEADER.to_owned());
     }
-    let pod = observe::spark_pod(pod, role, &cluster.options.scheduler_name);
+    let pod = observe::spark_pod(pod, role, cluster.options.scheduler_name.as_deref());
     ledger.decide(pod, now()).map_err(|wait| format!("held by Sparkyard: {wait}"))
 }
 
@@ -65,9 +72,10 @@ fn filter(cluster: &Cluster, args: Args) -> serde_json::Result<FilterResult> {
     let names = args.names()?;
     let offered: Vec<&str> = names.iter().map(String::as_str).collect();
     let verdicts: Vec<Result<(), String>> = cluster.update(|ledger| {
-        let by_node = match (decide(cluster, ledger, &args.pod), pod::role(&args.pod)) {
+        let by_node = match (decide(cluster, ledger, &args.pod), queued_role(&args.pod)) {
             (Err(reason), _) => return vec![Err(reason); offered.len()],
             (Ok(()), Some(_)) => ledger.filter_nodes(&observe::uid(&args.pod), &offered, now()),
+            (Ok(()), None) if observe::is_released(&args.pod) => vec![Ok(()); offered.len()],
             (Ok(()), None) => {
                 let requests = pod::requests(&args.pod);
                 offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect()
@@ -79,6 +87,10 @@ fn filter(cluster: &Cluster, args: Args) -> serde_json::Result<FilterResult> {
         items.into_iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item).collect()
     }
     Ok(FilterResult {
+        error: verdicts
+            .first()
+            .and_then(|verdict| verdict.clone().err())
+            .filter(|reason| reason == NO_LEADER),
         node_names: args.nodes.is_none().then(|| passing(names.clone(), &verdicts)),
         nodes: args
             .nodes

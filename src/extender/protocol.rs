@@ -55,6 +55,9 @@ pub struct FilterResult {
     pub node_names: Option<Vec<String>>,
     /// Not `FailedNodes`: no eviction by kube-scheduler would change our answer.
     pub failed_and_unresolvable_nodes: BTreeMap<String, String>,
+    /// Has the pod tried again soon, and does not mark it Unschedulable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -81,7 +81,7 @@ async fn prioritize_scores_from_0_to_10() {
         let cluster = cluster(&format!("scoring: {scoring}"));
         let mut busy = call("filter-nodecache", "busy", "3")["Pod"].take();
         busy["spec"]["nodeName"] = "n0".into();
-        cluster.update(|ledger| ledger.observe(observe::pod(&args(&busy), "sparkyard"), now()));
+        cluster.update(|ledger| ledger.observe(observe::pod(&args(&busy), Some("sparkyard")), now()));
         filter(&cluster, &call("filter-nodecache", "new", "1"));
         let scores =
             super::prioritize(&cluster, args(&call(&format!("prioritize-{form}"), "new", "1"))).unwrap();
@@ -105,7 +105,7 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
 
         let mut driver = call(&name, allowed["n0"]["Pods"][0]["UID"].as_str().unwrap(), "1")["Pod"].take();
         driver["metadata"]["labels"]["spark-role"] = "driver".into();
-        cluster.update(|ledger| ledger.observe(observe::pod(&args(&driver), "sparkyard"), now()));
+        cluster.update(|ledger| ledger.observe(observe::pod(&args(&driver), Some("sparkyard")), now()));
         assert_eq!(preempt("first", "3"), json!({"n1": allowed["n1"]}));
     }
 }

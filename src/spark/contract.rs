@@ -38,6 +38,8 @@ pub const UNSETTLED: &str = "sparkyard.io/unsettled";
 pub const GRANTED: &str = "sparkyard.io/granted";
 /// Changes whenever kube-scheduler should try the pod again.
 pub const WOKEN: &str = "sparkyard.io/woken";
+/// Set by `sparkyard release`: the extender lets the pod through without asking.
+pub const RELEASED: &str = "sparkyard.io/released";
 
 const VERSION: u32 = 1;
 

@@ -36,6 +36,32 @@ pub fn is_unsettled(pod: &Pod) -> bool {
     annotation(pod, contract::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
 }
 
+/// Whether it is a Spark pod that never passed admission.
+pub fn is_unadopted(pod: &Pod) -> bool {
+    annotation(pod, contract::USER).is_none() && is_live_spark_pod(pod)
+}
+
+pub fn is_released(pod: &Pod) -> bool {
+    annotation(pod, contract::RELEASED).is_some()
+}
+
+pub fn is_live_spark_pod(pod: &Pod) -> bool {
+    pod::role(pod).is_some() && pod.metadata.deletion_timestamp.is_none() && !has_finished(pod)
+}
+
+fn has_finished(pod: &Pod) -> bool {
+    matches!(phase(pod), Some("Succeeded" | "Failed"))
+}
+
+pub fn reference(pod: &Pod) -> allocator::PodRef {
+    let text = |text: &Option<String>| text.as_deref().unwrap_or_default().into();
+    allocator::PodRef {
+        uid: uid(pod),
+        namespace: text(&pod.metadata.namespace),
+        name: text(&pod.metadata.name),
+    }
+}
+
 pub fn submitted(pod: &Pod) -> Option<Timestamp> {
     annotation(pod, contract::SUBMITTED)?.parse().ok()
 }
@@ -109,12 +135,10 @@ pub fn gone(pod: &Pod) -> Observed {
     Observed::Gone { uid: uid(pod), outcome: Some(outcome) }
 }
 
-/// `scheduler` is the name of the kube-scheduler that asks our extender.
-pub fn pod(pod: &Pod, scheduler: &str) -> Observed {
+/// `scheduler` is the name of the kube-scheduler that asks our extender, if one does.
+pub fn pod(pod: &Pod, scheduler: Option<&str>) -> Observed {
     let node = pod::node_name(pod);
-    if matches!(phase(pod), Some("Succeeded" | "Failed"))
-        || node.is_none() && pod.metadata.deletion_timestamp.is_some()
-    {
+    if has_finished(pod) || node.is_none() && pod.metadata.deletion_timestamp.is_some() {
         return gone(pod);
     }
     match (pod::role(pod), node) {
@@ -138,13 +162,14 @@ fn spark_state(pod: &Pod, role: Role) -> Option<&ContainerState> {
         .as_ref()
 }
 
-pub fn spark_pod(pod: &Pod, role: Role, scheduler: &str) -> allocator::Pod {
+pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::Pod {
     let created = pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
     let spec = pod.spec.as_ref();
     let barrier = match pod::gates(pod).collect::<Vec<_>>().as_slice() {
         [contract::GATE] => Barrier::Gate,
         [_, ..] => Barrier::OtherGate,
-        [] if spec.and_then(|spec| spec.scheduler_name.as_deref()) == Some(scheduler) => Barrier::Filter,
+        [] if is_released(pod) || scheduler.is_none() => Barrier::None,
+        [] if spec.and_then(|spec| spec.scheduler_name.as_deref()) == scheduler => Barrier::Filter,
         [] => Barrier::None,
     };
     let scheduled = condition(pod, "PodScheduled");

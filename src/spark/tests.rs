@@ -100,7 +100,7 @@ fn recorded_ends_free_the_room() {
     {
         let pod = Pod::deserialize(recorded(&format!("spark-4.3.0/{name}"))).unwrap();
         assert_eq!(
-            observe::pod(&pod, "sparkyard"),
+            observe::pod(&pod, None),
             Observed::Gone { uid: observe::uid(&pod), outcome: Some(expected) }
         );
     }

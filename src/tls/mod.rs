@@ -1,21 +1,36 @@
-//! The webhook's certificate.
+//! The certificate that all replicas share. It serves the webhook, and is both server and client
+//! certificate between replicas.
+//!
+//! `rotation` decides when Sparkyard's own certificates change, and `peers` who may call the peer
+//! port. Nothing here talks to the API server.
 
-use std::path::{Path, PathBuf};
+mod peers;
+pub mod rotation;
+
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use rustls::ServerConfig;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    #[error("cannot read a PEM certificate from {} ({cause}); check --tls-cert", path.display())]
-    Certificate { path: PathBuf, cause: pem::Error },
-    #[error("cannot read a PEM private key from {} ({cause}); check --tls-key", path.display())]
-    Key { path: PathBuf, cause: pem::Error },
+    #[error("the {0} is not in PEM form ({1}); check the file or the Secret")]
+    Pem(&'static str, pem::Error),
+    #[error("the CA is not usable ({0}); give the certificate of the CA that signed the webhook's")]
+    Authority(String),
+    #[error(
+        "the certificate does not serve for {0} ({1}); it must be current, have that name and be signed by the CA"
+    )]
+    Invalid(String, rustls::Error),
     #[error("the certificate and key cannot be used together ({0}); give a matching pair")]
-    Pair(rustls::Error),
+    Pair(#[from] rustls::Error),
+    #[error("cannot make a certificate ({0})")]
+    Issue(#[from] rcgen::Error),
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
@@ -29,17 +44,75 @@ pub fn install_provider() {
     let _ = provider().install_default();
 }
 
-pub fn server_config(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, TlsError> {
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
-        .map_err(|cause| TlsError::Certificate { path: certificate.to_owned(), cause })?;
-    let key =
-        PrivateKeyDer::from_pem_file(key).map_err(|cause| TlsError::Key { path: key.to_owned(), cause })?;
-    let mut config = ServerConfig::builder_with_provider(provider().into())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(TlsError::Pair)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+/// A certificate chain, its key and the CAs to trust, in PEM. Not `Debug`: it must never be logged.
+#[derive(Clone, Default, PartialEq)]
+pub struct Material {
+    pub certificate: String,
+    pub key: String,
+    pub authorities: String,
+}
+
+/// What [`Material`] is needed for.
+pub struct Configs {
+    pub webhook: Arc<ServerConfig>,
+    pub peer_server: Arc<ServerConfig>,
+    pub peer_client: ClientConfig,
+}
+
+fn certificates(what: &'static str, text: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    read.and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
+        .map_err(|cause| TlsError::Pem(what, cause))
+}
+
+impl Material {
+    fn roots(&self) -> Result<Arc<RootCertStore>, TlsError> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates("CA", &self.authorities)?);
+        Ok(Arc::new(roots))
+    }
+
+    /// Whether a caller who trusts the CAs would accept the certificate for each name at that time.
+    pub fn verify(&self, names: &[ServerName<'_>], at: SystemTime) -> Result<(), TlsError> {
+        let verifier = WebPkiServerVerifier::builder_with_provider(self.roots()?, provider().into()).build();
+        let verifier = verifier.map_err(|error| TlsError::Authority(error.to_string()))?;
+        let mut chain = certificates("certificate", &self.certificate)?;
+        let (own, at) = (
+            chain.remove(0),
+            UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
+        );
+        names.iter().try_for_each(|name| {
+            verifier
+                .verify_server_cert(&own, &chain, name, &[], at)
+                .map(drop)
+                .map_err(|error| TlsError::Invalid(name.to_str().into_owned(), error))
+        })
+    }
+
+    /// `name` is the one by which replicas know each other.
+    pub fn configs(&self, name: &ServerName<'static>) -> Result<Configs, TlsError> {
+        let chain = certificates("certificate", &self.certificate)?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
+            .map_err(|cause| TlsError::Pem("key", cause))?;
+        let server =
+            || ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
+        let client =
+            ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        let with_alpn = |mut config: ServerConfig| {
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Arc::new(config)
+        };
+        let peers = peers::OnlyPeers::new(self.roots()?, name.clone())?;
+        Ok(Configs {
+            webhook: with_alpn(
+                server()?.with_no_client_auth().with_single_cert(chain.clone(), key.clone_key())?,
+            ),
+            peer_server: with_alpn(
+                server()?
+                    .with_client_cert_verifier(Arc::new(peers))
+                    .with_single_cert(chain.clone(), key.clone_key())?,
+            ),
+            peer_client: client.with_root_certificates(self.roots()?).with_client_auth_cert(chain, key)?,
+        })
+    }
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::allocator::Allocator;
 use crate::cluster::{Cluster, now};
 
-const INDEX: &str = "Sparkyard\n\n/api/v1/queues\n/api/v1/apps\n/healthz\n/readyz\n";
+const INDEX: &str = "Sparkyard\n\n/api/v1/queues\n/api/v1/apps\n/api/v1/status\n/healthz\n/readyz\n";
 
 #[derive(Serialize)]
 struct List<T> {
@@ -27,14 +27,27 @@ pub fn router(cluster: Arc<Cluster>, anonymous_read: bool) -> Router {
         .route("/readyz", get(async |State(cluster): State<Arc<Cluster>>| when_ready(&cluster, || "ok\n")))
         .route("/api/v1/queues", list(anonymous_read, Allocator::queue_views))
         .route("/api/v1/apps", list(anonymous_read, |ledger| ledger.app_views(now())))
+        .route("/api/v1/status", get(status))
         .with_state(cluster)
 }
 
+/// This replica's own state, which names no queue or user.
+async fn status(State(cluster): State<Arc<Cluster>>) -> Json<serde_json::Value> {
+    let standing = cluster.standing();
+    Json(serde_json::json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "leader": standing.holder,
+        "term": standing.term,
+        "deciding": cluster.is_deciding(),
+        "drift": cluster.drift.load(std::sync::atomic::Ordering::Relaxed),
+    }))
+}
+
 fn when_ready<R: IntoResponse>(cluster: &Cluster, answer: impl FnOnce() -> R) -> Response {
-    if cluster.is_ready() {
+    if cluster.is_serving() {
         answer().into_response()
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "still reading pods, nodes and policy\n").into_response()
+        (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n").into_response()
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    fn following(job: &Job, policy: &Policy) -> Self {
+    pub fn following(job: &Job, policy: &Policy) -> Self {
         let terms = outfit::executor_terms(job, policy);
         let (driver, executor_terms) = match &job.key {
             AppKey::Driver(uid) => (Some(uid.0.to_string()), None),

@@ -8,14 +8,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::driver::{self, LOOKUP_DEADLINE, Lookup};
 use super::review::{Answer, Request, Verdict, typed};
 use crate::allocator::{AppKey, Job};
-use crate::cluster::{Cluster, within};
+use crate::cluster::{Cluster, POLICY_NAME, within};
 use crate::policy::{MinExecutors, Refusal, Role};
 use crate::spark::outfit;
 use crate::spark::sizing::{self, SizingError};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    if request.namespace == cluster.options.namespace && request.name == cluster.options.policy_name {
+    if request.namespace == cluster.options.namespace && request.name == POLICY_NAME {
         // A bad policy that got in must not block changes to the ConfigMap's metadata.
         if request.operation == "UPDATE" && request.object["data"] == request.old_object["data"] {
             return Ok(Answer::default());

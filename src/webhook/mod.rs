@@ -2,6 +2,7 @@
 //! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
 
 mod admit;
+mod adopt;
 mod config_maps;
 mod driver;
 mod mutate;
@@ -21,14 +22,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
-pub use settle::run as settle;
+pub use settle::run as file_pods;
 
 use crate::cluster::Cluster;
 use crate::policy::Refusal;
 use review::{Answer, Request, Review, Verdict};
 
 /// An update's review holds two objects, and the API server takes up to 3 MiB for each.
-const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
 
 pub fn router(cluster: Arc<Cluster>) -> Router {
     Router::new()
@@ -79,6 +80,19 @@ async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
         _ => Ok(Answer::default()),
     }
+}
+
+/// Whether a review is of an update, which may grow a pod. Only the leader can give it room.
+pub fn may_need_room(body: &[u8]) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Outline {
+        request: Operation,
+    }
+    #[derive(serde::Deserialize)]
+    struct Operation {
+        operation: String,
+    }
+    serde_json::from_slice::<Outline>(body).is_ok_and(|review| review.request.operation == "UPDATE")
 }
 
 fn require_policy(cluster: &Cluster) -> Result<(), Refusal> {

@@ -41,7 +41,9 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     if observe::submitted(&pod).is_none_or(|stamp| now.duration_since(stamp).abs() > SAME_REQUEST) {
         annotate(&mut raw, contract::SUBMITTED, Some(format!("{now:.6}")));
     }
-    *entry(&mut raw, &["spec", "schedulerName"]) = cluster.options.scheduler_name.as_str().into();
+    if let Some(name) = &cluster.options.scheduler_name {
+        *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
+    }
     if !pod::is_gated(&pod) {
         append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
     }
@@ -64,6 +66,12 @@ pub async fn decide(
 }
 
 pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
+    record_identity(raw, pod, admission);
+    outfit::apply(raw, pod, role, &admission.terms)
+}
+
+/// The label and annotations that say which application the pod belongs to.
+pub fn record_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
     let label = label_value(&admission.queue);
     annotate(raw, contract::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
     *entry(raw, &["metadata", "labels", contract::QUEUE_LABEL]) = label.into();
@@ -74,7 +82,6 @@ pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> 
     if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, contract::PARTITION).is_some() {
         annotate(raw, contract::PARTITION, Some(admission.partition.clone()));
     }
-    outfit::apply(raw, pod, role, &admission.terms)
 }
 
 fn annotate(raw: &mut Value, key: &str, value: Option<String>) {

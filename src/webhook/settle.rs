@@ -1,4 +1,5 @@
-//! Finishes the admission of executors whose driver could not be looked up at the time.
+//! Finishes the admission of executors whose driver could not be looked up at the time, and
+//! has pods adopted that never passed admission.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,10 +24,10 @@ pub async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     cluster.ready().await;
     loop {
         let pods: Vec<_> =
-            cluster.unsettled.lock().values().filter(|_| cluster.has_policy()).cloned().collect();
+            cluster.unfiled.lock().values().filter(|_| cluster.is_deciding()).cloned().collect();
         for pod in pods {
             if let Err(error) = settle(&cluster, &pod).await {
-                warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot settle an executor yet");
+                warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot file a pod yet");
             }
         }
         tokio::time::sleep(INTERVAL).await;
@@ -38,9 +39,13 @@ pub async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 async fn settle(cluster: &Cluster, reference: &PodRef) -> Result<(), CallError> {
     let api = cluster.pods(&reference.namespace);
     let pod = cluster.call(api.get_opt(&reference.name)).await?;
-    let Some(pod) = pod.filter(|pod| observe::uid(pod) == reference.uid && observe::is_unsettled(pod)) else {
+    let Some(pod) = pod.filter(|pod| observe::uid(pod) == reference.uid) else { return Ok(()) };
+    if let Some(role) = pod::role(&pod).filter(|_| observe::is_unadopted(&pod)) {
+        return super::adopt::adopt(cluster, &pod, role).await;
+    }
+    if !observe::is_unsettled(&pod) {
         return Ok(());
-    };
+    }
     let why = match settled(cluster, &pod).await {
         Ok(None) => return Ok(()),
         Err(refusal) => refusal.to_string(),

@@ -80,7 +80,7 @@ async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
 
 fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
     pod["metadata"]["uid"] = uid.clone();
-    let news = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), "sparkyard");
+    let news = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
     cluster.update(|ledger| ledger.observe(news, now()));
     pod
 }

@@ -70,6 +70,12 @@ pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let grown = after.only(|name| after.get(name) > before.get(name));
     if !grown.is_zero() {
         terms.check_size(role, &grown)?;
+        if !cluster.is_deciding() {
+            return Err(Refusal::NoRoomToGrow {
+                growth: grown.to_string(),
+                cause: "Sparkyard has no leader just now".to_owned(),
+            });
+        }
         cluster.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
     }
     Ok(Answer::default())

@@ -226,9 +226,10 @@ fn an_executor_whose_driver_cannot_be_read_is_gated_and_settled_later() {
 #[test]
 fn bad_requests_get_an_error_and_an_outage_stops_only_new_spark_pods() {
     let yard = Yard::start(1, POLICY);
+    let webhook = yard.tls_port(yard.replicas()[0].webhook);
     for (api, path) in [
-        (&yard.webhook, "/mutate"),
-        (&yard.webhook, "/validate"),
+        (&webhook, "/mutate"),
+        (&webhook, "/validate"),
         (&yard.extender, "/extender/filter"),
         (&yard.extender, "/extender/preempt"),
     ] {
@@ -250,7 +251,7 @@ fn bad_requests_get_an_error_and_an_outage_stops_only_new_spark_pods() {
     eventually([1], || yard.counts(["job"]));
     assert!(!yard.log("sparkyard").unwrap().contains("hunter2"));
 
-    yard.kill_sparkyard().unwrap();
+    yard.kill("sparkyard").unwrap();
     assert!(
         yard.api
             .post(PODS, &client_pod("job", 2, "default"))

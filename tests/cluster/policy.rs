@@ -27,7 +27,7 @@ fn the_last_good_policy_stays_in_force() {
     let probe = || yard.api.post(&format!("{PODS}?dryRun=All"), &client_pod("job", 1, "good"));
 
     // The check fails open, so this one gets in while Sparkyard is down.
-    yard.kill_sparkyard().unwrap();
+    yard.kill("sparkyard").unwrap();
     yard.write_policy(bad).unwrap();
     yard.restart_sparkyard().unwrap();
     eventually_says(&format!("Warning PolicyInvalid: the last good policy stays in force: {cause}"), || {

@@ -90,10 +90,10 @@ fn a_driver_is_mutated_and_bound_and_a_refusal_fails_the_submit() {
 #[test]
 fn a_real_drivers_executors_are_bound_only_up_to_the_maximum() {
     let yard = Yard::start(2, POLICY);
-    // It runs until its standard input closes.
+    // It runs while its marker exists, so it also ends with the test's folder.
     std::fs::write(
         yard.dir.join("idle.py"),
-        "import sys, pyspark\ncontext = pyspark.SparkContext()\nsys.stdin.read()\ncontext.stop()\n",
+        "import os, time, pyspark\ncontext = pyspark.SparkContext()\nwhile os.path.exists('marker'): time.sleep(0.1)\ncontext.stop()\n",
     )
     .unwrap();
     for version in SPARK_VERSIONS {
@@ -105,10 +105,10 @@ fn a_real_drivers_executors_are_bound_only_up_to_the_maximum() {
             "spark.driver.host=127.0.0.1",
             "spark.scheduler.maxRegisteredResourcesWaitingTime=1s",
         ];
+        std::fs::write(yard.dir.join("marker"), "").unwrap();
         let log = std::fs::File::create(yard.dir.join("logs/driver.log")).unwrap();
         let mut driver = spark_submit(&yard, version, &settings)
             .arg("idle.py")
-            .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(log)
             .spawn()
@@ -133,6 +133,7 @@ fn a_real_drivers_executors_are_bound_only_up_to_the_maximum() {
             ];
             assert_eq!(seen.map(text), ["root.prod.etl", image_for(version), "2"]);
         }
+        std::fs::remove_file(yard.dir.join("marker")).unwrap();
         assert!(driver.wait().unwrap().success(), "{}", yard.log("driver").unwrap());
         eventually(0, || yard.cpu("root", "used"));
         // The next Spark reuses the application's id, and must not count as this application.

@@ -224,6 +224,23 @@ impl Yard {
         eventually(before + 1, applied);
     }
 
+    /// The CAs that the API server has been given.
+    pub fn ca_bundle(&self) -> String {
+        let arguments = [
+            "get",
+            "mutatingwebhookconfiguration",
+            "sparkyard",
+            "-o",
+            "go-template={{(index .webhooks 0).clientConfig.caBundle | base64decode}}",
+        ];
+        xtask::output(self.kubectl().args(arguments)).unwrap()
+    }
+
+    /// A client of one of Sparkyard's TLS ports, with no certificate of its own.
+    pub fn tls_port(&self, port: u16) -> Api {
+        Api::new(&format!("https://127.0.0.1:{port}"), &self.ca_bundle(), None).unwrap()
+    }
+
     pub fn patch_node(&self, path: &str, patch: Value) {
         self.api.patch(&format!("/api/v1/nodes/{path}"), &patch).unwrap();
     }

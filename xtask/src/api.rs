@@ -15,6 +15,7 @@ pub struct Api {
     /// The scheme, host and port.
     pub url: String,
     headers: Vec<(String, String)>,
+    deadline: Duration,
 }
 
 impl Api {
@@ -30,14 +31,20 @@ impl Api {
             .root_certs(roots)
             .unversioned_rustls_crypto_provider(provider.into())
             .build();
-        let config = Agent::config_builder()
-            .tls_config(tls)
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_global(Some(Duration::from_secs(60)));
+        let config = Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
         let headers =
             token.map(|token| ("Authorization".to_owned(), format!("Bearer {token}"))).into_iter().collect();
-        Ok(Self { agent: config.build().into(), url: url.to_owned(), headers })
+        Ok(Self {
+            agent: config.build().into(),
+            url: url.to_owned(),
+            headers,
+            deadline: Duration::from_secs(60),
+        })
+    }
+
+    /// Gives up on a server that does not answer at once.
+    pub fn impatient(self) -> Self {
+        Self { deadline: Duration::from_secs(1), ..self }
     }
 
     fn with(mut self, name: &str, value: &str) -> Self {
@@ -75,7 +82,12 @@ impl Api {
             .uri(format!("{}{path}", self.url))
             .header("Content-Type", content_type);
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let (head, mut body) = self.agent.run(request.body(body)?)?.into_parts();
+        let (head, mut body) = self
+            .agent
+            .run(
+                self.agent.configure_request(request.body(body)?).timeout_global(Some(self.deadline)).build(),
+            )?
+            .into_parts();
         if !head.status.is_success() {
             let text = body.read_to_string()?;
             let status: Value = serde_json::from_str(&text).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::control_plane::{random_token, write_certificates};
 use crate::processes::Processes;
+use crate::relay::Relay;
+use crate::replicas::ReplicaPorts;
 use crate::tools;
 
 /// Everything that `up` puts into the folder.
@@ -33,6 +36,11 @@ pub struct Options {
     pub scheduler_qps: u32,
     /// The extender's `nodeCacheCapable`.
     pub node_cache: bool,
+    /// How many Sparkyards; with none, [`Cluster::install`] adds one later. Several need relays,
+    /// which last only as long as this process.
+    pub replicas: usize,
+    /// More flags for `sparkyard serve`.
+    pub flags: String,
 }
 
 impl Default for Options {
@@ -44,6 +52,8 @@ impl Default for Options {
             node_memory: "16Gi".to_owned(),
             scheduler_qps: 50,
             node_cache: true,
+            replicas: 1,
+            flags: String::new(),
         }
     }
 }
@@ -55,14 +65,16 @@ pub(crate) struct Ports {
     pub api: u16,
     pub scheduler: u16,
     pub second_scheduler: u16,
-    pub webhook: u16,
-    pub extender: u16,
-    pub http: u16,
+    pub replicas: Vec<ReplicaPorts>,
+    /// Where Sparkyard is called: the only replica, or the relays before several.
+    pub front: ReplicaPorts,
+    /// The relay by which several replicas reach the API server.
+    pub uplink: Option<u16>,
 }
 
 impl Ports {
     /// They lie below the range for outgoing connections, so none is taken during a restart.
-    fn free() -> Result<Self> {
+    fn free(replicas: usize) -> Result<Self> {
         let mut held = Vec::new();
         let mut next = || -> Result<u16> {
             let listener = (0..1000)
@@ -72,15 +84,22 @@ impl Ports {
             held.push(listener);
             Ok(port)
         };
+        let mut four = || -> Result<ReplicaPorts> {
+            Ok(ReplicaPorts { webhook: next()?, peer: next()?, extender: next()?, http: next()? })
+        };
+        let front = four()?;
+        let replicas =
+            if replicas > 1 { (0..replicas).map(|_| four()).collect::<Result<_>>()? } else { vec![front] };
+        let uplink = (replicas.len() > 1).then(&mut next).transpose()?;
         Ok(Self {
             etcd: next()?,
             etcd_peer: next()?,
             api: next()?,
             scheduler: next()?,
             second_scheduler: next()?,
-            webhook: next()?,
-            extender: next()?,
-            http: next()?,
+            replicas,
+            front,
+            uplink,
         })
     }
 }
@@ -102,8 +121,7 @@ pub struct Cluster {
     pub web: Api,
     /// Sparkyard's extender.
     pub extender: Api,
-    /// Sparkyard's webhook.
-    pub webhook: Api,
+    pub(crate) uplink: Option<Arc<Arc<Relay>>>,
     pub(crate) state: State,
     pub(crate) processes: Processes,
 }
@@ -120,9 +138,9 @@ impl Cluster {
         };
         Ok(Self {
             api: client("https", state.ports.api, Some(&state.token))?,
-            web: client("http", state.ports.http, None)?,
-            extender: client("http", state.ports.extender, None)?,
-            webhook: client("https", state.ports.webhook, None)?,
+            web: client("http", state.ports.front.http, None)?,
+            extender: client("http", state.ports.front.extender, None)?,
+            uplink: None,
             processes: Processes(dir.clone()),
             dir,
             state,
@@ -134,9 +152,14 @@ impl Cluster {
     pub fn up(dir: &Path, sparkyard: &Path, options: &Options) -> Result<Self> {
         let bin = tools::kubernetes()?;
         prepare(dir)?;
-        let state = State { ports: Ports::free()?, ca: write_certificates(dir)?, token: random_token()? };
+        let state = State {
+            ports: Ports::free(options.replicas)?,
+            ca: write_certificates(dir)?,
+            token: random_token()?,
+        };
         fs::write(dir.join(STATE), serde_json::to_vec(&state)?)?;
-        let cluster = Self::open(dir)?;
+        let mut cluster = Self::open(dir)?;
+        cluster.start_relays()?;
         symlink(bin.join("kubectl"), dir.join("bin/kubectl"))?;
         // Not a symbolic link: a later build must not change a running cluster.
         fs::hard_link(sparkyard, dir.join("bin/sparkyard"))
@@ -158,10 +181,10 @@ impl Cluster {
             self.add_node(&format!("node-{index}"), &size)
                 .context("cannot create a node; check --node-cpu and --node-memory")?;
         }
-        self.install(bin, options)?;
-        self.wait_for_sparkyard()?;
-        self.wait_for_control_plane()?;
-        self.wait_for_admission()
+        if options.replicas > 0 {
+            self.install(options)?;
+        }
+        self.wait_for_control_plane()
     }
 
     /// Adds a simulated node with these allocatable amounts.
@@ -200,22 +223,6 @@ impl Cluster {
     /// What a process has logged.
     pub fn log(&self, name: &str) -> Result<String> {
         Ok(fs::read_to_string(self.processes.log_path(name))?)
-    }
-
-    /// Ends Sparkyard with SIGKILL.
-    pub fn kill_sparkyard(&self) -> Result<()> {
-        self.processes.kill("sparkyard")
-    }
-
-    /// Kills Sparkyard if it runs, starts it again, and waits until it is ready.
-    pub fn restart_sparkyard(&self) -> Result<()> {
-        self.kill_sparkyard()?;
-        self.processes.start_again("sparkyard")?;
-        self.wait_for_sparkyard()
-    }
-
-    fn wait_for_sparkyard(&self) -> Result<()> {
-        self.processes.wait("sparkyard", || self.web.get("/readyz")).map(drop)
     }
 }
 

@@ -51,12 +51,12 @@ pub fn write_certificates(dir: &Path) -> Result<String> {
 
 impl Cluster {
     /// Writes a kubeconfig at this path in the cluster's folder.
-    pub fn write_kubeconfig(&self, path: &str, token: &str) -> Result<()> {
+    pub fn write_kubeconfig(&self, path: &str, port: u16, token: &str) -> Result<()> {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "local",
-            "clusters": [{"name": "local", "cluster": {"server": self.api.url, "certificate-authority-data": base64(&self.state.ca)}}],
+            "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": base64(&self.state.ca)}}],
             "users": [{"name": "local", "user": {"token": token}}],
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
         });
@@ -66,11 +66,11 @@ impl Cluster {
     pub(crate) fn start_control_plane(&self, bin: &Path, qps: u32) -> Result<()> {
         let (ports, processes) = (&self.state.ports, &self.processes);
         let mut tokens = format!("{},admin,admin,system:masters\n", self.state.token);
-        self.write_kubeconfig("kubeconfig", &self.state.token)?;
+        self.write_kubeconfig("kubeconfig", ports.api, &self.state.token)?;
         for name in ["kube-controller-manager", "kube-scheduler"] {
             let token = random_token()?;
             tokens += &format!("{token},system:{name},{name}\n");
-            self.write_kubeconfig(&format!("pki/{name}.kubeconfig"), &token)?;
+            self.write_kubeconfig(&format!("pki/{name}.kubeconfig"), ports.api, &token)?;
         }
         fs::write(self.dir.join("pki/tokens.csv"), tokens)?;
 
@@ -123,20 +123,21 @@ impl Cluster {
         )
     }
 
-    pub(crate) fn wait_for_control_plane(&self) -> Result<()> {
-        for (name, port) in [
-            ("kube-scheduler", self.state.ports.scheduler),
-            ("sparkyard-scheduler", self.state.ports.second_scheduler),
-        ] {
-            let scheduler = self.client(&format!("https://127.0.0.1:{port}"))?;
-            // Before 1.31 there is no /readyz.
-            let is_absent = |error: &anyhow::Error| error.to_string().starts_with("404");
-            self.processes.wait(name, || {
+    pub(crate) fn wait_for_scheduler(&self, name: &str, port: u16) -> Result<()> {
+        let scheduler = self.client(&format!("https://127.0.0.1:{port}"))?;
+        // Before 1.31 there is no /readyz.
+        let is_absent = |error: &anyhow::Error| error.to_string().starts_with("404");
+        self.processes
+            .wait(name, || {
                 scheduler
                     .get("/readyz")
                     .or_else(|error| if is_absent(&error) { scheduler.get("/healthz") } else { Err(error) })
-            })?;
-        }
+            })
+            .map(drop)
+    }
+
+    pub(crate) fn wait_for_control_plane(&self) -> Result<()> {
+        self.wait_for_scheduler("kube-scheduler", self.state.ports.scheduler)?;
         self.processes.wait("kube-controller-manager", || {
             self.api.get("/api/v1/namespaces/default/serviceaccounts/default")?;
             let edit = self.api.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/edit")?;

@@ -1,20 +1,14 @@
-//! Installs Sparkyard from `manifests/`. Only addresses differ from a real cluster's.
+//! Installs Sparkyard from `manifests/install.yaml`. Its programs run as processes instead of the
+//! Deployment, so addresses differ from a real cluster's; nothing else does.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Options};
-use crate::control_plane::{base64, words};
-use crate::{output, repository};
-
-fn manifest(name: &str) -> Result<Vec<Value>> {
-    let path = repository().join("manifests").join(name);
-    serde_saphyr::from_multiple(&fs::read_to_string(&path)?)
-        .with_context(|| format!("cannot read {}", path.display()))
-}
+use crate::manifests::{objects, plain_path};
+use crate::{output, tools};
 
 impl Cluster {
     /// A token of a service account. `binding` can tie it to a pod.
@@ -26,52 +20,48 @@ impl Cluster {
         Ok(reply["status"]["token"].as_str().context("the API server issued no token")?.to_owned())
     }
 
-    pub(crate) fn install(&self, bin: &Path, options: &Options) -> Result<()> {
+    /// Installs and starts Sparkyard and its scheduler, and returns once they are in force.
+    pub fn install(&self, options: &Options) -> Result<()> {
         let ports = &self.state.ports;
-        let mut objects = [
-            manifest("rbac.yaml")?,
-            manifest("guard.yaml")?,
-            vec![policy(options.policy.as_deref())?],
-            manifest("webhooks.yaml")?,
-        ]
-        .concat();
+        let mut objects = objects(&fs::read_to_string(plain_path())?)?;
+        objects.retain(|object| object["kind"] != "Deployment");
         for webhook in
             objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten()
         {
             let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
-            webhook["clientConfig"] = json!({"url": format!("https://127.0.0.1:{}{path}", ports.webhook), "caBundle": base64(&self.state.ca)});
+            webhook["clientConfig"] =
+                json!({"url": format!("https://127.0.0.1:{}{path}", ports.front.webhook)});
+        }
+        if let Some(text) = &options.policy {
+            *entry(&mut objects, "policy.yaml")? = policy_in(text).into();
         }
         let list = self.dir.join("run/install.yaml");
         fs::write(&list, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
         output(self.kubectl().args(["apply", "--server-side", "-f"]).arg(list))?;
 
-        for account in ["sparkyard", "sparkyard-scheduler"] {
-            self.write_kubeconfig(
-                &format!("pki/{account}.kubeconfig"),
-                &self.account_token("sparkyard-system", account, &Value::Null)?,
-            )?;
-        }
-        let flags = format!(
-            "serve --kubeconfig=pki/sparkyard.kubeconfig --tls-cert=pki/server.crt --tls-key=pki/server.key --anonymous-read \
-             --webhook-listen=127.0.0.1:{} --extender-listen=127.0.0.1:{} --http-listen=127.0.0.1:{}",
-            ports.webhook, ports.extender, ports.http
-        );
-        self.processes.start("sparkyard", &self.dir.join("bin/sparkyard"), words(&flags))?;
-        let mut config =
-            manifest("scheduler-config.yaml")?.pop().context("the scheduler's configuration is empty")?;
+        let token = self.account_token("sparkyard-system", "sparkyard", &Value::Null)?;
+        self.write_kubeconfig("pki/sparkyard-scheduler.kubeconfig", ports.api, &token)?;
+        self.write_kubeconfig("pki/sparkyard-replica.kubeconfig", ports.uplink.unwrap_or(ports.api), &token)?;
+        self.start_replicas(options)?;
+        let mut config: Value =
+            serde_saphyr::from_str(entry(&mut objects, "config.yaml")?.as_str().unwrap_or_default())?;
         config["extenders"][0]["urlPrefix"] = format!("{}/extender", self.extender.url).into();
         config["extenders"][0]["nodeCacheCapable"] = options.node_cache.into();
         self.start_scheduler(
             "sparkyard-scheduler",
-            bin,
+            &tools::kubernetes()?,
             config,
             options.scheduler_qps,
             ports.second_scheduler,
-        )
+        )?;
+
+        (0..ports.replicas.len()).try_for_each(|index| self.wait_for_replica(index))?;
+        self.wait_for_scheduler("sparkyard-scheduler", ports.second_scheduler)?;
+        self.wait_for_admission()
     }
 
     /// Waits until the API server applies the webhooks and the guard, by trying what they refuse.
-    pub(crate) fn wait_for_admission(&self) -> Result<()> {
+    fn wait_for_admission(&self) -> Result<()> {
         let pod = json!({"metadata": {"name": "probe", "labels": {"spark-role": "driver"}}, "spec": {"nodeName": "probe", "containers": [{"name": "probe", "image": "probe"}]}});
         let binding = json!({"metadata": {"name": "probe", "annotations": {"sparkyard.io/granted": ""}}, "target": {"name": "probe"}});
         let policy = json!({"metadata": {"name": "sparkyard-policy"}});
@@ -95,16 +85,20 @@ impl Cluster {
     }
 }
 
-/// The policy's ConfigMap, from a policy, from a manifest that holds one, or the default.
-fn policy(text: Option<&str>) -> Result<Value> {
-    let mut config_map = manifest("policy.yaml")?.pop().context("the default policy is empty")?;
-    if let Some(text) = text {
-        let documents: Vec<Value> = serde_saphyr::from_multiple(text).unwrap_or_default();
-        config_map["data"]["policy.yaml"] = documents
-            .iter()
-            .find_map(|document| document["data"]["policy.yaml"].as_str())
-            .unwrap_or(text)
-            .into();
-    }
-    Ok(config_map)
+/// The value of a key in whichever ConfigMap has it.
+fn entry<'a>(objects: &'a mut [Value], key: &str) -> Result<&'a mut Value> {
+    objects
+        .iter_mut()
+        .find_map(|object| object.get_mut("data")?.get_mut(key))
+        .with_context(|| format!("the install has no {key}"))
+}
+
+/// The policy itself, also where it is given inside a manifest.
+fn policy_in(text: &str) -> String {
+    objects(text)
+        .unwrap_or_default()
+        .iter()
+        .find_map(|object| object["data"]["policy.yaml"].as_str())
+        .unwrap_or(text)
+        .to_owned()
 }

@@ -1,11 +1,15 @@
 //! A local Kubernetes cluster with Sparkyard in it, for the tests, the demo and trying things by hand.
 
 pub mod api;
+pub mod chaos;
 pub mod cluster;
 mod control_plane;
 mod install;
 pub mod kubelet;
+pub mod manifests;
 mod processes;
+pub mod relay;
+pub mod replicas;
 pub mod spark;
 pub mod tools;
 
@@ -14,6 +18,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+pub use rustix::process::Signal;
 
 /// The checkout's top folder.
 pub fn repository() -> PathBuf {

@@ -84,19 +84,29 @@ impl Processes {
     }
 
     pub fn start_again(&self, name: &str) -> Result<()> {
-        let Record { program, arguments, .. } = self.record(name)?;
+        let Record { program, arguments, .. } = self.ended(name)?;
         self.start(name, &program, arguments)
     }
 
-    pub fn kill(&self, name: &str) -> Result<()> {
+    pub fn signal(&self, name: &str, signal: Signal) -> Result<()> {
         let record = self.record(name)?;
         if let Some(pid) = Pid::from_raw(record.pid).filter(|_| record.is_running()) {
-            kill_process(pid, Signal::KILL)
+            kill_process(pid, signal)
                 .or_else(|error| if record.is_running() { Err(error) } else { Ok(()) })?;
         }
-        retry(Duration::from_secs(20), || {
+        Ok(())
+    }
+
+    pub fn kill(&self, name: &str) -> Result<()> {
+        self.signal(name, Signal::KILL)?;
+        self.ended(name).map(drop)
+    }
+
+    fn ended(&self, name: &str) -> Result<Record> {
+        retry(Duration::from_secs(30), || {
+            let record = self.record(name)?;
             ensure!(!record.is_running(), "{name} (process {}) does not end", record.pid);
-            Ok(())
+            Ok(record)
         })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::api::{Api, pod_path};
@@ -108,13 +108,24 @@ impl Jobs {
 
     /// Submits a job of `work` executor-seconds.
     pub fn submit(&mut self, user: &str, name: &str, queue: &str, executors: usize, work: f64) -> Result<()> {
-        submit(
+        let submitted = submit(
             &self.admin.as_user(user, &[]),
             &driver(name, queue),
             &format!("spark.executor.instances={executors}"),
-        )?;
-        self.by_name.insert(name.to_owned(), Job { executors, work_left: work, created: 0 });
-        Ok(())
+        );
+        // After an error, the driver may exist all the same.
+        let is_absent = |error: anyhow::Error| error.to_string().starts_with("404");
+        if submitted.is_ok()
+            || !crate::retry(Duration::from_secs(120), || {
+                self.admin
+                    .get(&format!("{PODS}/{name}"))
+                    .map(|_| false)
+                    .or_else(|error| is_absent(error).then_some(true).context("the API server is down"))
+            })?
+        {
+            self.by_name.insert(name.to_owned(), Job { executors, work_left: work, created: 0 });
+        }
+        submitted.map(drop)
     }
 
     /// How many jobs have not finished.
@@ -140,7 +151,7 @@ impl Jobs {
             let api = self.admin.as_pod(driver);
             if job.work_left <= 0.0 {
                 api.delete(&format!("{PODS}?labelSelector=spark-role=executor,spark-app-selector={name}"))?;
-                finish(&self.admin, driver, "Succeeded")?;
+                crate::retry(Duration::from_secs(120), || finish(&self.admin, driver, "Succeeded"))?;
                 self.by_name.remove(name);
                 continue;
             }

@@ -4,4 +4,5 @@ mod limits;
 mod preemption;
 mod properties;
 mod sharing;
+mod succession;
 pub mod world;

@@ -209,6 +209,7 @@ proptest! {
             let before = world.ledger.queue_views();
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
+            prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
             let is_draining = world.nodes.values().any(|node| node.cordoned);
             for queue in world.ledger.queue_views().into_iter().filter(|_| matches!(step, Step::Tick | Step::Schedule)) {
                 // Where a node is cordoned, only a queue with a cap of its own has a fixed maximum.
@@ -219,10 +220,10 @@ proptest! {
         }
         writes.into_iter().for_each(|action| world.perform(action));
         world.run(4);
-        // Unlike the live ledger, a new one charges ungated pods until filter has seen them again.
+        // As a follower: a new leader also charges ungated pods, until filter has seen them again.
         let mut rebuilt = Allocator::new(world.ledger.policy().clone());
         rebuilt.replace_nodes(world.nodes.values().cloned().collect());
-        world.listing().into_iter().rev().for_each(|news| rebuilt.observe(news, world.now));
+        rebuilt.start_over(world.listing().into_iter().rev().collect(), false, world.now);
         let has_pods = |queue: &QueueView| !queue.path.starts_with("root.u.") || !(&queue.used + &queue.waiting).is_zero();
         if books(&mut world.ledger).iter().all(has_pods) {
             prop_assert_eq!(books(&mut rebuilt), books(&mut world.ledger));

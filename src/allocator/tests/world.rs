@@ -160,7 +160,7 @@ impl World {
     /// A ledger that knows only what the pods and nodes say.
     pub fn rebuilt(&self) -> Allocator {
         let mut ledger = Allocator::new(self.ledger.policy().clone());
-        ledger.replace_pods(self.listing().into_iter().rev().collect(), self.now);
+        ledger.start_over(self.listing().into_iter().rev().collect(), true, self.now);
         ledger.replace_nodes(self.nodes.values().cloned().collect());
         ledger
     }

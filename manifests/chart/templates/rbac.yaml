@@ -1,11 +1,6 @@
 apiVersion: v1
-kind: Namespace
-metadata:
-  name: sparkyard-system
----
-apiVersion: v1
 kind: ServiceAccount
-metadata: {name: sparkyard, namespace: sparkyard-system}
+metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -20,39 +15,34 @@ rules:
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sparkyard]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: sparkyard}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkyard}
-subjects: [{kind: ServiceAccount, name: sparkyard, namespace: sparkyard-system}]
+subjects: {{ include "sparkyard.subjects" (dict "root" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: sparkyard, namespace: sparkyard-system}
+metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
+  # RBAC cannot limit a plain create to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}
+  {{- if eq .Values.certificates.mode "self" }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [sparkyard-tls], verbs: [get, update]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: sparkyard, namespace: sparkyard-system}
+metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkyard}
-subjects: [{kind: ServiceAccount, name: sparkyard, namespace: sparkyard-system}]
----
-# The second kube-scheduler has the rights of the first.
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: sparkyard-scheduler, namespace: sparkyard-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: sparkyard-scheduler}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
-subjects: [{kind: ServiceAccount, name: sparkyard-scheduler, namespace: sparkyard-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: sparkyard-volume-scheduler}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
-subjects: [{kind: ServiceAccount, name: sparkyard-scheduler, namespace: sparkyard-system}]
+subjects: {{ include "sparkyard.subjects" (dict "root" .) }}

@@ -13,7 +13,7 @@ spec:
   matchConditions:
     - name: not-sparkyard-or-a-rescue
       expression: >-
-        request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
+        request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
         && !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
     - name: is-or-becomes-a-spark-pod
       expression: >-

@@ -1,12 +1,12 @@
-# Only Spark pods, and workloads that make them, depend on these webhooks. Add your CA as `caBundle`
-# to each clientConfig.
+# Only Spark pods, and workloads that make them, depend on these webhooks.
+# Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
   - name: pods.sparkyard.io
-    clientConfig: &mutate
-      service: {namespace: sparkyard-system, name: sparkyard, path: /mutate}
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
@@ -17,7 +17,8 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   - name: workloads.sparkyard.io
-    clientConfig: *mutate
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
@@ -35,8 +36,8 @@ kind: ValidatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
   - name: pods.sparkyard.io
-    clientConfig: &validate
-      service: {namespace: sparkyard-system, name: sparkyard, path: /validate}
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     # An admitted resize is charged to its queue at once.
     sideEffects: NoneOnDryRun
@@ -58,13 +59,14 @@ webhooks:
         expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
   # Fails open, so that a policy can be mended while Sparkyard is down.
   - name: policy.sparkyard.io
-    clientConfig: *validate
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore
     timeoutSeconds: 5
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: sparkyard-system}
+      matchLabels: {kubernetes.io/metadata.name: "{{ .Release.Namespace }}"}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
     matchConditions:
@@ -72,7 +74,8 @@ webhooks:
         expression: object.metadata.?name.orValue('') == 'sparkyard-policy'
   # Fails open: it only brings forward a refusal that each executor would get.
   - name: jobs.sparkyard.io
-    clientConfig: *validate
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore

@@ -1,0 +1,23 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
+spec:
+  podSelector:
+    matchLabels: {{ include "sparkyard.selector" . }}
+  policyTypes: [Ingress]
+  ingress:
+    # No selector can name the API server.
+    - ports: [{port: webhook}]
+    - ports: [{port: peer}]
+      from:
+        - podSelector:
+            matchLabels: {{ include "sparkyard.selector" . }}
+        {{- range .Values.networkPolicy.peerFrom }}
+        - {{ toJson . }}
+        {{- end }}
+    {{- with .Values.networkPolicy.httpFrom }}
+    - ports: [{port: http}]
+      from: {{ toJson . }}
+    {{- end }}
+{{- end }}

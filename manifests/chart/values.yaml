@@ -1,0 +1,54 @@
+# Build the image from the Dockerfile, push it to your registry, and name it here.
+image:
+  repository: sparkyard
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+# More flags for `sparkyard serve`.
+extraArgs: []
+
+# The policy's text; see docs/policy.md. Empty leaves the ConfigMap sparkyard-policy to you.
+policy: |
+  version: 1
+  queues:
+    - {name: default, capacity: 100%}
+
+scheduler:
+  # bundled:  a second, unmodified kube-scheduler runs in each pod and calls the extender.
+  # external: a scheduler that you run calls the extender, with a client certificate.
+  # none:     no extender; pods keep their scheduler and are held by their gates alone.
+  mode: bundled
+  name: sparkyard
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # the cluster's own version
+  # Requests per second. Each placement takes two; kube-scheduler's own default is 50.
+  qps: 200
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+
+certificates:
+  # self:         Sparkyard makes and rotates its own, in the Secret sparkyard-tls.
+  # cert-manager: from the issuer below.
+  # secret:       from your Secret, with tls.crt, tls.key and ca.crt.
+  mode: self
+  issuerRef: {kind: Issuer, name: sparkyard-ca}
+  secretName: ""
+
+networkPolicy:
+  enabled: true
+  # Who else may reach the HTTP port, and the peer port (an external scheduler): NetworkPolicy peers.
+  httpFrom: []
+  peerFrom: []
+
+# How long `helm uninstall` waits for released pods to get a node.
+uninstallWait: 2m

@@ -1,0 +1,391 @@
+# Rendered from manifests/chart by `cargo xtask manifests`; change the chart, not this file.
+# Set the two images before you apply it: see docs/operations.md.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: sparkyard-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+# Source: sparkyard/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: sparkyard}
+  policyTypes: [Ingress]
+  ingress:
+    # No selector can name the API server.
+    - ports: [{port: webhook}]
+    - ports: [{port: peer}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: sparkyard}
+---
+# Source: sparkyard/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: sparkyard}
+---
+# Source: sparkyard/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+---
+# Source: sparkyard/templates/policy.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: sparkyard-policy, namespace: "sparkyard-system"}
+data:
+  policy.yaml: |
+    version: 1
+    queues:
+      - {name: default, capacity: 100%}
+---
+# Source: sparkyard/templates/scheduler.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: sparkyard-scheduler, namespace: "sparkyard-system"}
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceNamespace: "sparkyard-system"
+      resourceName: sparkyard-scheduler
+      leaseDuration: 12s
+      renewDeadline: 8s
+      retryPeriod: 1s
+    clientConnection:
+      qps: 200
+      burst: 400
+    # A pod that met a change of leader is soon tried again.
+    podMaxBackoffSeconds: 4
+    profiles:
+      - schedulerName: "sparkyard"
+        # These two favour empty nodes, and would work against `scoring: pack`.
+        plugins:
+          score:
+            disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+    extenders:
+      - urlPrefix: http://127.0.0.1:8081/extender
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        preemptVerb: preempt
+        weight: 1
+        nodeCacheCapable: true
+        httpTimeout: 5s
+        ignorable: false
+---
+# Source: sparkyard/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sparkyard}
+rules:
+  # Patch removes gates and records grants. Delete ends pods that never start or outlive their job.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  # The sparkyard.io/Waiting condition.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # A driver's ConfigMap says how large its executors will be.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sparkyard]
+    verbs: [get, patch]
+---
+# Source: sparkyard/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sparkyard}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkyard}
+subjects: [{kind: ServiceAccount, name: sparkyard, namespace: "sparkyard-system"}]
+---
+# Source: sparkyard/templates/scheduler.yaml
+# The second kube-scheduler has the rights of the first.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sparkyard-kube-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects: [{kind: ServiceAccount, name: sparkyard, namespace: "sparkyard-system"}]
+---
+# Source: sparkyard/templates/scheduler.yaml
+# The second kube-scheduler has the rights of the first.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sparkyard-volume-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects: [{kind: ServiceAccount, name: sparkyard, namespace: "sparkyard-system"}]
+---
+# Source: sparkyard/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
+  # RBAC cannot limit a plain create to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [sparkyard-tls], verbs: [get, update]}
+---
+# Source: sparkyard/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkyard}
+subjects: [{kind: ServiceAccount, name: sparkyard, namespace: "sparkyard-system"}]
+---
+# Source: sparkyard/templates/deployment.yaml
+apiVersion: v1
+kind: Service
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+spec:
+  selector: {app.kubernetes.io/name: sparkyard}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: peer, port: 8444, targetPort: peer}
+    - {name: http, port: 8080, targetPort: http}
+---
+# Source: sparkyard/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: sparkyard, namespace: "sparkyard-system"}
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/name: sparkyard}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: sparkyard}
+      annotations:
+        # kube-scheduler reads its configuration only at start.
+        checksum/scheduler: bc7908d19804d6209571210e29843936f30bc6b59b77f676ed77f1c672d714c3
+    spec:
+      serviceAccountName: sparkyard
+      priorityClassName: "system-cluster-critical"
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: []
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: sparkyard}
+      containers:
+        - name: sparkyard
+          image: "sparkyard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --namespace=sparkyard-system
+            - --scheduler-name=sparkyard
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: webhook, containerPort: 8443}
+            - {name: peer, containerPort: 8444}
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+        - name: kube-scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.3"
+          # The port serves only the probe, which needs no client authentication.
+          command: [kube-scheduler, --config=/scheduler/config.yaml, --authentication-skip-lookup]
+          # No readiness probe: the scheduler's state must not take the webhook out of service.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 15
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts: [{name: scheduler, mountPath: /scheduler, readOnly: true}]
+      volumes:
+        - {name: scheduler, configMap: {name: sparkyard-scheduler}}
+---
+# Source: sparkyard/templates/webhooks.yaml
+# Only Spark pods, and workloads that make them, depend on these webhooks.
+# Sparkyard fills in each `caBundle`.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: sparkyard}
+webhooks:
+  - name: pods.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    # Another webhook may add containers or replace the scheduler's name.
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: workloads.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: makes-spark-pods
+        expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+      - name: template-changes
+        expression: oldObject == null || object.spec.?template != oldObject.spec.?template
+---
+# Source: sparkyard/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: sparkyard}
+webhooks:
+  - name: pods.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    # An admitted resize is charged to its queue at once.
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+    matchConditions:
+      - name: images-or-sizes-change
+        expression: >-
+          oldObject == null
+          || object.spec.containers != oldObject.spec.containers
+          || object.spec.?initContainers != oldObject.spec.?initContainers
+          || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
+          || object.spec.?resources != oldObject.spec.?resources
+      - name: not-a-rescue
+        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+  # Fails open, so that a policy can be mended while Sparkyard is down.
+  - name: policy.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "sparkyard-system"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: is-the-policy
+        expression: object.metadata.?name.orValue('') == 'sparkyard-policy'
+  # Fails open: it only brings forward a refusal that each executor would get.
+  - name: jobs.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
+    matchConditions:
+      - name: is-a-drivers-configuration
+        expression: object.metadata.?name.orValue('').matches('^spark-drv-.*-conf-map$')
+---
+# Source: sparkyard/templates/guard.yaml
+# What must not change on a Spark pod. The API server checks this itself, so kubelets, deletes and
+# a rescue never wait for Sparkyard. Members of the group sparkyard:emergency are exempt.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: sparkyard}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # Labels and annotations can be written through the status and through a binding too.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+  matchConditions:
+    - name: not-sparkyard-or-a-rescue
+      expression: >-
+        request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
+        && !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+    - name: is-or-becomes-a-spark-pod
+      expression: >-
+        oldObject == null
+        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+  variables:
+    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldLabels, expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"}
+    - name: changedLabels
+      expression: >-
+        ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].filter(key,
+          variables.labels[?key] != variables.oldLabels[?key])
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations.filter(key, key.startsWith('sparkyard.io/')
+          && variables.annotations[?key] != variables.oldAnnotations[?key])
+        + variables.oldAnnotations.filter(key, key.startsWith('sparkyard.io/') && !(key in variables.annotations))
+  validations:
+    - expression: >-
+        oldObject == null
+        || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sparkyard.io/queue')
+        || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sparkyard.io/queue')
+      reason: Forbidden
+      message: >-
+        only Sparkyard removes the gate sparkyard.io/queue; the pod starts when its queue has room,
+        and the condition sparkyard.io/Waiting says what it waits for
+    - expression: size(variables.changedLabels) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again to change it'
+    - expression: size(variables.changedAnnotations) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'the annotation ' + variables.changedAnnotations[0] + ' of a Spark pod is for Sparkyard alone to change; leave it as it is'
+---
+# Source: sparkyard/templates/guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkyard}
+spec:
+  policyName: sparkyard
+  validationActions: [Deny]

@@ -1,0 +1,52 @@
+//! Changes of leader, and drift.
+
+use super::world::{World, job, uid};
+use crate::allocator::{Barrier, Grant, Observed};
+
+fn full() -> World {
+    let mut world = World::new("scheduleTimeout: 5s\nqueues: [{name: a}]", &[2]);
+    world.submit(job("j", "a", 3).client());
+    world
+}
+
+#[test]
+fn a_late_grant_of_the_last_leader_is_not_believed_and_is_wiped() {
+    let mut world = full();
+    world.restart();
+    let at = world.now;
+    world.edit(&uid("j-3"), |pod| {
+        (pod.barrier, pod.grant) = (Barrier::Filter, Some(Grant { at, hold: None }))
+    });
+    assert_eq!(world.ledger.decide(world.pods[&uid("j-3")].clone(), at).unwrap_err().reason(), "ClusterFull");
+    world.settle();
+    assert_eq!((world.queue("root").used.cpu(), &world.pods[&uid("j-3")].grant), (2000, &None));
+}
+
+#[test]
+fn a_follower_mirrors_grants_and_decides_nothing() {
+    let mut world = World::new("scheduleTimeout: 5s\nqueues: [{name: a}]", &[2]);
+    world.unschedulable.push("j");
+    world.submit(job("j", "a", 1).client());
+    let mut follower = world.rebuilt();
+    follower.start_over(world.listing(), false, world.now);
+    assert_eq!(follower.queue_views()[0].used.cpu(), 1000);
+    world.run(5);
+    follower.replace_pods(world.listing(), world.now);
+    assert_eq!((follower.tick(world.now), follower.queue_views()[0].used.cpu()), (vec![], 0));
+}
+
+#[test]
+fn drift_is_counted_and_starting_over_mends_it_and_keeps_the_history() {
+    let mut world = full();
+    world.run(10);
+    world.remove(&uid("j-1"), crate::allocator::Outcome::Failed);
+    world.pods.remove(&uid("j-2"));
+    world.pods.get_mut(&uid("j-3")).unwrap().unschedulable = true;
+    let list: Vec<Observed> = world.listing();
+    assert_eq!(
+        [world.ledger.drift(&list, &[].into()), world.ledger.drift(&list, &[uid("j-3")].into())],
+        [2, 1]
+    );
+    world.ledger.start_over(list.clone(), true, world.now);
+    assert_eq!((world.ledger.drift(&list, &[].into()), world.app("j").core_seconds), (0, 10));
+}

@@ -1,0 +1,98 @@
+//! Passes the calls that only the leader can answer on to it, over mutual TLS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+
+use crate::cluster::Cluster;
+use crate::{extender, webhook};
+
+/// Keeps a call from going round in circles while replicas disagree about the leader.
+const FORWARDED: &str = "x-sparkyard-forwarded";
+/// Leaves kube-scheduler, which waits 5 s, time for an answer of this replica's own.
+const DEADLINE: Duration = Duration::from_secs(2);
+
+pub struct Forwarder {
+    cluster: Arc<Cluster>,
+    name: ServerName<'static>,
+    client: Mutex<Option<Client<HttpsConnector<HttpConnector>, Body>>>,
+}
+
+impl Forwarder {
+    pub fn new(cluster: Arc<Cluster>, name: ServerName<'static>) -> Self {
+        Self { cluster, name, client: Mutex::default() }
+    }
+
+    pub fn use_certificate(&self, config: rustls::ClientConfig) {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let name = FixedServerNameResolver::new(self.name.clone());
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(config)
+            .https_only()
+            .with_server_name_resolver(name)
+            .enable_http1()
+            .wrap_connector(tcp);
+        *self.client.lock() = Some(Client::builder(TokioExecutor::new()).build(connector));
+    }
+
+    async fn ask_leader(&self, head: &Parts, body: &Bytes) -> Option<Response> {
+        let (leader, client) = (self.cluster.other_leader()?, self.client.lock().clone()?);
+        let uri = format!("https://{leader}{}", head.uri.path_and_query()?);
+        let request = Request::builder()
+            .method(&head.method)
+            .uri(uri)
+            .header(FORWARDED, "1")
+            .body(Body::from(body.clone()))
+            .ok()?;
+        let (head, body) = client.request(request).await.ok()?.into_parts();
+        Some(Response::from_parts(head, to_bytes(Body::new(body), usize::MAX).await.ok()?.into()))
+    }
+
+    /// Without a leader in reach, this replica's own handlers give the safe answer.
+    async fn route(&self, request: Request, next: Next) -> Response {
+        let path = request.uri().path();
+        let is_review = path == "/validate";
+        let is_leaders = is_review
+            || path.starts_with("/extender/")
+            || self.cluster.options.shares_api && ["/api/v1/queues", "/api/v1/apps"].contains(&path);
+        if !is_leaders || self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {
+            return next.run(request).await;
+        }
+        let (head, body) = request.into_parts();
+        let Ok(body) =
+            to_bytes(body, if is_review { webhook::MAX_BODY_BYTES } else { extender::MAX_BODY_BYTES }).await
+        else {
+            return (StatusCode::PAYLOAD_TOO_LARGE, "the body is too large or was cut off\n").into_response();
+        };
+        if (!is_review || webhook::may_need_room(&body))
+            && let Ok(Some(response)) = tokio::time::timeout(DEADLINE, self.ask_leader(&head, &body)).await
+        {
+            return response;
+        }
+        next.run(Request::from_parts(head, body.into())).await
+    }
+}
+
+pub async fn to_leader(State(forwarder): State<Arc<Forwarder>>, request: Request, next: Next) -> Response {
+    let is_http1 = request.version() < axum::http::Version::HTTP_2;
+    let mut response = forwarder.route(request, next).await;
+    // A client that kept the connection would send its next call just as the port closes.
+    if is_http1 && forwarder.cluster.standing().is_resigning {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
