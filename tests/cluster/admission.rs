@@ -136,7 +136,7 @@ fn each_bypass_is_refused() {
 fn executors_follow_only_a_driver_that_is_proven_theirs() {
     let yard = Yard::start(3, POLICY);
     let driver = yard.run_driver(&spark::driver("job", "vip"), "");
-    let neighbour = spark::submit(&yard.user("mallory"), &spark::driver("neighbour", "default"), "").unwrap();
+    let neighbour = yard.user("mallory").post(PODS, &spark::driver("neighbour", "default")).unwrap();
     let token_of = |pod: &Value| {
         let binding = json!({"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
         let token = yard.account_token("spark", "spark", &binding).unwrap();
@@ -188,20 +188,36 @@ fn executors_follow_only_a_driver_that_is_proven_theirs() {
 #[test]
 fn an_executor_whose_driver_cannot_be_read_is_gated_and_settled_later() {
     let yard = Yard::start(1, POLICY);
-    let verbs = |verbs: Value| {
-        let patch = json!([{"op": "replace", "path": "/rules/0/verbs", "value": verbs}]).to_string();
-        yard.api
-            .send(
-                "PATCH",
-                "/apis/rbac.authorization.k8s.io/v1/clusterroles/sparkyard",
-                "application/json-patch+json",
-                patch,
-            )
-            .unwrap();
+    let only_jobs = json!({"subjects": [{"kind": "User", "name": "alice"}, {"kind": "Group", "name": "system:serviceaccounts:spark"}]});
+    yard.api
+        .patch("/apis/rbac.authorization.k8s.io/v1/namespaces/spark/rolebindings/edit", &only_jobs)
+        .unwrap();
+    // Its own role and the scheduler's each let it get pods.
+    let may_get = |may: bool| {
+        let verbs = if may {
+            json!(["get", "list", "watch", "patch", "delete"])
+        } else {
+            json!(["list", "watch", "patch", "delete"])
+        };
+        let account = json!([{"kind": "ServiceAccount", "name": if may { "sparkyard" } else { "nobody" }, "namespace": "sparkyard-system"}]);
+        for (object, path, value) in [
+            ("clusterroles/sparkyard", "/rules/0/verbs", verbs),
+            ("clusterrolebindings/sparkyard-kube-scheduler", "/subjects", account),
+        ] {
+            let patch = json!([{"op": "replace", "path": path, "value": value}]).to_string();
+            yard.api
+                .send(
+                    "PATCH",
+                    &format!("/apis/rbac.authorization.k8s.io/v1/{object}"),
+                    "application/json-patch+json",
+                    patch,
+                )
+                .unwrap();
+        }
     };
     // The pod in the token is not in the ledger, as it has no node, and may not be fetched either.
     let notebook = yard.create(&json!({"metadata": {"name": "notebook"}, "spec": {"serviceAccountName": "spark", "schedulerName": "none", "containers": [{"name": "c", "image": "i"}]}}));
-    verbs(json!(["list", "watch", "patch", "delete"]));
+    may_get(false);
     let is_unsettled = |pod: Value| pod["metadata"]["annotations"]["sparkyard.io/unsettled"].is_string();
     eventually(true, || {
         is_unsettled(
@@ -215,7 +231,7 @@ fn an_executor_whose_driver_cannot_be_read_is_gated_and_settled_later() {
         yard.api.as_pod(&notebook).post(PODS, &client_pod("job", number, queue)).unwrap();
     }
     settles_at([0], || yard.counts(["job"]));
-    verbs(json!(["get", "list", "watch", "patch", "delete"]));
+    may_get(true);
     eventually(["job-1"], || yard.bound("job"));
     assert_eq!(identity(&yard.pod("job-1")), "root.default system:serviceaccount:spark:spark");
     assert_eq!(yard.pod("job-1")["spec"]["containers"][0]["image"], "r.io/spark:4");

@@ -6,9 +6,12 @@
 mod admission;
 mod applications;
 mod commands;
+mod failover;
+mod install;
 mod lifecycle;
 mod nodes;
 mod policy;
+mod ports;
 mod preemption;
 mod queues;
 mod spark_submit;

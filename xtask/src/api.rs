@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body, http};
 
 /// A server's address and who is calling it.
@@ -19,16 +19,33 @@ pub struct Api {
 }
 
 impl Api {
-    /// A client that trusts only this certificate authority, and sends the token if there is one.
+    /// A client that trusts only these certificate authorities, and sends the token if there is one.
     pub fn new(url: &str, ca_pem: &str, token: Option<&str>) -> Result<Self> {
+        Self::build(url, ca_pem, token, None)
+    }
+
+    /// A client that shows a certificate.
+    pub fn with_certificate(url: &str, ca_pem: &str, certificate: &str, key: &str) -> Result<Self> {
+        let own = ClientCert::new_with_certs(
+            &[Certificate::from_pem(certificate.as_bytes())?],
+            PrivateKey::from_pem(key.as_bytes())?,
+        );
+        Self::build(url, ca_pem, None, Some(own))
+    }
+
+    fn build(url: &str, ca_pem: &str, token: Option<&str>, own: Option<ClientCert>) -> Result<Self> {
         #[expect(
             deprecated,
             reason = "loopback needs no post-quantum key exchange, and ring builds much faster"
         )]
         let provider = rustls::crypto::ring::default_provider();
-        let roots = RootCerts::new_with_certs(&[Certificate::from_pem(ca_pem.as_bytes())?]);
+        let roots = ca_pem
+            .split_inclusive("-----END CERTIFICATE-----\n")
+            .map(|pem| Certificate::from_pem(pem.as_bytes()));
+        let roots = RootCerts::new_with_certs(&roots.collect::<Result<Vec<_>, _>>()?);
         let tls = TlsConfig::builder()
             .root_certs(roots)
+            .client_cert(own)
             .unversioned_rustls_crypto_provider(provider.into())
             .build();
         let config = Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);

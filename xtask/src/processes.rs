@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::retry;
@@ -95,6 +95,16 @@ impl Processes {
                 .or_else(|error| if record.is_running() { Err(error) } else { Ok(()) })?;
         }
         Ok(())
+    }
+
+    pub fn cap_memory(&self, name: &str, bytes: u64) -> Result<()> {
+        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        Ok(prlimit(
+            Some(Pid::from_raw(self.record(name)?.pid).context("the process has no id")?),
+            Resource::Data,
+            limit,
+        )
+        .map(drop)?)
     }
 
     pub fn kill(&self, name: &str) -> Result<()> {

@@ -104,6 +104,11 @@ impl Cluster {
         self.processes.signal(name, signal)
     }
 
+    /// Makes a process's allocations fail past this size.
+    pub fn cap_memory(&self, name: &str, bytes: u64) -> Result<()> {
+        self.processes.cap_memory(name, bytes)
+    }
+
     /// Ends a process with SIGKILL.
     pub fn kill(&self, name: &str) -> Result<()> {
         self.processes.kill(name)

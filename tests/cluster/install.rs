@@ -1,0 +1,160 @@
+//! The manifests, installing on a busy cluster, and letting go.
+
+use std::process::Command;
+
+use serde_json::json;
+use xtask::cluster::Options;
+use xtask::manifests::{self, objects};
+use xtask::output;
+use xtask::spark::{self, PODS};
+
+use crate::yard::{Yard, client_pod, eventually, policy, settles_at, text, with};
+
+fn release(yard: &Yard, arguments: &[&str]) -> anyhow::Result<String> {
+    output(
+        Command::new(yard.dir.join("bin/sparkyard"))
+            .current_dir(&yard.dir)
+            .args(["release", "--kubeconfig=kubeconfig"])
+            .args(arguments),
+    )
+}
+
+#[test]
+fn the_plain_install_is_what_the_chart_renders() {
+    let committed = std::fs::read_to_string(manifests::plain_path()).unwrap();
+    assert!(committed == manifests::plain().unwrap(), "run: cargo xtask manifests");
+    assert!(committed.contains(&format!("image: \"sparkyard:{}\"", env!("CARGO_PKG_VERSION"))));
+    assert!(manifests::render(&["--set", "replcas=3"]).unwrap_err().to_string().contains("replcas"));
+    assert!(
+        manifests::render(&["--kube-version", "v1.31.4-eks-2d5f260"])
+            .unwrap()
+            .contains("kube-scheduler:v1.31.4\"")
+    );
+}
+
+#[test]
+fn every_mode_of_the_chart_is_valid_and_restricted_and_installs_with_no_replica_up() {
+    let yard = Yard::with(Options::default());
+    yard.kill("sparkyard").unwrap();
+    for values in [
+        "replicas=2",
+        "scheduler.mode=none,certificates.mode=secret,certificates.secretName=mine",
+        "scheduler.mode=external,certificates.mode=cert-manager",
+    ] {
+        let mut all = objects(&manifests::render(&["--set", values]).unwrap()).unwrap();
+        all.retain(|object| object["kind"] != "Certificate");
+        let file = yard.dir.join("run/mode.yaml");
+        // The local cluster's own, which name addresses instead of the Service, are in the way.
+        all.retain(|object| !text(&object["kind"]).ends_with("WebhookConfiguration"));
+        std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": all}).to_string()).unwrap();
+        output(
+            yard.kubectl()
+                .args(["apply", "--server-side", "--dry-run=server", "--validate=strict", "-f"])
+                .arg(&file),
+        )
+        .unwrap();
+        // The namespace enforces the restricted profile, on pods only.
+        for workload in all.iter().filter(|object| object["spec"]["template"].is_object()) {
+            let pod = with(workload["spec"]["template"].clone(), |pod| {
+                (pod["metadata"]["name"], pod["spec"]["serviceAccountName"]) =
+                    ("own".into(), "sparkyard".into())
+            });
+            yard.api.post("/api/v1/namespaces/sparkyard-system/pods?dryRun=All", &pod).unwrap();
+            let privileged = with(pod, |pod| pod["spec"]["containers"][0]["securityContext"] = json!({}));
+            crate::yard::assert_refused(
+                yard.api.post("/api/v1/namespaces/sparkyard-system/pods?dryRun=All", &privileged),
+                "restricted",
+            );
+        }
+    }
+}
+
+#[test]
+fn running_jobs_are_adopted_and_stay_free_of_rules_that_they_never_met() {
+    let yard = Yard::with(Options { replicas: 0, nodes: 2, ..Options::default() });
+    let image = |pod: &mut serde_json::Value| pod["spec"]["containers"][0]["image"] = "old.io/spark:3".into();
+    let driver = yard.run_driver(&with(spark::driver("old", "etl"), image), "");
+    let add =
+        |number| yard.api.as_pod(&driver).post(PODS, &with(spark::executor(&driver, number), image)).unwrap();
+    (1..=2).for_each(|number| drop(add(number)));
+    yard.create(&with(client_pod("lost", 1, "no-such-queue"), image));
+
+    let text_of_policy = "images: {allow: [r.io/*]}\nqueues: [{name: prod, maxCapacity: 50%, queues: [{name: etl}]}, {name: default}]";
+    yard.install(&Options { policy: Some(policy(text_of_policy)), ..Options::default() }).unwrap();
+    eventually([3000, 1000], || ["root.prod.etl", "root.default"].map(|queue| yard.cpu(queue, "used")));
+    assert_eq!(
+        yard.pod("old-exec-2")["metadata"]["annotations"]["sparkyard.io/driver"],
+        driver["metadata"]["uid"]
+    );
+    (3..=4).for_each(|number| drop(add(number)));
+    settles_at([4, 1], || yard.counts(["old", "lost"]));
+    assert_eq!(yard.web.list("/api/v1/apps").unwrap().len(), 2);
+}
+
+#[test]
+fn release_strands_no_pod() {
+    let yard = Yard::start(1, "minExecutors: 0\nqueues: [{name: a, maxCapacity: 25%}]");
+    yard.client_app("job", "a", 6);
+    spark::submit(
+        &yard.user("alice"),
+        &with(spark::driver("wide", "a"), |pod| {
+            pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "4".into()
+        }),
+        "",
+    )
+    .unwrap();
+    eventually([1, 0], || yard.counts(["job", "wide"]));
+
+    let failure = release(&yard, &["--wait=5s"]).unwrap_err().to_string();
+    assert!(
+        failure.contains(
+            "these drivers have no node yet, and only scheduler sparkyard can give them one: spark/wide"
+        ),
+        "{failure}"
+    );
+    assert_eq!(
+        (yard.counts(["job"]), yard.pods_of("job").len()),
+        ([4], 4),
+        "the executors that found no node are left to their driver"
+    );
+    let later = yard.create(&client_pod("later", 1, "no-such-queue"));
+    assert_eq!(later["spec"]["schedulerName"], "default-scheduler");
+
+    ["later", "job"].into_iter().for_each(|app| yard.delete_app(app));
+    release(&yard, &["--wait=60s"]).unwrap();
+    assert_eq!(yard.counts(["wide"]), [1]);
+}
+
+#[test]
+fn in_an_emergency_everything_gets_through_with_sparkyard_down() {
+    let yard = Yard::start(1, "queues: [{name: a, maxCapacity: 25%}]");
+    yard.client_app("job", "a", 3);
+    eventually([1], || yard.counts(["job"]));
+    yard.kill("sparkyard").unwrap();
+    assert!(release(&yard, &[]).unwrap().starts_with("2 pods released"));
+    let config = yard.dir.join("run/sparkyard-scheduler.yaml");
+    std::fs::write(
+        &config,
+        std::fs::read_to_string(&config).unwrap().replace("ignorable: false", "ignorable: true"),
+    )
+    .unwrap();
+    yard.kill("sparkyard-scheduler").and_then(|()| yard.start_again("sparkyard-scheduler")).unwrap();
+    yard.client_app("new", "a", 1);
+    eventually([3, 1], || yard.counts(["job", "new"]));
+}
+
+#[test]
+fn without_the_extender_gates_alone_hold_the_queues() {
+    let yard = Yard::with(Options {
+        policy: Some(policy("queues: [{name: a, maxCapacity: 50%}]")),
+        nodes: 1,
+        flags: "--no-extender".to_owned(),
+        ..Options::default()
+    });
+    yard.kill("sparkyard-scheduler").unwrap();
+    yard.client_app("job", "a", 4);
+    settles_at([2], || yard.counts(["job"]));
+    assert_eq!(yard.pod("job-1")["spec"]["schedulerName"], "default-scheduler");
+    yard.api.delete(&format!("{PODS}/job-1")).unwrap();
+    settles_at(["job-2", "job-3"].map(String::from).to_vec(), || yard.bound("job"));
+}

@@ -1,0 +1,138 @@
+//! Who may call which port, with what, and with which certificates.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use serde_json::json;
+use xtask::cluster::Options;
+use xtask::output;
+use xtask::spark::PODS;
+
+use crate::yard::{Yard, client_pod, eventually, eventually_says, policy};
+
+/// A CA and certificates from it, made as certs/README.md says.
+struct Authority(tempfile::TempDir);
+
+impl Authority {
+    fn openssl(&self, line: &str) {
+        output(Command::new("openssl").current_dir(self.0.path()).args(line.split(' '))).unwrap();
+    }
+
+    fn new() -> Self {
+        let authority = Self(tempfile::tempdir().unwrap());
+        authority
+            .openssl("req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -subj /CN=ca -days 2");
+        authority
+    }
+
+    fn issue(&self, file: &str, names: &str) {
+        let extensions = std::fs::read_to_string(xtask::repository().join("certs/extensions.cnf")).unwrap();
+        std::fs::write(
+            self.0.path().join("extensions.cnf"),
+            extensions.replace("DNS:sparkyard.sparkyard-system.svc", names),
+        )
+        .unwrap();
+        self.openssl(&format!(
+            "req -newkey rsa:2048 -nodes -keyout {file}.key -out {file}.csr -subj /CN=sparkyard"
+        ));
+        self.openssl(&format!("x509 -req -in {file}.csr -CA ca.crt -CAkey ca.key -CAcreateserial -days 1 -extfile extensions.cnf -out {file}.crt"));
+    }
+
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.0.path().join(file)).unwrap()
+    }
+}
+
+#[test]
+fn own_files_are_reloaded_and_the_peer_port_wants_sparkyards_name() {
+    let [first, second] = [(); 2].map(|()| Authority::new());
+    [&first, &second].into_iter().for_each(|authority| authority.issue("tls", "IP:127.0.0.1"));
+    first.issue("colleague", "DNS:web.example.com");
+    let live = tempfile::tempdir().unwrap();
+    let path = |file: &str| live.path().join(file).display().to_string();
+    let mount = |authority: &Authority| {
+        ["tls.crt", "tls.key", "ca.crt"]
+            .into_iter()
+            .for_each(|file| std::fs::write(path(file), authority.read(file)).unwrap())
+    };
+    mount(&first);
+    let flags =
+        format!("--tls-cert={} --tls-key={} --tls-ca={}", path("tls.crt"), path("tls.key"), path("ca.crt"));
+    let yard = Yard::with(Options {
+        policy: Some(policy("queues: [{name: default}]")),
+        flags,
+        ..Options::default()
+    });
+    assert_eq!(yard.ca_bundle(), first.read("ca.crt"));
+
+    let peer = yard.tls_port(yard.replicas()[0].peer);
+    let call = json!({"Pod": {}, "NodeNames": ["node-1"]});
+    let as_client = |authority: &Authority, file: &str| {
+        let (certificate, key) =
+            (authority.read(&format!("{file}.crt")), authority.read(&format!("{file}.key")));
+        xtask::api::Api::with_certificate(&peer.url, &yard.ca_bundle(), &certificate, &key)
+            .unwrap()
+            .post("/extender/filter", &call)
+    };
+    assert_eq!(as_client(&first, "tls").unwrap()["NodeNames"], json!(["node-1"]));
+    for refused in
+        [peer.post("/extender/filter", &call), as_client(&first, "colleague"), as_client(&second, "tls")]
+    {
+        let error = format!("{:#}", refused.unwrap_err());
+        assert!(
+            ["alert", "reset", "Broken pipe", "disconnected"].iter().any(|word| error.contains(word)),
+            "{error}"
+        );
+    }
+
+    std::fs::write(path("tls.key"), second.read("tls.key")).unwrap();
+    eventually_says("give a matching pair", || yard.log("sparkyard").unwrap());
+    assert_eq!(as_client(&first, "tls").unwrap()["NodeNames"], json!(["node-1"]));
+    mount(&second);
+    eventually(second.read("ca.crt"), || yard.ca_bundle());
+    eventually(true, || {
+        as_client(&second, "tls").is_ok() && yard.api.post(PODS, &client_pod("job", 1, "default")).is_ok()
+    });
+}
+
+#[test]
+fn oversized_and_slow_clients_stall_nobody_under_a_memory_cap() {
+    let yard = Yard::start(1, "queues: [{name: default}]");
+    yard.cap_memory("sparkyard", 256 << 20).unwrap();
+    let ports = yard.replicas()[0];
+    let send = |length: usize| {
+        let mut stream = TcpStream::connect(("127.0.0.1", ports.extender)).unwrap();
+        write!(stream, "POST /extender/filter HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n{{")
+            .unwrap();
+        stream
+    };
+    let status = |mut stream: TcpStream| {
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).unwrap();
+        String::from_utf8_lossy(&start[9..]).into_owned()
+    };
+    assert_eq!(status(send(1 << 40)), "413");
+    let _slow_large = [send(64 << 20), send(64 << 20)];
+    eventually("503", || status(send(1 << 20)));
+    let slow_small: Vec<_> = (0..100).map(|_| send(1000)).collect();
+    let _silent: Vec<_> =
+        (0..300).map(|_| TcpStream::connect(("127.0.0.1", ports.webhook)).unwrap()).collect();
+
+    yard.client_app("job", "default", 1);
+    eventually([1], || yard.counts(["job"]));
+    assert_eq!(slow_small.into_iter().map(status).collect::<Vec<_>>(), ["408"; 100]);
+
+    // The largest body that is read, in the form that takes the most memory once parsed.
+    let padding = format!("[{}0]", "[0],".repeat((8 << 20) / 4 - 1000));
+    let review = format!(
+        r#"{{"request":{{"uid":"1","resource":{{"resource":"pods"}},"operation":"CREATE","userInfo":{{}},"object":{padding}}}}}"#
+    );
+    let refusal = yard
+        .tls_port(ports.webhook)
+        .send("POST", "/mutate", "application/json", review)
+        .unwrap_err()
+        .to_string();
+    assert!(refusal.starts_with("413: the review has more than"), "{refusal}");
+    yard.client_app("after", "default", 1);
+}
