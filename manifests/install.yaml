@@ -6,6 +6,13 @@ metadata:
   name: sparkyard-system
   labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
+# Source: sparkyard/templates/priority-class.yaml
+# Jobs must never crowd out what admits them. Some managed clusters keep the system classes to kube-system.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: sparkyard}
+value: 1000000000
+---
 # Source: sparkyard/templates/network-policy.yaml
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -175,7 +182,7 @@ spec:
         checksum/scheduler: bc7908d19804d6209571210e29843936f30bc6b59b77f676ed77f1c672d714c3
     spec:
       serviceAccountName: sparkyard
-      priorityClassName: "system-cluster-critical"
+      priorityClassName: "sparkyard"
       imagePullSecrets: []
       nodeSelector: {}
       tolerations: []

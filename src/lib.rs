@@ -7,6 +7,7 @@ mod allocator;
 mod cli;
 mod cluster;
 mod extender;
+mod json;
 mod policy;
 mod resources;
 mod server;

@@ -9,7 +9,8 @@ replicas: 2
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
-priorityClassName: system-cluster-critical
+# The chart creates the class `sparkyard`, the highest that is not a system class.
+priorityClassName: sparkyard
 nodeSelector: {}
 tolerations: []
 # More flags for `sparkyard serve`.

@@ -51,6 +51,7 @@ impl Allocator {
 
     pub fn set_node(&mut self, name: &Name, node: Option<Node>) {
         if self.nodes.get(name).and_then(|host| host.node.as_ref()) != node.as_ref() {
+            self.deleted_nodes.extend(node.is_none().then(|| (name.clone(), None)));
             self.nodes.set(name, node);
             self.changed = true;
         }

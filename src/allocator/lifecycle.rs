@@ -1,5 +1,6 @@
 //! The timers: pods that never start, grants that find no node, and applications that are over.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Allocator;
@@ -9,8 +10,10 @@ use crate::policy::Role;
 
 /// How long Spark gets to delete its own executors after its driver has ended.
 const ORPHAN_GRACE: Duration = Duration::from_secs(3);
-/// How long a node may be unknown before it counts as deleted; its watch can lag behind the pods'.
-const UNKNOWN_NODE_GRACE: Duration = Duration::from_secs(10);
+/// A kubelet may register its node again right after it was deleted.
+const DELETED_NODE_GRACE: Duration = Duration::from_secs(10);
+/// Where most of at least this many nodes are NotReady, the fault is more likely the control plane's.
+const MASS_OUTAGE_NODES: usize = 4;
 /// A deletion that has not shown by then is asked for again.
 const DELETE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// A client-mode application with no pods keeps its place this long, in case more come.
@@ -56,10 +59,10 @@ impl Allocator {
     pub(super) fn sweep(&mut self, now: Time) {
         self.departed.retain(|_, since| now < *since + DEPARTED_LINGERS);
         self.expire_guesses(now);
-        self.note_unknown_nodes(now);
+        let lost = self.lost_nodes(now);
         if self.is_deciding {
             self.review_unbound(now);
-            let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, now)).collect();
+            let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, &lost, now)).collect();
             endings.into_iter().for_each(|(uid, cause, is_fatal)| self.end_pod(&uid, cause, is_fatal, now));
         }
         let is_due = |app: &&App| app.history.ended.is_none() && app.is_over() || app.is_empty();
@@ -110,26 +113,26 @@ impl Allocator {
         }
     }
 
-    fn note_unknown_nodes(&mut self, now: Time) {
-        let before = std::mem::take(&mut self.unknown_nodes);
-        self.unknown_nodes = self
-            .nodes
-            .unknown()
-            .map(|name| (name.clone(), before.get(name).copied().unwrap_or(now)))
-            .collect();
-    }
-
-    fn lost_node<'a>(&self, entry: &'a Entry, now: Time) -> Option<&'a Name> {
-        entry.node().filter(|name| match self.nodes.get(name).and_then(|host| host.node.as_ref()) {
-            Some(node) => {
-                node.not_ready_since.is_some_and(|since| now >= since + self.policy.node_lost_after)
-            }
-            None => self.unknown_nodes.get(*name).is_some_and(|since| now >= *since + UNKNOWN_NODE_GRACE),
-        })
+    /// Only a node that was seen to go counts as deleted: one that is merely unknown may be newer
+    /// than what the watch has shown.
+    fn lost_nodes(&mut self, now: Time) -> HashSet<Name> {
+        let nodes = &self.nodes;
+        self.deleted_nodes.retain(|name, _| nodes.get(name).is_some_and(|host| host.node.is_none()));
+        let deleted = self.deleted_nodes.iter_mut().filter_map(|(name, since)| {
+            (now >= *since.get_or_insert(now) + DELETED_NODE_GRACE).then_some(name)
+        });
+        let silent: Vec<_> =
+            nodes.known().filter_map(|node| Some((&node.name, node.not_ready_since?))).collect();
+        let is_mass_outage =
+            nodes.known().count() >= MASS_OUTAGE_NODES && 2 * silent.len() > nodes.known().count();
+        let overdue = silent
+            .into_iter()
+            .filter(|(_, since)| !is_mass_outage && now >= *since + self.policy.node_lost_after);
+        overdue.map(|(name, _)| name).chain(deleted).cloned().collect()
     }
 
     /// The application's pods that are to be deleted, why, and whether that ends the application.
-    fn endings(&self, app: &App, now: Time) -> Vec<(Uid, Ending, bool)> {
+    fn endings(&self, app: &App, lost: &HashSet<Name>, now: Time) -> Vec<(Uid, Ending, bool)> {
         let (settings, history) = (self.settings(app), &app.history);
         let is_client = matches!(app.job.key, AppKey::Client(_));
         let overdue =
@@ -142,7 +145,7 @@ impl Allocator {
             let is_driver = pod.role == Role::Driver;
             if entry.doomed.is_some_and(|asked| now < asked + DELETE_AGAIN_AFTER) {
                 None
-            } else if let Some(node) = self.lost_node(entry, now) {
+            } else if let Some(node) = entry.node().filter(|node| lost.contains(*node)) {
                 Some((Ending::NodeLost { node: node.clone() }, is_driver))
             } else if pod.leaving.is_some() {
                 None

@@ -68,7 +68,8 @@ pub struct Allocator {
     /// By queue path and partition name, which outlast a change of policy.
     starved: BTreeMap<(Name, String), preempt::Starvation>,
     departed: HashMap<Uid, Time>,
-    unknown_nodes: HashMap<Name, Time>,
+    /// Deleted nodes that still have pods, and when a round first saw that.
+    deleted_nodes: HashMap<Name, Option<Time>>,
     recent: VecDeque<AppView>,
 
     actions: Vec<Action>,
@@ -95,7 +96,7 @@ impl Allocator {
             promises: Vec::new(),
             starved: BTreeMap::new(),
             departed: HashMap::new(),
-            unknown_nodes: HashMap::new(),
+            deleted_nodes: HashMap::new(),
             recent: VecDeque::new(),
             actions: Vec::new(),
             is_deciding: true,

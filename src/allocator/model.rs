@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::constraints::{Constraints, Taint};
 use super::lifecycle::Ending;
 use super::view::AppView;
-use crate::policy::{Labels, MinExecutors, Role};
+use crate::policy::{Labels, MinExecutors, Policy, Role};
 use crate::resources::Resources;
 
 /// Milliseconds since 1970.
@@ -75,6 +75,13 @@ pub struct Job {
     /// The rules for its executors, kept as admission wrote them.
     pub terms: Option<Name>,
     pub conf: ConfSource,
+}
+
+impl Job {
+    /// Its own setting, or else its queue's.
+    pub fn min_executors_under(&self, policy: &Policy) -> MinExecutors {
+        self.min_executors.unwrap_or_else(|| policy.lineage(&self.queue).queue.settings.min_executors)
+    }
 }
 
 /// Where a driver's configuration can be read.

@@ -102,11 +102,6 @@ impl Nodes {
         }
     }
 
-    /// The names that pods give as their node, and no node has.
-    pub fn unknown(&self) -> impl Iterator<Item = &Name> {
-        self.by_name.iter().filter(|(_, host)| host.node.is_none()).map(|(name, _)| name)
-    }
-
     pub fn get(&self, name: &str) -> Option<&Host> {
         self.by_name.get(name)
     }

@@ -22,6 +22,7 @@ impl Allocator {
         self.replace_nodes(old.nodes.known().cloned().collect());
         self.replace_pods(list, now);
         (self.recent, self.departed, self.is_deciding) = (old.recent, old.departed, is_deciding);
+        self.deleted_nodes = old.deleted_nodes;
         for (key, earlier) in old.apps {
             if !self.apps.contains_key(&key) {
                 let (leaf, partition) =

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Cluster, Event, Severity};
 use crate::allocator::{Job, Pod, Sizing, Uid};
+use crate::policy::MinExecutors;
 use crate::policy::names::refers_to;
 use crate::policy::text::quoted;
 use crate::spark::conf::SparkConf;
@@ -19,16 +20,16 @@ const GUESS_AFTER: Duration = Duration::from_secs(4);
 const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) async fn size(cluster: Arc<Cluster>, uid: Uid) {
-    let found = {
-        let ledger = cluster.ledger();
-        ledger.pod(&uid).map(|driver| (driver.clone(), outfit::executor_terms(&driver.job, ledger.policy())))
-    };
-    let Some((driver, terms)) = found else { return };
+    let Some(driver) = cluster.ledger().pod(&uid).cloned() else { return };
+    let policy = cluster.ledger().policy().clone();
+    let terms = outfit::executor_terms(&driver.job, &policy);
     let settle = |sizing: Sizing| cluster.update(|ledger| ledger.set_sizing(&uid, sizing));
     let guess = |cause: &str| {
         settle(sizing::guess(&driver.shape, &terms));
-        let message = format!("room is held for executors of Spark's default size, as {cause}");
-        cluster.report(Event::on_pod(&driver.reference(), Severity::Normal, "SizeGuessed", message));
+        if driver.job.min_executors_under(&policy) != MinExecutors::Count(0) {
+            let message = format!("room is held for executors of Spark's default size, as {cause}");
+            cluster.report(Event::on_pod(&driver.reference(), Severity::Normal, "SizeGuessed", message));
+        }
     };
     let Some(name) = &driver.job.conf.properties else {
         return guess("the driver mounts no Spark configuration");

@@ -45,7 +45,9 @@ fn verb<A: DeserializeOwned + 'static, R: Serialize + 'static>(
                 let place = format!("line {}, column {}", error.line(), error.column());
                 (
                     StatusCode::BAD_REQUEST,
-                    format!("the body is not a scheduler extender's request ({place})\n"),
+                    format!(
+                        "the body is not a scheduler extender's request within the size limits ({place})\n"
+                    ),
                 )
                     .into_response()
             }

@@ -4,21 +4,61 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+
+use crate::json::{MAX_VALUES, count_values};
+
+/// Ten times the largest cluster that Kubernetes supports.
+const MAX_NODES: usize = 50_000;
+
+fn bounded_pod<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pod, D::Error> {
+    let raw = <&RawValue>::deserialize(deserializer)?.get();
+    if count_values(raw.as_bytes()) > MAX_VALUES {
+        return Err(D::Error::custom("the pod has too many values"));
+    }
+    serde_json::from_str(raw).map_err(D::Error::custom)
+}
+
+fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    struct List<T>(std::marker::PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+        type Value = Option<Vec<T>>;
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "null or at most {MAX_NODES} items")
+        }
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+        // The parser refuses a list that is not read to its end.
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| items.next_element().transpose())
+                .take(MAX_NODES)
+                .collect::<Result<_, _>>()
+                .map(Some)
+        }
+    }
+    deserializer.deserialize_any(List(std::marker::PhantomData))
+}
 
 /// The request of filter and prioritize. It has `NodeNames` if `nodeCacheCapable`, else `Nodes`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Args {
+    #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
     pub nodes: Option<NodeList>,
+    #[serde(default, deserialize_with = "bounded_list")]
     pub node_names: Option<Vec<String>>,
 }
 
 /// Whole nodes are only handed back, so they are never parsed beyond their names.
 #[derive(Deserialize, Serialize)]
 pub struct NodeList {
+    #[serde(default, deserialize_with = "bounded_list")]
     pub items: Option<Vec<Box<RawValue>>>,
 }
 
@@ -77,7 +117,12 @@ pub struct PreemptArgs {
 
 #[derive(Deserialize, Serialize)]
 pub struct Victims<P> {
-    #[serde(rename = "Pods")]
+    #[serde(
+        rename = "Pods",
+        default = "Option::default",
+        deserialize_with = "bounded_list",
+        bound(deserialize = "P: Deserialize<'de>")
+    )]
     pub pods: Option<Vec<P>>,
     #[serde(rename = "NumPDBViolations", default)]
     pub pdb_violations: i64,

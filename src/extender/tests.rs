@@ -109,3 +109,12 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
         assert_eq!(preempt("first", "3"), json!({"n1": allowed["n1"]}));
     }
 }
+
+#[test]
+fn a_call_with_absurdly_many_nodes_or_containers_is_not_read() {
+    let read = |names: usize, containers: usize| {
+        let call = json!({"Pod": {"spec": {"containers": vec![json!({}); containers]}}, "NodeNames": vec![""; names]});
+        serde_json::from_str::<super::Args>(&call.to_string()).is_ok()
+    };
+    assert_eq!([read(50_000, 10), read(50_001, 10), read(10, 60_000)], [true, false, false]);
+}

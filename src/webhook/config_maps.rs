@@ -63,7 +63,7 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
     };
     outfit::check(&executor, Role::Executor, &terms)?;
-    let count = match job.min_executors.unwrap_or(policy.lineage(&job.queue).queue.settings.min_executors) {
+    let count = match job.min_executors_under(&policy) {
         MinExecutors::Auto => 1,
         MinExecutors::All => sizing.initial.max(1),
         MinExecutors::Count(count) => count.min(sizing.most).max(1),

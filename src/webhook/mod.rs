@@ -25,29 +25,12 @@ use axum::{Json, Router};
 pub use settle::run as file_pods;
 
 use crate::cluster::Cluster;
+use crate::json::{MAX_VALUES, count_values};
 use crate::policy::Refusal;
 use review::{Answer, Request, Review, Verdict};
 
 /// An update's review holds two objects, and the API server takes up to 3 MiB for each.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
-
-/// A parsed value takes hundreds of times the bytes that can write it. A Spark pod has about 1,000.
-const MAX_VALUES: usize = 100_000;
-
-/// At least as many as the JSON has: the brackets and commas outside its strings.
-fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut in_string, mut is_escaped) = (0, false, false);
-    for byte in json {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' => is_escaped = true,
-            b'"' => in_string = !in_string,
-            b',' | b'[' | b'{' if !in_string => count += 1,
-            _ => {}
-        }
-    }
-    count
-}
 
 pub fn router(cluster: Arc<Cluster>) -> Router {
     Router::new()

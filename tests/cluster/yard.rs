@@ -102,7 +102,9 @@ impl Yard {
 
     pub fn with(options: Options) -> Self {
         let dir = tempfile::Builder::new().prefix("sparkyard-test-").tempdir().unwrap();
-        let cluster = Cluster::up(dir.path(), Path::new(env!("CARGO_BIN_EXE_sparkyard")), &options).unwrap();
+        let binary =
+            std::env::var("SPARKYARD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sparkyard").to_owned());
+        let cluster = Cluster::up(dir.path(), Path::new(&binary), &options).unwrap();
         let yard = Self { cluster, dir };
         let api = yard.api.clone();
         std::thread::spawn(move || xtask::kubelet::run(&api));

@@ -121,6 +121,7 @@ pub struct Cluster {
     pub web: Api,
     /// Sparkyard's extender.
     pub extender: Api,
+    /// The outer `Arc` is this handle's alone: its end stops the probing of replicas.
     pub(crate) uplink: Option<Arc<Arc<Relay>>>,
     pub(crate) state: State,
     pub(crate) processes: Processes,

@@ -86,10 +86,10 @@ impl Cluster {
             let replicas = (0..ports.replicas.len())
                 .map(|index| Ok((self.replica(index)?.impatient(), ports.replicas[index])))
                 .collect::<Result<Vec<_>>>()?;
-            let alive = Arc::new(link);
-            let watch = Arc::downgrade(&alive);
+            let link = Arc::new(link);
+            let watch = Arc::downgrade(&link);
             std::thread::spawn(move || balance(&watch, &replicas, &fronts));
-            self.uplink = Some(alive);
+            self.uplink = Some(link);
         }
         Ok(())
     }

@@ -152,3 +152,19 @@ fn max_lifetime_ends_a_job_in_either_mode() {
         [Some("MaxLifetime")]
     );
 }
+
+#[test]
+fn nothing_is_ended_on_a_node_not_yet_seen_or_while_most_nodes_are_silent() {
+    let mut world = World::new("nodes: {lostAfter: 1s}\nqueues: [{name: a}]", &[1, 1, 1, 1]);
+    world.submit(job("j", "a", 4).client());
+    world.edit(&uid("j-4"), |pod| pod.bound = Some(("brand-new".into(), crate::allocator::Time(0))));
+    let since = Some(world.now);
+    ["n1", "n2", "n3"]
+        .into_iter()
+        .for_each(|name| world.edit_node(name, |node| node.not_ready_since = since));
+    world.run(60);
+    assert!(deleted(&world).is_empty());
+    world.edit_node("n3", |node| node.not_ready_since = None);
+    world.run(1);
+    assert_eq!(deleted(&world), ["j-1 NodeLost", "j-2 NodeLost"]);
+}

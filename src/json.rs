@@ -1,0 +1,28 @@
+//! A bound on the JSON that requests bring. A parsed value can take hundreds of times the bytes
+//! that write it, so a limit on bytes alone does not bound memory.
+
+/// For a review or one pod. A Spark pod has about 1,000.
+pub const MAX_VALUES: usize = 100_000;
+
+/// At least as many as the JSON has: the brackets and commas outside its strings.
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut in_string, mut is_escaped) = (0, false, false);
+    for byte in json {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_inside_strings_does_not_count() {
+        assert_eq!(super::count_values(br#"{"a":[1,2],"b":"[,\",{\\","c":{}}"#), 6);
+    }
+}
