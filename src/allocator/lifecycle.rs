@@ -97,6 +97,10 @@ impl Allocator {
             let is_stuck = entry.pod.unschedulable
                 && entry.pod.barrier == Barrier::Filter
                 && !self.is_autoscaled(app.partition);
+            let has_node = || {
+                entry.plan.is_some()
+                    || self.nodes.find(app.partition, self.settings(app).scoring, &entry.pod.shape).is_some()
+            };
             if is_stuck && now >= grant.at.max(entry.passed.unwrap_or_default()) + limit {
                 // One that only our own filter turned away waits in line like any other.
                 let parked = entry.wake_at.is_none();
@@ -106,7 +110,7 @@ impl Allocator {
                     (entry.grant, entry.plan, entry.wake_at, entry.passed) = (None, None, None, None);
                     entry.parked = parked;
                 });
-            } else if entry.wake_at.is_some_and(|time| now >= time) && entry.plan.is_some() {
+            } else if entry.wake_at.is_some_and(|time| now >= time) && has_node() {
                 self.edit_pod(&uid, |entry| entry.wake_at = None);
                 self.actions.push(Action::Wake(uid));
             }

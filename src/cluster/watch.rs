@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -20,6 +21,9 @@ use crate::policy::Policy;
 use crate::resources::Resources;
 use crate::spark::observe;
 
+/// A list has no deadline of its own, and nothing is decided while one is under way.
+const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+
 /// A watch that retries for ever, passes over an object that it cannot read, and starts again
 /// with a new list in each epoch.
 pub(super) struct Watch<'a, K> {
@@ -29,11 +33,19 @@ pub(super) struct Watch<'a, K> {
     stream: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
     /// The epoch in which the present stream began.
     epoch: Option<u64>,
+    is_listing: bool,
 }
 
 impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watch<'a, K> {
     pub fn new(cluster: &'a Cluster, api: Api<DeserializeGuard<K>>, config: watcher::Config) -> Self {
-        Self { cluster, api, config, stream: futures::stream::empty().boxed(), epoch: None }
+        Self {
+            cluster,
+            api,
+            config,
+            stream: futures::stream::empty().boxed(),
+            epoch: None,
+            is_listing: false,
+        }
     }
 
     pub async fn next(&mut self) -> Event<K> {
@@ -46,6 +58,10 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
                 biased;
                 _ = progress.wait_for(|progress| Some(progress.epoch) != *epoch) => None,
                 next = self.stream.next() => next,
+                () = tokio::time::sleep(PAGE_DEADLINE), if self.is_listing => {
+                    warn!(kind = %K::kind(&()), "a list got no answer and starts again");
+                    None
+                }
             };
             let event = match next {
                 None => {
@@ -67,6 +83,7 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
                 Some(Ok(Event::Delete(object))) => readable(object).map(Event::Delete),
             };
             if let Some(event) = event {
+                self.is_listing = matches!(event, Event::Init | Event::InitApply(_));
                 return event;
             }
         }

@@ -9,9 +9,13 @@ fn the_local_cluster_comes_up_restarts_and_goes_down() {
     struct Folder(tempfile::TempDir);
     impl Folder {
         fn cluster(&self, arguments: &[&str]) -> anyhow::Result<String> {
-            // Beside the binary under test; `cargo xtask` itself would wait for this test run's lock.
-            let xtask = std::path::Path::new(env!("CARGO_BIN_EXE_sparkyard")).with_file_name("xtask");
-            output(Command::new(xtask).arg("cluster").args(arguments).arg("--dir").arg(self.0.path()))
+            output(
+                xtask::tools::cargo()
+                    .args(["xtask", "cluster"])
+                    .args(arguments)
+                    .arg("--dir")
+                    .arg(self.0.path()),
+            )
         }
     }
     impl Drop for Folder {

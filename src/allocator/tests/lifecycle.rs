@@ -168,3 +168,17 @@ fn nothing_is_ended_on_a_node_not_yet_seen_or_while_most_nodes_are_silent() {
     world.run(1);
     assert_eq!(deleted(&world), ["j-1 NodeLost", "j-2 NodeLost"]);
 }
+
+#[test]
+fn a_pod_is_woken_when_kube_scheduler_saw_its_new_node_first() {
+    let mut world =
+        World::new("partitions: {default: {scalesTo: {cpu: 4, memory: 16Gi}}}\nqueues: [{name: a}]", &[]);
+    world.submit(job("j", "a", 1).client());
+    assert!(world.ledger.filter_nodes(&uid("j-1"), &["bought"], world.now)[0].is_err());
+    world.unschedulable.push("j");
+    world.run(5);
+    assert!(!world.log.contains(&Action::Wake(uid("j-1"))));
+    world.set_node(super::world::node("bought", "cpu=4 memory=16Gi"));
+    world.run(1);
+    assert!(world.log.contains(&Action::Wake(uid("j-1"))));
+}
