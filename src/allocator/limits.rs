@@ -7,7 +7,7 @@ use super::app::App;
 use super::queues::{Account, Origin, QueueId, ROOT};
 use super::wait::Wait;
 use crate::policy::{DriverPreemption, Policy, PreemptionMode};
-use crate::resources::{Amount, Resources};
+use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
 
 /// Compares and rounds vectors against one partition's size.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl<'a> Scale<'a> {
 
     /// The largest share of the partition that these amounts are of any resource, and its name.
     fn dominant(self, amounts: &Resources) -> (f64, &'a str) {
-        self.shares(amounts).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((0.0, crate::resources::MEMORY))
+        self.shares(amounts).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((0.0, MEMORY))
     }
 
     pub fn share(self, amounts: &Resources) -> f64 {
@@ -55,7 +55,18 @@ impl<'a> Scale<'a> {
         })
     }
 
-    fn round_down(self, amounts: &Resources) -> Resources {
+    /// YARN counts in whole cores and MiB, and cuts off the rest before it rounds up to its step.
+    fn whole(self, amounts: &Resources) -> Resources {
+        let mut whole = amounts.clone();
+        for (name, unit) in [(CPU, 1000), (MEMORY, MIB)] {
+            if self.policy.minimum_allocation.get(name) >= unit {
+                whole.set(name, amounts.get(name) - amounts.get(name) % unit);
+            }
+        }
+        whole
+    }
+
+    pub fn round_down(self, amounts: &Resources) -> Resources {
         amounts.zip(&self.policy.minimum_allocation, |amount, step| amount - amount % step.max(1))
     }
 }
@@ -132,7 +143,7 @@ impl Allocator {
                 let siblings = self.queues[parent].children.len() as f64;
                 (scale.share(&self.account(parent, partition).bounds.guarantee) / siblings, 0)
             }
-            _ => (scale.share(&account.bounds.guarantee), queue.spec.priority),
+            _ => (scale.share(&scale.whole(&account.bounds.guarantee)), queue.spec.priority),
         };
         let used = scale.share(&account.used);
         let fill = if guarantee > 0.0 {
@@ -155,7 +166,8 @@ impl Allocator {
         let (guarantee, scale) =
             (&self.account(app.leaf, app.partition).bounds.guarantee, self.scale(app.partition));
         let factor = self.settings(app).user_limit_factor.filter(|_| scale.share(guarantee) > 0.0)?;
-        Some(scale.larger(guarantee.clone(), self.policy.minimum_allocation.clone()).scaled(factor))
+        let base = scale.larger(scale.whole(guarantee), self.policy.minimum_allocation.clone());
+        Some(scale.whole(&base.scaled(factor)))
     }
 
     /// The most that `userLimitFactor` ever lets this application's user have.
@@ -177,18 +189,18 @@ impl Allocator {
             return Ok(());
         }
         let step = &self.policy.minimum_allocation;
-        let base = scale.larger(account.bounds.guarantee.clone(), step.clone());
+        let base = scale.larger(scale.whole(&account.bounds.guarantee), step.clone());
         let shares: f64 = account.users.values().map(|user| scale.share(&user.used)).sum();
         let consumed = scale.round_up(&times_rounded_up(scale.size, shares));
         let current = if scale.compare(&consumed, &base).is_lt() { base } else { &consumed + step };
-        let active = || account.users.iter().filter(|(_, user)| user.asking > 0);
+        let active = || account.users.iter().filter(|(_, user)| user.competes());
         let weights: f64 = active().map(|(name, _)| settings.user_weight(name)).sum();
         let held_by_active = &active().map(|(_, user)| &user.used).sum::<Resources>() + step;
         let even = times_rounded_up(&held_by_active, 1.0 / if weights > 0.0 { weights } else { weight });
         let shared = scale.larger(even, times_rounded_up(&current, settings.min_user_share));
         let is_capped = cap.as_ref().is_some_and(|cap| scale.compare(cap, &shared).is_le());
         let limit = scale.smaller(shared, cap.unwrap_or_else(|| scale.round_down(&account.bounds.maximum)));
-        let limit = scale.round_down(&times_rounded_up(&scale.round_up(&limit), weight));
+        let limit = scale.round_down(&scale.round_up(&limit).scaled(weight));
         let used = account.users.get(&app.job.user).map(|user| user.used.clone()).unwrap_or_default();
         let is_over = |used: &Resources, limit: &Resources| scale.compare(used, limit).is_gt();
         // The shared limit rises as a user grows, so only the fixed one can bar what is yet to come.
@@ -240,7 +252,7 @@ impl Allocator {
         if self.policy.counted(&account.drivers).is_zero() || driver.is_zero() {
             return Ok(());
         }
-        let guarantee = &account.bounds.guarantee;
+        let guarantee = &scale.whole(&account.bounds.guarantee);
         let rooms =
             self.queues.upward(app.leaf).map(|id| &self.own_headroom(id, app.partition) + &account.used);
         let reach =
@@ -254,7 +266,7 @@ impl Allocator {
         let competing = account
             .users
             .values()
-            .filter(|user| user.asking > 0 || user.runnable > 0 && user.active == 0)
+            .filter(|user| user.competes() || user.runnable > 0)
             .count();
         let part =
             settings.user_weight(&app.job.user) * settings.min_user_share.max(1.0 / competing.max(1) as f64);

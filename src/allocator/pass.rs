@@ -9,7 +9,7 @@ use super::model::{AppKey, Grant, HeldRoom, Name, Time};
 use super::nodes::Load;
 use super::queues::{QueueId, ROOT};
 use super::wait::Wait;
-use crate::policy::MinExecutors;
+use crate::policy::{KeptRoom, MinExecutors};
 use crate::resources::Resources;
 
 /// What one walk over a partition has learnt so far.
@@ -157,8 +157,8 @@ impl Allocator {
             room -= &asks.iter().map(|(_, kept)| kept).sum();
             blocked.extend(asks);
         }
-        // What this queue's own maximum bars is no reason to keep room from other queues.
-        blocked.retain(|(ask, _)| ask.fits(&own));
+        // What this queue's own maximum bars is no reason to keep room from other queues, except to YARN.
+        blocked.retain(|(ask, _)| ask.fits(&own) || self.policy.kept_room == KeptRoom::Headroom);
         Turn::Blocked(blocked)
     }
 
@@ -189,7 +189,10 @@ impl Allocator {
             }
             let counted = self.policy.counted(&ask.total);
             if !counted.fits(room) {
-                let kept = counted.min(room).at_least_zero();
+                let kept = match self.policy.kept_room {
+                    KeptRoom::Request => counted.min(room).at_least_zero(),
+                    KeptRoom::Headroom => self.scale(partition).round_down(&self.policy.counted(room).at_least_zero()),
+                };
                 return Turn::Blocked(vec![(counted, kept)]);
             }
             if self.try_grant(&key, &ask, now) {

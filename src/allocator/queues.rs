@@ -75,9 +75,17 @@ pub(super) struct Account {
 pub(super) struct UserAccount {
     pub used: Resources,
     pub drivers: Resources,
+    pub accepted: i64,
     pub runnable: i64,
     pub active: i64,
     pub asking: i64,
+}
+
+impl UserAccount {
+    /// Whether the user counts when a queue is shared out: one who runs something, and wants more.
+    pub fn competes(&self) -> bool {
+        self.asking > 0 || self.active > 0 && self.accepted + self.runnable > 0
+    }
 }
 
 impl Queue {
@@ -287,6 +295,7 @@ impl Queues {
         account.drivers += &driver;
         user.drivers += &driver;
         user.used += &used;
+        user.accepted += count(app.stage == Stage::Accepted && app.asks);
         user.runnable += count(app.stage == Stage::Runnable);
         user.active += count(app.stage == Stage::Active && app.is_live);
         user.asking += count(is_asking);

@@ -3,6 +3,7 @@
 
 mod check;
 mod files;
+mod import;
 mod kubeconfig;
 mod serve;
 
@@ -36,6 +37,8 @@ enum Command {
 enum PolicyCommand {
     /// Check a policy, or a ConfigMap manifest that holds one, and print its queues
     Check(check::Args),
+    /// Print the policy for YARN's capacity-scheduler.xml, and list what it leaves out
+    Import(import::Args),
     /// Print the policy's JSON Schema, for editors
     Schema,
 }
@@ -46,6 +49,7 @@ pub fn run() -> ExitCode {
     let result = match command {
         Command::Serve(args) => block_on(serve::run(args, &connection)),
         Command::Policy(PolicyCommand::Check(args)) => check::run(&args, &connection),
+        Command::Policy(PolicyCommand::Import(args)) => import::run(&args),
         Command::Policy(PolicyCommand::Schema) => print(&format!("{:#}\n", Policy::schema().as_value())),
     };
     match result {

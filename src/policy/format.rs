@@ -128,6 +128,8 @@ levels! {
         pub resource_calculator: Option<Calculator>,
         /// The step to which user and driver limits round up, as in YARN.
         pub minimum_allocation: Option<Amounts>,
+        /// How much free room a queue keeps from later ones while its next pod does not fit.
+        pub kept_room: Option<KeptRoom>,
         /// How starved queues take room back.
         pub preemption: Option<Preemption>,
         /// Rules that choose a job's queue; the first match wins.
@@ -320,6 +322,7 @@ choice! {
     Scoring { Pack = "pack", Spread = "spread" }
     State { Running = "running", Stopped = "stopped" }
     Calculator { Dominant = "dominant", Memory = "memory" }
+    KeptRoom { Request = "request", Headroom = "headroom" }
     PreemptionMode { Enforce = "enforce", Observe = "observe", Disabled = "disabled" }
     DriverPreemption { Never = "never", LastResort = "lastResort" }
     IfMissing { Skip = "skip", Refuse = "refuse", Default = "default" }

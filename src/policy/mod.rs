@@ -25,17 +25,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use format::{Calculator, DriverPreemption, Ordering, PreemptionMode, Scoring};
+pub use format::{Calculator, DriverPreemption, KeptRoom, Ordering, PreemptionMode, Scoring};
 pub use images::AUTO;
 pub use partitions::{DEFAULT_PARTITION, Labels, NodePool, Partition, Toleration, selects};
 pub use placement::Submission;
 pub use problem::{Problem, Problems};
-pub use queue::{Lineage, Queue, Standing};
+pub use queue::{Lineage, MAX_DEPTH, Queue, Standing};
 pub use read::{CONFIG_MAP_KEY, MAX_BYTES, Source, decode, from_yaml};
 pub use refusal::Refusal;
 pub use settings::Settings;
 pub use shares::{Bounds, Share};
 pub use terms::{ContainerSize, Terms};
+pub use tree::MAX_QUEUES;
 pub use values::{MinExecutors, Part, Percent, named_amount};
 
 use crate::resources::{CPU, MEMORY, Resources, is_extended};
@@ -93,6 +94,7 @@ pub struct Policy {
     pub root: Arc<Queue>,
     pub calculator: Calculator,
     pub minimum_allocation: Resources,
+    pub kept_room: KeptRoom,
     pub preemption: Preemption,
     /// The default partition comes first.
     pub partitions: Vec<Partition>,
@@ -149,6 +151,7 @@ impl Policy {
             root: tree::Builder { partitions: &partitions, calculator, preempts, found, count: 0 }.root(file),
             calculator,
             minimum_allocation: file.minimum_allocation.iter().flat_map(|step| step.0.clone()).collect(),
+            kept_room: file.kept_room.unwrap_or(KeptRoom::Request),
             preemption,
             partitions,
             node_lost_after: nodes.lost_after.map_or(Duration::from_mins(5), |span| span.0),

@@ -14,7 +14,7 @@ use super::text::{quoted, some_of};
 use super::values::{Capacity, Part, Percent, Text};
 use crate::resources::{CPU, MEMORY, format_amount, is_extended};
 
-const MAX_QUEUES: usize = 10_000;
+pub const MAX_QUEUES: usize = 10_000;
 const DEFAULT_MAX_CREATED: u32 = 1000;
 /// Percentages may miss 100 by this much, as in YARN, so that thirds can be written.
 const TOLERANCE: f64 = 0.000_501;

@@ -1,0 +1,68 @@
+//! What the importer tells its user: why a file is refused, and what did not come over as it was.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum File {
+    Scheduler,
+    Site,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub file: File,
+    pub line: usize,
+}
+
+impl Place {
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { place: Some(self), message: message.into() }
+    }
+}
+
+/// The cause, then the remedy. One with no place is about capacity-scheduler.xml as a whole.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub place: Option<Place>,
+    pub message: String,
+}
+
+impl Error {
+    pub(super) fn whole(message: impl Into<String>) -> Self {
+        Self { place: None, message: message.into() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Assumed,
+    Changed,
+    NotCarried,
+    Warning,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Assumed => "assumed",
+            Self::Changed => "changed",
+            Self::NotCarried => "not carried",
+            Self::Warning => "warning",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Note {
+    pub kind: Kind,
+    pub place: Option<Place>,
+    /// Usually a property's name.
+    pub subject: String,
+    pub reason: String,
+}
+
+/// A name from the file, which must not move the cursor or start a line of its own.
+pub(super) fn printable(name: &str) -> String {
+    name.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

@@ -1,0 +1,137 @@
+//! The settings of the whole cluster, most of which stand in yarn-site.xml.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::capacity::amount;
+use super::properties::{Properties, Property, named};
+use super::report::{Error, Kind};
+use super::yaml::{Keys, Yaml};
+use crate::resources::{CPU, MEMORY};
+
+const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
+const PRIORITY: &str = "yarn.cluster.max-application-priority";
+
+/// The largest pod, by resource.
+pub type PodMax = BTreeMap<String, Yaml>;
+
+pub struct Site {
+    pub is_dominant: bool,
+    pub is_legacy: bool,
+    pub has_acls: bool,
+    pub has_labels: bool,
+    pub max_priority: i32,
+    pub pod_max: PodMax,
+    pub keys: Keys,
+}
+
+impl Site {
+    pub fn read(properties: &Properties) -> Result<Self, Error> {
+        if let Some(class) = properties.site("yarn.resourcemanager.scheduler.class")
+            && !class.text().ends_with("CapacityScheduler")
+        {
+            properties.about(Kind::Warning, class, "this cluster ran another scheduler, so these queues were not in use");
+        }
+        let is_dominant = match properties.get("resource-calculator") {
+            Some(class) if class.text().ends_with("DominantResourceCalculator") => true,
+            Some(class) if !class.text().ends_with("DefaultResourceCalculator") => {
+                return Err(class.invalid("the class DefaultResourceCalculator or DominantResourceCalculator"));
+            }
+            _ => false,
+        };
+        let is_on = |name| properties.site(name).map_or(Ok(!properties.has_site), Property::flag);
+        let max_priority = properties.site(PRIORITY).map_or(Ok(0), priority)?;
+        let mut step = vec![(MEMORY, size(properties, MEMORY, "minimum-allocation-mb")?.unwrap_or(Yaml::plain("1Gi")))];
+        if is_dominant {
+            step.insert(0, (CPU, size(properties, CPU, "minimum-allocation-vcores")?.unwrap_or(Yaml::plain(1))));
+        }
+        let mut pod_max = PodMax::new();
+        for (resource, key) in [(MEMORY, "maximum-allocation-mb"), (CPU, "maximum-allocation-vcores")] {
+            pod_max.extend(size(properties, resource, key)?.map(|size| (resource.to_owned(), size)));
+        }
+        let keys = vec![
+            ("resourceCalculator", Yaml::plain(if is_dominant { "dominant" } else { "memory" })),
+            ("minimumAllocation", Yaml::map(step)),
+            ("keptRoom", Yaml::plain("headroom")),
+            ("preemption", preemption(properties)?),
+            ("minExecutors", Yaml::plain(0)),
+            ("maxPriority", Yaml::plain(max_priority)),
+        ];
+        if !properties.has_site {
+            for (name, assumption) in [
+                ("yarn.acl.enable", "ACLs were enforced"),
+                ("yarn.resourcemanager.scheduler.monitor.enable", "preemption was off"),
+                ("yarn.scheduler.minimum-allocation-mb", "the smallest container was 1024 MB and 1 vcore"),
+                (PRIORITY, "it was 0, so that application priorities had no effect"),
+            ] {
+                properties.assume(name, &format!("{assumption}; pass --yarn-site to read it"));
+            }
+        } else if pod_max.len() < 2 {
+            let reason = "where it is not set, pods get no size limit in place of YARN's 8192 MB and 4 vcores";
+            properties.assume("yarn.scheduler.maximum-allocation-*", reason);
+        }
+        Ok(Self {
+            is_dominant,
+            is_legacy: properties.get("legacy-queue-mode.enabled").map_or(Ok(true), Property::flag)?,
+            has_acls: is_on("yarn.acl.enable")?,
+            has_labels: is_on("yarn.node-labels.enabled")?,
+            max_priority,
+            pod_max,
+            keys,
+        })
+    }
+}
+
+fn size(properties: &Properties, resource: &str, key: &str) -> Result<Option<Yaml>, Error> {
+    let Some(property) = properties.site(&format!("yarn.scheduler.{key}")) else { return Ok(None) };
+    match property.integer()? {
+        size @ 1.. => Ok(Some(amount(resource, size as f64))),
+        _ => Err(property.invalid("a number above 0")),
+    }
+}
+
+fn preemption(properties: &Properties) -> Result<Yaml, Error> {
+    let is_on = |name: &str| properties.site(name).map_or(Ok(false), Property::flag);
+    if !is_on("yarn.resourcemanager.scheduler.monitor.enable")? {
+        return Ok(Yaml::map([("mode", Yaml::plain("disabled"))]));
+    }
+    let key = |name: &str| format!("{PREEMPTION}{name}");
+    let mode = if is_on(&key("observe_only"))? { "observe" } else { "enforce" };
+    let mut keys = vec![("mode", Yaml::plain(mode)), ("drivers", Yaml::plain("lastResort"))];
+    if let Some(wait) = properties.site(&key("max_wait_before_kill")) {
+        keys.push(("after", span(Duration::from_millis(wait.integer()?.max(0).unsigned_abs()))));
+    }
+    Ok(Yaml::map(keys))
+}
+
+/// In hours and less, since the length of a month is a matter of opinion.
+pub fn span(span: Duration) -> Yaml {
+    let millis = span.as_millis().min(u128::from(u32::MAX) * 1000);
+    let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+    let (unit, size) = units.into_iter().find(|(_, size)| millis.is_multiple_of(*size)).unwrap_or(("ms", 1));
+    Yaml::Plain(format!("{}{unit}", millis / size))
+}
+
+pub fn priority(property: &Property) -> Result<i32, Error> {
+    i32::try_from(property.integer()?).map_err(|_| property.invalid("a priority of up to 2147483647"))
+}
+
+/// A number of applications; `None` for Java's largest, which stands for no limit.
+pub fn count(property: &Property) -> Result<Option<i64>, Error> {
+    Ok(Some(property.integer()?.max(0)).filter(|count| *count < i64::from(i32::MAX)))
+}
+
+/// How many applications each user may run in the whole cluster.
+pub fn users(properties: &Properties) -> Result<Keys, Error> {
+    let mut keys = Keys::new();
+    if let Some(max) = properties.get("user.max-parallel-apps").map(count).transpose()?.flatten() {
+        keys.push(("maxRunningAppsPerUser", Yaml::plain(max)));
+    }
+    let mut users = Vec::new();
+    for (user, property) in named(properties, "user.", ".max-parallel-apps") {
+        let max = count(property)?.unwrap_or(i32::MAX.into());
+        users.push((user, Yaml::map([("maxRunningApps", Yaml::plain(max))])));
+    }
+    keys.extend((!users.is_empty()).then(|| ("users", Yaml::map(users))));
+    Ok(keys)
+}
