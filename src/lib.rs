@@ -6,6 +6,9 @@
 mod allocator;
 mod cli;
 mod cluster;
+#[cfg(test)]
+#[path = "../tests/conformance/mod.rs"]
+mod conformance;
 mod extender;
 mod policy;
 mod resources;
@@ -15,6 +18,7 @@ mod testing;
 mod tls;
 mod web;
 mod webhook;
+mod yarn;
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> std::process::ExitCode {

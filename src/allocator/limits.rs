@@ -263,11 +263,7 @@ impl Allocator {
             guarantee
         };
         let for_queue = scale.round_up(&base.scaled(settings.max_driver_share));
-        let competing = account
-            .users
-            .values()
-            .filter(|user| user.competes() || user.runnable > 0)
-            .count();
+        let competing = account.users.values().filter(|user| user.competes() || user.runnable > 0).count();
         let part =
             settings.user_weight(&app.job.user) * settings.min_user_share.max(1.0 / competing.max(1) as f64);
         let factor = settings.user_limit_factor.map_or(1.0, |factor| part.min(1.0) * factor);

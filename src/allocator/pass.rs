@@ -191,7 +191,9 @@ impl Allocator {
             if !counted.fits(room) {
                 let kept = match self.policy.kept_room {
                     KeptRoom::Request => counted.min(room).at_least_zero(),
-                    KeptRoom::Headroom => self.scale(partition).round_down(&self.policy.counted(room).at_least_zero()),
+                    KeptRoom::Headroom => {
+                        self.scale(partition).round_down(&self.policy.counted(room).at_least_zero())
+                    }
                 };
                 return Turn::Blocked(vec![(counted, kept)]);
             }

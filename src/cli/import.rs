@@ -34,7 +34,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let site = args.yarn_site.as_deref().map(files::read).transpose()?;
     let imported = yarn::import(&files::read(&args.file)?, site.as_deref()).map_err(|error| {
-        anyhow!("{}: {error}", error.place.map_or(args.file.display().to_string(), |place| args.locate(place)))
+        anyhow!(
+            "{}: {error}",
+            error.place.map_or(args.file.display().to_string(), |place| args.locate(place))
+        )
     })?;
     for Note { kind, place, subject, reason } in &imported.notes {
         let place = place.map(|place| format!(" ({})", args.locate(place))).unwrap_or_default();
@@ -44,7 +47,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 fn config_map(policy: &str) -> String {
-    let indented = policy.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("    {line}\n") });
+    let indented =
+        policy.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("    {line}\n") });
     format!(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: sparkyard-policy, namespace: sparkyard-system}}\ndata:\n  {CONFIG_MAP_KEY}: |\n{}",
         indented.collect::<String>()

@@ -1,7 +1,7 @@
 //! How a parent's guarantee and maximum are divided among its children.
 
 use super::values::{Capacity, Part};
-use crate::resources::{Amount, Resources, scale};
+use crate::resources::{Amount, Resources, is_extended, scale};
 
 /// A queue's `capacity` and `maxCapacity` in one partition.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,11 +31,19 @@ impl Default for Share {
 pub struct Bounds {
     pub guarantee: Resources,
     pub maximum: Resources,
+    /// The guarantee and the maximum in [`grains`], from which the children's are worked out.
+    fine: [Resources; 2],
+}
+
+/// Devices are few, so cutting off their fractions at every level of the tree would lose whole ones.
+fn grains(resource: &str) -> Amount {
+    if is_extended(resource) { 1_000_000 } else { 1 }
 }
 
 impl Bounds {
     pub fn whole(total: &Resources) -> Self {
-        Self { guarantee: total.clone(), maximum: total.clone() }
+        let fine: Resources = total.iter().map(|(name, amount)| (name, amount * grains(name))).collect();
+        Self { guarantee: total.clone(), maximum: total.clone(), fine: [fine.clone(), fine] }
     }
 
     /// The bounds of each child; `None` is a child to which the partition is closed.
@@ -44,19 +52,26 @@ impl Bounds {
     /// divide the rest. Amounts or percentages that promise more than there is shrink in proportion.
     pub fn divide(&self, children: &[Option<&Share>]) -> Vec<Self> {
         let mut bounds = vec![Self::default(); children.len()];
-        for (resource, parent_max) in self.maximum.iter() {
+        for (resource, parent_max) in self.fine[1].iter() {
+            let grains = grains(resource);
+            let part = |capacity: &Capacity| match capacity.part(resource) {
+                Some(Part::Absolute(amount)) => Some(Part::Absolute(amount * grains)),
+                relative => relative,
+            };
             let parts: Vec<_> =
-                children.iter().map(|share| share.and_then(|share| share.capacity.part(resource))).collect();
-            let guarantees = split(self.guarantee.get(resource), &parts);
+                children.iter().map(|share| share.and_then(|share| part(&share.capacity))).collect();
+            let guarantees = split(self.fine[0].get(resource), &parts);
             for ((child, share), guarantee) in bounds.iter_mut().zip(children).zip(guarantees) {
-                let maximum = match share.map(|share| share.max.part(resource)) {
+                let maximum = match share.map(|share| part(&share.max)) {
                     None => 0,
                     Some(Some(Part::Percent(fraction))) => scale(parent_max, fraction),
                     Some(Some(Part::Absolute(amount))) => amount.min(parent_max),
                     Some(Some(Part::Weight(_)) | None) => parent_max,
                 };
-                child.maximum.set(resource, maximum);
-                child.guarantee.set(resource, guarantee.min(maximum));
+                child.fine[0].set(resource, guarantee.min(maximum));
+                child.fine[1].set(resource, maximum);
+                child.guarantee.set(resource, guarantee.min(maximum) / grains);
+                child.maximum.set(resource, maximum / grains);
             }
         }
         bounds

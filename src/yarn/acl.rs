@@ -32,7 +32,8 @@ pub fn read(scope: &Scope<'_>, above: Option<Open>, is_enforced: bool) -> (Optio
             }
             (Some(lists), Some(property)) => {
                 if open[index] || open[1] {
-                    let reason = "it keeps nobody out, here as in YARN, while an ACL on the way from root is \"*\"";
+                    let reason =
+                        "it keeps nobody out, here as in YARN, while an ACL on the way from root is \"*\"";
                     scope.properties.about(Kind::Warning, property, reason);
                 }
                 keys.extend((above.is_none() || !lists.is_empty()).then(|| (right, Yaml::map(lists))));
@@ -42,7 +43,12 @@ pub fn read(scope: &Scope<'_>, above: Option<Open>, is_enforced: bool) -> (Optio
     }
     if above.is_none() && open[1] {
         let reason = "as in YARN, everyone administers every queue, and so may submit to it; narrow acl.admin to change that";
-        scope.properties.note(Kind::Warning, own[1].map(|property| property.place), "the admin ACL of root", reason);
+        scope.properties.note(
+            Kind::Warning,
+            own[1].map(|property| property.place),
+            "the admin ACL of root",
+            reason,
+        );
     }
     ((!keys.is_empty()).then(|| Yaml::map(keys)), open)
 }
@@ -54,20 +60,28 @@ fn people(property: &Property, properties: &Properties) -> Option<Vec<(&'static 
         return None;
     }
     let is_padded = users.trim().is_empty() && (!users.is_empty() || groups.starts_with(char::is_whitespace));
-    if !groups.trim().is_empty() && (is_padded || users.ends_with(',') || groups.trim().contains(' ') && !groups.contains(", ")) {
+    if !groups.trim().is_empty()
+        && (is_padded || users.ends_with(',') || groups.trim().contains(' ') && !groups.contains(", "))
+    {
         let reason = "YARN reads all that follows the first space as groups, and so does the policy; check that this was meant";
         properties.about(Kind::Warning, property, reason);
     }
     if property.raw.contains("${") {
-        properties.about(Kind::Warning, property, "these files do not resolve its ${...}, which stays as a name; replace it");
+        properties.about(
+            Kind::Warning,
+            property,
+            "these files do not resolve its ${...}, which stays as a name; replace it",
+        );
     }
     let mut lists = Vec::new();
     for (key, list) in [("users", users), ("groups", groups)] {
-        let mut names: Vec<_> = list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<_> =
+            list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).collect();
         let all = names.len();
         names.retain(|name| *name != "*" && !name.starts_with('~'));
         if names.len() < all {
-            let reason = "a * inside a list matches nobody in YARN, and ~name is for proxy users; both are left out";
+            let reason =
+                "a * inside a list matches nobody in YARN, and ~name is for proxy users; both are left out";
             properties.about(Kind::Changed, property, reason);
         }
         lists.extend((!names.is_empty()).then(|| (key, Yaml::texts(&names))));

@@ -31,7 +31,9 @@ impl Capacity {
     fn read(property: &Property, site: &Site, properties: &Properties, is_max: bool) -> Result<Self, Error> {
         let Some(vector) = property.text().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
             return match relative(property.text()) {
-                Some(Self::Weight(_)) | None if is_max => Err(property.invalid("0 to 100, -1, or [memory=4096,vcores=4]")),
+                Some(Self::Weight(_)) | None if is_max => {
+                    Err(property.invalid("0 to 100, -1, or [memory=4096,vcores=4]"))
+                }
                 Some(capacity) => Ok(capacity),
                 None => Err(property.invalid("0 to 100, a weight such as 3w, or [memory=4096,vcores=4]")),
             };
@@ -46,7 +48,11 @@ impl Capacity {
             parts.extend((site.is_dominant && !parts.contains_key(CPU)).then(|| (CPU.to_owned(), zero)));
         }
         if !site.is_dominant && parts.keys().any(|name| name != MEMORY) {
-            properties.about(Kind::Changed, property, "only memory is kept, as the default calculator counts nothing else");
+            properties.about(
+                Kind::Changed,
+                property,
+                "only memory is kept, as the default calculator counts nothing else",
+            );
             parts.retain(|name, _| name == MEMORY);
         }
         Ok(if parts.is_empty() { Self::Percent(100.0) } else { Self::Each(parts) })
@@ -55,8 +61,12 @@ impl Capacity {
 
 fn relative(text: &str) -> Option<Capacity> {
     match text.strip_suffix(['w', 'W']) {
-        Some(weight) => number(weight).filter(|weight| (0.0..=10_000.0).contains(weight)).map(Capacity::Weight),
-        None => number(text.trim_end_matches(['%', 'f'])).filter(|value| (0.0..=100.0).contains(value)).map(Capacity::Percent),
+        Some(weight) => {
+            number(weight).filter(|weight| (0.0..=10_000.0).contains(weight)).map(Capacity::Weight)
+        }
+        None => number(text.trim_end_matches(['%', 'f']))
+            .filter(|value| (0.0..=100.0).contains(value))
+            .map(Capacity::Percent),
     }
 }
 
@@ -75,8 +85,10 @@ pub fn amounts(
 ) -> Result<BTreeMap<String, Yaml>, Error> {
     let mut parts = BTreeMap::new();
     for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
-        let invalid = || property.invalid("amounts such as memory=4096,vcores=4, with memory in MB or as 4Gi");
-        let (name, value) = pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(invalid)?;
+        let invalid =
+            || property.invalid("amounts such as memory=4096,vcores=4, with memory in MB or as 4Gi");
+        let (name, value) =
+            pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(invalid)?;
         let resource = match name {
             "memory" | "memory-mb" => MEMORY,
             "vcores" => CPU,
@@ -86,14 +98,16 @@ pub fn amounts(
             }
             _ if is_extended(name) => name,
             _ => {
-                let reason = format!("{} is left out, as Kubernetes names such a resource vendor/name", quoted(name));
+                let reason =
+                    format!("{} is left out, as Kubernetes names such a resource vendor/name", quoted(name));
                 properties.about(Kind::Changed, property, &reason);
                 continue;
             }
         };
         let part = if value.ends_with(['%', 'w']) {
             if !may_be_relative {
-                return Err(property.error("a percentage or weight here needs legacy-queue-mode.enabled=false; set that"));
+                return Err(property
+                    .error("a percentage or weight here needs legacy-queue-mode.enabled=false; set that"));
             }
             relative(value).ok_or_else(invalid)?.yaml()
         } else {
@@ -126,7 +140,8 @@ impl Share {
     /// `label` is empty, or the start of one label's keys. `unset` stands for a missing capacity.
     pub fn read(scope: &Scope<'_>, label: &str, site: &Site, unset: Capacity) -> Result<Self, Error> {
         let read = |property, is_max| Capacity::read(property, site, scope.properties, is_max);
-        let capacity = scope.get(&format!("{label}capacity")).map_or(Ok(unset), |property| read(property, false))?;
+        let capacity =
+            scope.get(&format!("{label}capacity")).map_or(Ok(unset), |property| read(property, false))?;
         let property = scope.get(&format!("{label}maximum-capacity"));
         let Some(property) = property.filter(|property| number(property.text()) != Some(-1.0)) else {
             return Ok(Self { capacity, ..Self::WHOLE });
@@ -134,7 +149,10 @@ impl Share {
         let max = read(property, true)?;
         let is_absolute = |capacity: &Capacity| matches!(capacity, Capacity::Each(_));
         if site.is_legacy && is_absolute(&capacity) != is_absolute(&max) && max != Self::WHOLE.max {
-            scope.properties.skip(property, "in legacy queue mode YARN ignores it, as only one of it and capacity is absolute");
+            scope.properties.skip(
+                property,
+                "in legacy queue mode YARN ignores it, as only one of it and capacity is absolute",
+            );
             return Ok(Self { capacity, ..Self::WHOLE });
         }
         Ok(Self { capacity, max })
@@ -152,7 +170,9 @@ pub fn fractions(siblings: &[&Share]) -> Option<Vec<f32>> {
     let (percents, weights) = sums(siblings);
     let fraction = |share: &&Share| match share.capacity {
         Capacity::Percent(value) => Some(value as f32 / 100.0),
-        Capacity::Weight(weight) if weight > 0.0 => Some(weight as f32 / weights as f32 * (1.0 - percents / 100.0).max(0.0) as f32),
+        Capacity::Weight(weight) if weight > 0.0 => {
+            Some(weight as f32 / weights as f32 * (1.0 - percents / 100.0).max(0.0) as f32)
+        }
         Capacity::Weight(_) => Some(0.0),
         Capacity::Each(_) => None,
     };
@@ -171,10 +191,16 @@ fn sums(siblings: &[&Share]) -> (f64, f64) {
 pub fn check_siblings(siblings: &[&Share], is_legacy: bool, may_be_zero: bool) -> Result<(), String> {
     let (percents, _) = sums(siblings);
     let has = |is_kind: fn(&Capacity) -> bool| siblings.iter().any(|share| is_kind(&share.capacity));
-    let others = [has(|capacity| matches!(capacity, Capacity::Weight(_))), has(|capacity| matches!(capacity, Capacity::Each(_)))];
+    let others = [
+        has(|capacity| matches!(capacity, Capacity::Weight(_))),
+        has(|capacity| matches!(capacity, Capacity::Each(_))),
+    ];
     let others = others.into_iter().filter(|is_there| *is_there).count();
     if is_legacy && others + usize::from(percents > 0.0) > 1 {
-        return Err("mix percentages, weights or amounts; use one kind, or set legacy-queue-mode.enabled=false".to_owned());
+        return Err(
+            "mix percentages, weights or amounts; use one kind, or set legacy-queue-mode.enabled=false"
+                .to_owned(),
+        );
     }
     let is_short = percents < 100.0 - TOLERANCE && (percents > TOLERANCE || !may_be_zero);
     if percents > 100.0 + TOLERANCE || is_legacy && others == 0 && is_short && !siblings.is_empty() {

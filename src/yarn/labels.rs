@@ -31,9 +31,12 @@ impl Labels {
                 properties.skip(property, "yarn.node-labels.enabled is not true, so it had no effect");
                 continue;
             }
-            labels.extend(mentioned.into_iter().filter(|label| !["*", ""].contains(label)).map(str::to_owned));
+            labels
+                .extend(mentioned.into_iter().filter(|label| !["*", ""].contains(label)).map(str::to_owned));
             if labels.len() > MAX_LABELS {
-                return Err(property.error(&format!("there are more than {MAX_LABELS} node labels; merge some")));
+                return Err(
+                    property.error(&format!("there are more than {MAX_LABELS} node labels; merge some"))
+                );
             }
         }
         for label in &labels {
@@ -48,12 +51,16 @@ impl Labels {
 
     /// Those that a child of a queue with these labels may use.
     pub fn open_to(&self, child: &Scope<'_>, all: &Self) -> Result<Self, Error> {
-        let Some(property) = child.get(ACCESSIBLE).filter(|_| !all.0.is_empty()) else { return Ok(self.clone()) };
+        let Some(property) = child.get(ACCESSIBLE).filter(|_| !all.0.is_empty()) else {
+            return Ok(self.clone());
+        };
         if property.list().any(|label| label == "*") {
             return Ok(self.clone());
         }
         match property.list().find(|label| !self.0.contains(*label)) {
-            Some(label) => Err(property.error(&format!("the parent has no access to {}; add it there", quoted(label)))),
+            Some(label) => {
+                Err(property.error(&format!("the parent has no access to {}; add it there", quoted(label))))
+            }
             None => Ok(Self(property.list().map(str::to_owned).collect())),
         }
     }

@@ -41,6 +41,7 @@ fn state(queue: &mut Queue, key: &'static str, inherited: &Yaml, is_root: bool) 
 pub fn below(queue: &Queue) -> Keys {
     let written = |queue: &Queue| Yaml::map([queue.head.clone(), queue.keys.clone(), below(queue)].concat());
     let template = queue.template.as_deref().map(|template| ("childTemplate", written(template)));
-    let children = (!queue.children.is_empty()).then(|| ("queues", Yaml::List(queue.children.iter().map(written).collect())));
+    let children = (!queue.children.is_empty())
+        .then(|| ("queues", Yaml::List(queue.children.iter().map(written).collect())));
     template.into_iter().chain(children).collect()
 }

@@ -26,9 +26,14 @@ impl Inherited {
             is_protected: scope.get("disable_preemption").map_or(Ok(self.is_protected), Property::flag)?,
             max_lifetime: seconds("maximum-application-lifetime", self.max_lifetime)?,
             default_lifetime: seconds("default-application-lifetime", self.default_lifetime)?,
-            label: scope.get("default-node-label-expression").map(|own| own.text().to_owned()).or(self.label.clone()),
+            label: scope
+                .get("default-node-label-expression")
+                .map(|own| own.text().to_owned())
+                .or(self.label.clone()),
         };
-        if let Some(property) = scope.get("default-application-lifetime").filter(|_| next.default_lifetime > 0) {
+        if let Some(property) =
+            scope.get("default-application-lifetime").filter(|_| next.default_lifetime > 0)
+        {
             let reason = "it becomes maxLifetime, as a job cannot ask for a longer life";
             scope.properties.about(Kind::Changed, property, reason);
         }
@@ -36,8 +41,11 @@ impl Inherited {
     }
 
     fn lifetime(&self) -> Yaml {
-        let shortest = [self.max_lifetime, self.default_lifetime].into_iter().filter(|seconds| *seconds > 0).min();
-        shortest.map_or(Yaml::plain("unlimited"), |seconds| site::span(Duration::from_secs(seconds.unsigned_abs())))
+        let shortest =
+            [self.max_lifetime, self.default_lifetime].into_iter().filter(|seconds| *seconds > 0).min();
+        shortest.map_or(Yaml::plain("unlimited"), |seconds| {
+            site::span(Duration::from_secs(seconds.unsigned_abs()))
+        })
     }
 }
 
@@ -70,7 +78,8 @@ impl<'a> Limits<'a> {
                 None => property.number()?,
             };
             if !(0.0..=most).contains(&value) {
-                let reason = format!("{} is outside 0 to {most}, and acts as the nearer of the two", decimal(value));
+                let reason =
+                    format!("{} is outside 0 to {most}, and acts as the nearer of the two", decimal(value));
                 scope.properties.about(Kind::Changed, property, &reason);
             }
             Ok::<_, Error>(value.clamp(0.0, most))
@@ -83,9 +92,12 @@ impl<'a> Limits<'a> {
         let unset_share = if is_flexible { 1.0 } else { 0.1 };
         Ok(Self {
             scope,
-            user_percent: scope.or_global("minimum-user-limit-percent").map_or(Ok(100.0), |own| within(own, 100.0))?,
+            user_percent: scope
+                .or_global("minimum-user-limit-percent")
+                .map_or(Ok(100.0), |own| within(own, 100.0))?,
             factor,
-            driver_share: find("maximum-am-resource-percent").map_or(Ok(unset_share), |own| within(own, 1.0))?,
+            driver_share: find("maximum-am-resource-percent")
+                .map_or(Ok(unset_share), |own| within(own, 1.0))?,
         })
     }
 
@@ -146,7 +158,11 @@ impl<'a> Limits<'a> {
             properties.note(Kind::Warning, None, &format!("maximum-applications of {path}"), reason);
         }
         let counts = [("maxApps", max, system), ("maxAppsPerUser", per_user, max.min(system))];
-        Ok(counts.into_iter().filter(|(_, own, above)| own < above).map(|(key, own, _)| (key, Yaml::plain(own))).collect())
+        Ok(counts
+            .into_iter()
+            .filter(|(_, own, above)| own < above)
+            .map(|(key, own, _)| (key, Yaml::plain(own)))
+            .collect())
     }
 }
 
@@ -166,7 +182,11 @@ pub fn multiplier(property: &Property, properties: &Properties) -> Result<f64, E
     }
     let allowed = value.clamp(1e-6, 1e6);
     if allowed != value {
-        properties.about(Kind::Changed, property, &format!("it becomes {}, the nearest that a policy takes", decimal(allowed)));
+        properties.about(
+            Kind::Changed,
+            property,
+            &format!("it becomes {}, the nearest that a policy takes", decimal(allowed)),
+        );
     }
     Ok(allowed)
 }

@@ -6,15 +6,26 @@ use super::properties::{PREFIX, Properties, Property};
 use super::report::{File, Kind, printable};
 use super::tree::Queue;
 
-const PLACEMENT: &str = "kube-scheduler picks the nodes, so there are no heartbeats, reservations or locality delays to tune";
+const PLACEMENT: &str =
+    "kube-scheduler picks the nodes, so there are no heartbeats, reservations or locality delays to tune";
 const UNREAD: &str = "the CapacityScheduler does not read this key, or Sparkyard has nothing like it";
 
 /// By a part of the key; the first that fits.
 const REASONS: [(&[&str], &str); 17] = [
     (&["intra-queue-preemption"], "Sparkyard preempts only between queues"),
-    (&["preemption", "scheduler.monitor"], "Sparkyard's preemption is off, or paces itself; see `preemption` in the policy"),
     (
-        &["locality", "per-node-heartbeat", "schedule-asynchronously", "multi-node", "reservations-continue", "offswitch"],
+        &["preemption", "scheduler.monitor"],
+        "Sparkyard's preemption is off, or paces itself; see `preemption` in the policy",
+    ),
+    (
+        &[
+            "locality",
+            "per-node-heartbeat",
+            "schedule-asynchronously",
+            "multi-node",
+            "reservations-continue",
+            "offswitch",
+        ],
         PLACEMENT,
     ),
     (&["reservable", "reservation-"], "Sparkyard has no reservation system"),
@@ -24,20 +35,35 @@ const REASONS: [(&[&str], &str); 17] = [
     (&["acl_administer_jobs"], "YARN does not read it either; its key is acl_administer_queue"),
     (&["yarn.admin.acl"], "Kubernetes' RBAC says who administers the cluster"),
     (&["auto-removal", "queue-expiration"], "a created queue goes as soon as it is idle"),
-    (&["maximum-queue-depth", "fail-on-exceeding", "management-policy"], "the childTemplate alone says which queues are created"),
-    (&["-template.", ".template."], "no queue is created from it, or YARN does not apply this key to a created queue"),
-    (&["mapping-rule-json", "queue-mappings", "queue-placement-rules"], "mapping-rule-format alone says which rules are read"),
+    (
+        &["maximum-queue-depth", "fail-on-exceeding", "management-policy"],
+        "the childTemplate alone says which queues are created",
+    ),
+    (
+        &["-template.", ".template."],
+        "no queue is created from it, or YARN does not apply this key to a created queue",
+    ),
+    (
+        &["mapping-rule-json", "queue-mappings", "queue-placement-rules"],
+        "mapping-rule-format alone says which rules are read",
+    ),
     (&["minimum-allocation-vcores"], "the default calculator counts only memory"),
     (&["resource-types"], "Kubernetes' nodes declare their own resources"),
     (&["fail-fast"], "Sparkyard rebuilds its state from the pods, and drains a queue that is gone"),
     (&["user-metrics"], "Sparkyard's metrics are not set in the policy"),
 ];
 
-const LEAF_KEYS: [&str; 5] =
-    ["user-limit-factor", "minimum-user-limit-percent", "maximum-am-resource-percent", "maximum-applications", "default-application-priority"];
+const LEAF_KEYS: [&str; 5] = [
+    "user-limit-factor",
+    "minimum-user-limit-percent",
+    "maximum-am-resource-percent",
+    "maximum-applications",
+    "default-application-priority",
+];
 
 pub fn explain(properties: &Properties, root: &Queue) {
-    let queues: HashMap<_, _> = root.descendants().into_iter().map(|queue| (queue.path.as_str(), queue)).collect();
+    let queues: HashMap<_, _> =
+        root.descendants().into_iter().map(|queue| (queue.path.as_str(), queue)).collect();
     let mut unrelated = Vec::new();
     for property in properties.unused() {
         match reason(property, &queues) {
@@ -53,14 +79,22 @@ pub fn explain(properties: &Properties, root: &Queue) {
 }
 
 fn reason(property: &Property, queues: &HashMap<&str, &Queue>) -> Option<&'static str> {
-    let known = |key: &str| REASONS.iter().find(|(parts, _)| parts.iter().any(|part| key.contains(part))).map(|(_, reason)| *reason);
+    let known = |key: &str| {
+        REASONS
+            .iter()
+            .find(|(parts, _)| parts.iter().any(|part| key.contains(part)))
+            .map(|(_, reason)| *reason)
+    };
     let Some(key) = property.name.strip_prefix(PREFIX) else {
         let elsewhere = "it is not a key of the CapacityScheduler; if it belongs in yarn-site.xml, pass that with --yarn-site";
         return if property.place.file == File::Scheduler { Some(elsewhere) } else { known(&property.name) };
     };
     let ends = key.match_indices('.').map(|(end, _)| end);
-    let Some((queue, own)) = ends.map_while(|end| Some((queues.get(&key[..end])?, &key[end + 1..]))).last() else {
-        let lacks_root = key.split_once('.').is_some_and(|(first, _)| queues.contains_key(format!("root.{first}").as_str()));
+    let Some((queue, own)) = ends.map_while(|end| Some((queues.get(&key[..end])?, &key[end + 1..]))).last()
+    else {
+        let lacks_root = key
+            .split_once('.')
+            .is_some_and(|(first, _)| queues.contains_key(format!("root.{first}").as_str()));
         return Some(match known(key) {
             _ if lacks_root => "its queue's path does not start with root, so YARN does not read it either",
             _ if LEAF_KEYS.contains(&key) => "every leaf has a value of its own",
@@ -70,12 +104,21 @@ fn reason(property: &Property, queues: &HashMap<&str, &Queue>) -> Option<&'stati
     Some(match known(own) {
         Some(reason) => reason,
         None if LEAF_KEYS.contains(&own) => "YARN reads it only on a leaf, and does not hand it down",
-        None if queue.path == "root" && (own.ends_with("capacity") && !own.contains('.') || own.starts_with("accessible-node-labels")) => {
+        None if queue.path == "root"
+            && (own.ends_with("capacity") && !own.contains('.')
+                || own.starts_with("accessible-node-labels")) =>
+        {
             "root always has the whole of every partition"
         }
-        None if own.starts_with("accessible-node-labels") && own.ends_with("capacity") => "the queue has no access to this label",
-        None if own.starts_with("accessible-node-labels.") => "a queue's limits are the same in every partition",
-        None if own.contains('.') && !own.starts_with("auto-") => "no `queues` property lists this queue, so YARN does not read it either",
+        None if own.starts_with("accessible-node-labels") && own.ends_with("capacity") => {
+            "the queue has no access to this label"
+        }
+        None if own.starts_with("accessible-node-labels.") => {
+            "a queue's limits are the same in every partition"
+        }
+        None if own.contains('.') && !own.starts_with("auto-") => {
+            "no `queues` property lists this queue, so YARN does not read it either"
+        }
         None => UNREAD,
     })
 }

@@ -51,25 +51,31 @@ pub struct Mappings<'a> {
 
 impl Mappings<'_> {
     pub fn targets(&self) -> impl Iterator<Item = &str> {
-        self.rules.iter().filter_map(|rule| if let Action::Place(target) = &rule.action { Some(target.as_str()) } else { None })
+        self.rules.iter().filter_map(|rule| {
+            if let Action::Place(target) = &rule.action { Some(target.as_str()) } else { None }
+        })
     }
 }
 
 pub fn read(properties: &Properties) -> Result<Mappings<'_>, Error> {
     let rules = match properties.get("mapping-rule-format") {
-        Some(format) if format.text() == "json" => match (properties.get("mapping-rule-json"), properties.peek("mapping-rule-json-file")) {
-            (Some(property), _) => json(property)?,
-            (None, Some(file)) => {
-                properties.skip(file, "other files are not read, so its rules are missing; paste them into mapping-rule-json");
-                Vec::new()
+        Some(format) if format.text() == "json" => {
+            match (properties.get("mapping-rule-json"), properties.peek("mapping-rule-json-file")) {
+                (Some(property), _) => json(property)?,
+                (None, Some(file)) => {
+                    properties.skip(file, "other files are not read, so its rules are missing; paste them into mapping-rule-json");
+                    Vec::new()
+                }
+                (None, None) => Vec::new(),
             }
-            (None, None) => Vec::new(),
-        },
+        }
         Some(format) if format.text() != "legacy" => return Err(format.invalid("legacy or json")),
         _ => legacy(properties)?,
     };
     if let Some(rule) = rules.get(MAX_RULES) {
-        return Err(rule.source.error(&format!("there are more than {MAX_RULES} rules; map groups in place of users")));
+        return Err(rule
+            .source
+            .error(&format!("there are more than {MAX_RULES} rules; map groups in place of users")));
     }
     let overrides = properties.get("queue-mappings-override.enable").map_or(Ok(false), Property::flag)?;
     Ok(Mappings { rules, overrides })
@@ -124,12 +130,14 @@ struct JsonRule {
 }
 
 fn json(source: &Property) -> Result<Vec<Mapping<'_>>, Error> {
-    let JsonRules { rules } = serde_json::from_str(source.text())
-        .map_err(|error| source.error(&format!("the JSON is not valid ({}); repair it", printable(&error.to_string()))))?;
+    let JsonRules { rules } = serde_json::from_str(source.text()).map_err(|error| {
+        source.error(&format!("the JSON is not valid ({}); repair it", printable(&error.to_string())))
+    })?;
     let convert = |(rule, number): (JsonRule, usize)| {
         let error = |problem: &str| source.error(&format!("rule {number} {problem}"));
         let parent = rule.parent_queue.as_deref().filter(|parent| !parent.is_empty());
-        let below = |end: &str| Action::Place(parent.map_or(end.to_owned(), |parent| format!("{parent}.{end}")));
+        let below =
+            |end: &str| Action::Place(parent.map_or(end.to_owned(), |parent| format!("{parent}.{end}")));
         let action = match rule.policy.as_str() {
             "reject" => Action::Reject,
             "specified" => Action::Place(SPECIFIED.to_owned()),
@@ -140,9 +148,18 @@ fn json(source: &Property) -> Result<Vec<Mapping<'_>>, Error> {
             "secondaryGroup" => below("%secondary_group"),
             "primaryGroupUser" => below("%primary_group.%user"),
             "secondaryGroupUser" => below("%secondary_group.%user"),
-            "custom" => Action::Place(rule.custom_placement.ok_or_else(|| error("has no customPlacement; add one"))?),
-            "setDefaultQueue" => Action::SetDefault(rule.value.ok_or_else(|| error("has no value; add one"))?),
-            other => return Err(error(&format!("has the unknown policy {}; use one such as user or custom", quoted(other)))),
+            "custom" => {
+                Action::Place(rule.custom_placement.ok_or_else(|| error("has no customPlacement; add one"))?)
+            }
+            "setDefaultQueue" => {
+                Action::SetDefault(rule.value.ok_or_else(|| error("has no value; add one"))?)
+            }
+            other => {
+                return Err(error(&format!(
+                    "has the unknown policy {}; use one such as user or custom",
+                    quoted(other)
+                )));
+            }
         };
         if rule.matches.is_empty() || rule.r#type == Subject::Group && rule.matches == "*" {
             return Err(error("names nobody to match; write a name, or type user and * for everyone"));

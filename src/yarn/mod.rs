@@ -63,7 +63,12 @@ pub fn import(capacity_scheduler: &str, yarn_site: Option<&str>) -> Result<Impor
         Error::whole(format!("no valid policy says the same, as {}", causes.join(" | ")))
     })?;
     for warning in &parsed.warnings {
-        properties.note(Kind::Warning, None, &format!("line {} of the policy", warning.at.line), &warning.message);
+        properties.note(
+            Kind::Warning,
+            None,
+            &format!("line {} of the policy", warning.at.line),
+            &warning.message,
+        );
     }
     leftovers::explain(&properties, &root);
     Ok(Imported { policy, notes: properties.into_notes() })

@@ -13,8 +13,12 @@ use crate::policy::text::quoted;
 const ROOT_DEFAULT: &str = "root.default";
 /// Each is repeated in every rule that falls back on the default queue.
 const MAX_DEFAULTS: usize = 32;
-const VARIABLES: [(&str, &str); 4] =
-    [("%user", "$user"), ("%primary_group", "$primaryGroup"), ("%secondary_group", "$secondaryGroup"), ("%application", "$app")];
+const VARIABLES: [(&str, &str); 4] = [
+    ("%user", "$user"),
+    ("%primary_group", "$primaryGroup"),
+    ("%secondary_group", "$secondaryGroup"),
+    ("%application", "$app"),
+];
 
 /// Lists of names by key (`users`, `groups`, `apps`); a job must match each list.
 type Condition = BTreeMap<&'static str, Vec<String>>;
@@ -40,7 +44,8 @@ pub fn rules(properties: &Properties, mappings: &Mappings<'_>, root: &Queue) -> 
     if mappings.rules.is_empty() && !creates_on_request {
         return Ok(None);
     }
-    let mut writer = Writer { properties, queues, creates_on_request, defaults: Vec::new(), rules: Vec::new() };
+    let mut writer =
+        Writer { properties, queues, creates_on_request, defaults: Vec::new(), rules: Vec::new() };
     let rules_come_first = mappings.overrides && !mappings.rules.is_empty();
     if !rules_come_first {
         writer.add(Condition::new(), writer.requested(true, !mappings.rules.is_empty()));
@@ -89,7 +94,9 @@ impl<'a> Writer<'a> {
                 return Ok(());
             }
             Action::SetDefault(_) if self.defaults.len() >= MAX_DEFAULTS => {
-                return Err(mapping.source.error(&format!("more than {MAX_DEFAULTS} rules set the default queue; place those jobs directly")));
+                return Err(mapping.source.error(&format!(
+                    "more than {MAX_DEFAULTS} rules set the default queue; place those jobs directly"
+                )));
             }
             Action::SetDefault(queue) => {
                 self.defaults.push((condition, queue.clone()));
@@ -99,7 +106,10 @@ impl<'a> Writer<'a> {
             Action::Place(target) => target,
         };
         let (mut keys, is_certain) = match target.as_str() {
-            SPECIFIED => ([self.requested(mapping.create, true), vec![("ifMissing", Yaml::plain("skip"))]].concat(), false),
+            SPECIFIED => (
+                [self.requested(mapping.create, true), vec![("ifMissing", Yaml::plain("skip"))]].concat(),
+                false,
+            ),
             _ => self.target(mapping, target)?.unwrap_or_default(),
         };
         let has_default = self.find(ROOT_DEFAULT).is_some_and(Queue::is_leaf);
@@ -128,10 +138,12 @@ impl<'a> Writer<'a> {
     /// YARN refuses a job whose default queue is of no use.
     fn place_default(&mut self, mapping: &Mapping<'_>, condition: &Condition) -> Result<(), Error> {
         for (theirs, queue) in self.defaults.clone().into_iter().rev() {
-            let clash = theirs.iter().find(|(key, names)| condition.get(*key).is_some_and(|own| own != *names));
+            let clash =
+                theirs.iter().find(|(key, names)| condition.get(*key).is_some_and(|own| own != *names));
             if let Some((key, _)) = clash {
                 if *key == "groups" {
-                    let reason = "a default queue that is set for one group does not apply in another group's rule";
+                    let reason =
+                        "a default queue that is set for one group does not apply in another group's rule";
                     self.properties.about(Kind::Changed, mapping.source, reason);
                 }
                 continue;
@@ -159,7 +171,10 @@ impl<'a> Writer<'a> {
         let Some((subject, name)) = &mapping.matches else { return Some(Condition::new()) };
         let changed = |reason: String| self.properties.about(Kind::Changed, mapping.source, &reason);
         if name.contains(['*', '?', '%']) || name.contains("${") {
-            changed(format!("the rule for {} is left out, as that is a plain name to YARN and not to a policy", quoted(name)));
+            changed(format!(
+                "the rule for {} is left out, as that is a plain name to YARN and not to a policy",
+                quoted(name)
+            ));
             return None;
         }
         let (key, own) = match subject {
@@ -168,7 +183,11 @@ impl<'a> Writer<'a> {
             Subject::Application => ("apps", app_label(name)),
         };
         if own != *name {
-            changed(format!("{} becomes {}, as Spark writes it in the spark-app-name label", quoted(name), quoted(&own)));
+            changed(format!(
+                "{} becomes {}, as Spark writes it in the spark-app-name label",
+                quoted(name),
+                quoted(&own)
+            ));
         }
         Some(Condition::from([(key, vec![own])]))
     }
@@ -176,9 +195,14 @@ impl<'a> Writer<'a> {
     /// A rule's `queue` and `create`, and whether it always finds its queue; `None` if it never does.
     fn target(&self, mapping: &Mapping<'_>, target: &str) -> Result<Option<(Keys, bool)>, Error> {
         let names: Vec<_> = target.split('.').collect();
-        let variable = |name: &str| VARIABLES.into_iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| ours);
+        let variable =
+            |name: &str| VARIABLES.into_iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| ours);
         let left_out = |cause: &str| {
-            self.properties.about(Kind::Changed, mapping.source, &format!("the target {} is left out, as {cause}", quoted(target)));
+            self.properties.about(
+                Kind::Changed,
+                mapping.source,
+                &format!("the target {} is left out, as {cause}", quoted(target)),
+            );
             Ok(None)
         };
         if names.iter().any(|name| name.contains('%') && variable(name).is_none()) {
@@ -187,14 +211,21 @@ impl<'a> Writer<'a> {
         // The first name may be that of a queue anywhere in the tree.
         let mut known = names.first().and_then(|name| self.find(name));
         let mut rest = &names[usize::from(known.is_some())..];
-        while let Some(child) = known.zip(rest.first()).and_then(|(queue, name)| self.find(&format!("{}.{name}", queue.path))) {
+        while let Some(child) =
+            known.zip(rest.first()).and_then(|(queue, name)| self.find(&format!("{}.{name}", queue.path)))
+        {
             (known, rest) = (Some(child), &rest[1..]);
         }
         let has_variable = rest.iter().any(|name| variable(name).is_some());
-        let may_create = |queue: &Queue| mapping.create && queue.descendants().iter().any(|below| below.template.is_some());
+        let may_create = |queue: &Queue| {
+            mapping.create && queue.descendants().iter().any(|below| below.template.is_some())
+        };
         let is_usable = match known {
             Some(queue) if rest.is_empty() => queue.is_leaf(),
-            Some(queue) => queue.template.is_some() || !queue.is_leaf() && rest.first().is_some_and(|name| variable(name).is_some()),
+            Some(queue) => {
+                queue.template.is_some()
+                    || !queue.is_leaf() && rest.first().is_some_and(|name| variable(name).is_some())
+            }
             None => rest.first().is_some_and(|name| variable(name).is_some()),
         };
         if !is_usable {
@@ -206,10 +237,14 @@ impl<'a> Writer<'a> {
             None => rest.len() > 1 && self.find("root").is_some_and(may_create),
         };
         let fixed = known.into_iter().flat_map(|queue| queue.path.split('.')).map(policy_name);
-        let path: Vec<_> = fixed.chain(rest.iter().map(|name| variable(name).map_or_else(|| policy_name(name), str::to_owned))).collect();
+        let path: Vec<_> = fixed
+            .chain(rest.iter().map(|name| variable(name).map_or_else(|| policy_name(name), str::to_owned)))
+            .collect();
         let mut keys = vec![("queue", Yaml::text(&path.join(".")))];
         keys.extend(creates.then(|| ("create", Yaml::plain(true))));
-        let always_creates = creates && known.is_some_and(|queue| queue.template.is_some()) && (!has_variable || rest == ["%user"]);
+        let always_creates = creates
+            && known.is_some_and(|queue| queue.template.is_some())
+            && (!has_variable || rest == ["%user"]);
         Ok(Some((keys, rest.is_empty() || always_creates)))
     }
 }
@@ -217,6 +252,7 @@ impl<'a> Writer<'a> {
 /// An application's name as Spark puts it into a label.
 fn app_label(name: &str) -> String {
     let lower = name.to_lowercase();
-    let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> =
+        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     words.join("-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }

@@ -40,7 +40,8 @@ impl Property {
 
     /// Java also reads `0.5f`.
     pub fn number(&self) -> Result<f64, Error> {
-        number(self.text().trim_end_matches(['f', 'F', 'd', 'D'])).ok_or_else(|| self.invalid("a number, such as 0.5"))
+        number(self.text().trim_end_matches(['f', 'F', 'd', 'D']))
+            .ok_or_else(|| self.invalid("a number, such as 0.5"))
     }
 
     pub fn integer(&self) -> Result<i64, Error> {
@@ -74,10 +75,13 @@ impl Properties {
         let (scheduler_keys, site_keys, notes) = Default::default();
         let mut this = Self { scheduler: scheduler_keys, site: site_keys, has_site: site.is_some(), notes };
         let site = source::entries(site.unwrap_or_default(), File::Site)?;
-        site.into_iter().chain(source::entries(scheduler, File::Scheduler)?).for_each(|entry| this.add(entry));
+        site.into_iter()
+            .chain(source::entries(scheduler, File::Scheduler)?)
+            .for_each(|entry| this.add(entry));
         let mut budget = MAX_SUBSTITUTED_BYTES;
         let all = this.scheduler.values().chain(this.site.values());
-        let values: Vec<_> = all.map(|property| this.expanded(property, &mut budget)).collect::<Result<_, _>>()?;
+        let values: Vec<_> =
+            all.map(|property| this.expanded(property, &mut budget)).collect::<Result<_, _>>()?;
         for (property, value) in this.scheduler.values_mut().chain(this.site.values_mut()).zip(values) {
             property.raw = value;
         }
@@ -109,7 +113,8 @@ impl Properties {
             let Some(end) = value[first..].find('}').map(|offset| first + offset) else { break };
             let start = value[..end].rfind("${").unwrap_or(first);
             let name = &value[start + 2..end];
-            let fallback = name.strip_prefix("env.").and_then(|rest| rest.split_once('-')).map(|(_, text)| text);
+            let fallback =
+                name.strip_prefix("env.").and_then(|rest| rest.split_once('-')).map(|(_, text)| text);
             let replacement = match (self.scheduler.get(name).or(self.site.get(name)), fallback) {
                 (Some(other), _) => {
                     // A variable of the user's own has done its job; a real key is still to be read.
@@ -117,14 +122,18 @@ impl Properties {
                     other.raw.clone()
                 }
                 (None, Some(fallback)) => {
-                    self.about(Kind::Assumed, property, "its environment variable is not set, so the fallback counts");
+                    self.about(
+                        Kind::Assumed,
+                        property,
+                        "its environment variable is not set, so the fallback counts",
+                    );
                     fallback.to_owned()
                 }
                 (None, None) => break,
             };
-            *budget = budget
-                .checked_sub(replacement.len())
-                .ok_or_else(|| property.error("its ${...} references expand too far; write the values out"))?;
+            *budget = budget.checked_sub(replacement.len()).ok_or_else(|| {
+                property.error("its ${...} references expand too far; write the values out")
+            })?;
             value.replace_range(start..=end, &replacement);
         }
         Ok(value)
@@ -161,7 +170,12 @@ impl Properties {
     }
 
     pub fn note(&self, kind: Kind, place: Option<Place>, subject: &str, reason: &str) {
-        self.notes.borrow_mut().insert(Note { kind, place, subject: printable(subject), reason: reason.to_owned() });
+        self.notes.borrow_mut().insert(Note {
+            kind,
+            place,
+            subject: printable(subject),
+            reason: reason.to_owned(),
+        });
     }
 
     pub fn about(&self, kind: Kind, property: &Property, reason: &str) {
@@ -210,6 +224,7 @@ impl<'a> Scope<'a> {
 
 /// The names between `start` and `end` in keys such as `user.NAME.max-parallel-apps`.
 pub fn named<'a>(properties: &'a Properties, start: &str, end: &str) -> Vec<(&'a str, &'a Property)> {
-    let found = properties.below(start).filter_map(|(rest, property)| Some((rest.strip_suffix(end)?, property)));
+    let found =
+        properties.below(start).filter_map(|(rest, property)| Some((rest.strip_suffix(end)?, property)));
     found.inspect(|(_, property)| property.is_used.set(true)).collect()
 }

@@ -30,20 +30,30 @@ impl Site {
         if let Some(class) = properties.site("yarn.resourcemanager.scheduler.class")
             && !class.text().ends_with("CapacityScheduler")
         {
-            properties.about(Kind::Warning, class, "this cluster ran another scheduler, so these queues were not in use");
+            properties.about(
+                Kind::Warning,
+                class,
+                "this cluster ran another scheduler, so these queues were not in use",
+            );
         }
         let is_dominant = match properties.get("resource-calculator") {
             Some(class) if class.text().ends_with("DominantResourceCalculator") => true,
             Some(class) if !class.text().ends_with("DefaultResourceCalculator") => {
-                return Err(class.invalid("the class DefaultResourceCalculator or DominantResourceCalculator"));
+                return Err(
+                    class.invalid("the class DefaultResourceCalculator or DominantResourceCalculator")
+                );
             }
             _ => false,
         };
         let is_on = |name| properties.site(name).map_or(Ok(!properties.has_site), Property::flag);
         let max_priority = properties.site(PRIORITY).map_or(Ok(0), priority)?;
-        let mut step = vec![(MEMORY, size(properties, MEMORY, "minimum-allocation-mb")?.unwrap_or(Yaml::plain("1Gi")))];
+        let mut step =
+            vec![(MEMORY, size(properties, MEMORY, "minimum-allocation-mb")?.unwrap_or(Yaml::plain("1Gi")))];
         if is_dominant {
-            step.insert(0, (CPU, size(properties, CPU, "minimum-allocation-vcores")?.unwrap_or(Yaml::plain(1))));
+            step.insert(
+                0,
+                (CPU, size(properties, CPU, "minimum-allocation-vcores")?.unwrap_or(Yaml::plain(1))),
+            );
         }
         let mut pod_max = PodMax::new();
         for (resource, key) in [(MEMORY, "maximum-allocation-mb"), (CPU, "maximum-allocation-vcores")] {
@@ -67,7 +77,8 @@ impl Site {
                 properties.assume(name, &format!("{assumption}; pass --yarn-site to read it"));
             }
         } else if pod_max.len() < 2 {
-            let reason = "where it is not set, pods get no size limit in place of YARN's 8192 MB and 4 vcores";
+            let reason =
+                "where it is not set, pods get no size limit in place of YARN's 8192 MB and 4 vcores";
             properties.assume("yarn.scheduler.maximum-allocation-*", reason);
         }
         Ok(Self {

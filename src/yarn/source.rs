@@ -45,7 +45,8 @@ fn lines(text: &str, file: File) -> Result<Vec<Entry>, Error> {
             return Err(place.error(format!("{} is neither XML nor key=value; {remedy}", quoted(line))));
         };
         // In `key = value` the second space is layout, and not the start of an ACL's groups.
-        let value = value.strip_prefix(' ').filter(|rest| name.ends_with(' ') && !rest.is_empty()).unwrap_or(value);
+        let value =
+            value.strip_prefix(' ').filter(|rest| name.ends_with(' ') && !rest.is_empty()).unwrap_or(value);
         entries.push(Entry { name: name.trim().to_owned(), value: value.to_owned(), is_final: false, place });
     }
     Ok(entries)
@@ -56,11 +57,14 @@ fn xml(text: &str, place: &dyn Fn(usize) -> Place) -> Result<Vec<Entry>, Error> 
     let document = roxmltree::Document::parse(text).map_err(|error| {
         let start = place(0);
         let row = match error {
-            roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => text.lines().count(),
+            roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => {
+                text.lines().count()
+            }
             _ => error.pos().row as usize,
         };
         let cause = super::report::printable(&error.to_string());
-        Place { line: start.line + row.max(1) - 1, ..start }.error(format!("the XML is malformed ({cause}); repair it"))
+        Place { line: start.line + row.max(1) - 1, ..start }
+            .error(format!("the XML is malformed ({cause}); repair it"))
     })?;
     let mut entries = Vec::new();
     let mut open = vec![document.root_element()];
@@ -82,7 +86,9 @@ fn xml(text: &str, place: &dyn Fn(usize) -> Place) -> Result<Vec<Entry>, Error> 
             }
             other => {
                 let remedy = "a Hadoop file has <property> elements inside <configuration>";
-                return Err(place.error(format!("the element {} does not belong here; {remedy}", quoted(other))));
+                return Err(
+                    place.error(format!("the element {} does not belong here; {remedy}", quoted(other)))
+                );
             }
         }
     }
@@ -109,7 +115,10 @@ fn check_shape(text: &str) -> Result<(), (usize, String)> {
             continue;
         }
         if rest.starts_with("<!") {
-            return Err((start, "a DTD or entity is not read; remove it, and write the values out".to_owned()));
+            return Err((
+                start,
+                "a DTD or entity is not read; remove it, and write the values out".to_owned(),
+            ));
         }
         let (mut quote, mut attributes) = (None, 0);
         let end = rest.find(|c| {

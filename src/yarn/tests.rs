@@ -16,7 +16,8 @@ fn lines(keys: &str) -> String {
 
 fn xml(lines: &str) -> String {
     let pairs = lines.lines().map(|line| line.split_once('=').unwrap());
-    let each = pairs.map(|(name, value)| format!("<property><name>{name}</name><value>{value}</value></property>\n"));
+    let each = pairs
+        .map(|(name, value)| format!("<property><name>{name}</name><value>{value}</value></property>\n"));
     format!("<configuration>\n{}</configuration>\n", each.collect::<String>())
 }
 
@@ -29,7 +30,9 @@ fn imported(keys: &str, site: Option<&str>) -> (Policy, String) {
 
 fn place(policy: &Policy, user: &str, groups: &[&str], requested: Option<&str>) -> Option<String> {
     let groups: Vec<_> = groups.iter().map(|group| (*group).to_owned()).collect();
-    policy.place(&Submission { requested, user, groups: &groups, namespace: "n", app: "my-etl" }, &|_| false).ok()
+    policy
+        .place(&Submission { requested, user, groups: &groups, namespace: "n", app: "my-etl" }, &|_| false)
+        .ok()
 }
 
 #[test]
@@ -67,11 +70,16 @@ queues:
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = xml(&lines(TWO));
-    let variable = clean.replace(">60<", ">${big}<").replace("<configuration>", "<configuration><property name='big' value='60'/>");
+    let variable = clean
+        .replace(">60<", ">${big}<")
+        .replace("<configuration>", "<configuration><property name='big' value='60'/>");
     for text in [
         lines(TWO),
         lines(TWO).replace('=', " = ").replace('\n', "\r\n"),
-        format!("\u{feff}\n<?xml version='1.0' encoding='UTF-16'?><!-- <a> -->{}", clean.replace('\n', "\r\n")),
+        format!(
+            "\u{feff}\n<?xml version='1.0' encoding='UTF-16'?><!-- <a> -->{}",
+            clean.replace('\n', "\r\n")
+        ),
         clean.replace("<name>", "<name>\n  ").replace("</value>", "\n </value>").replace(',', " , "),
         clean.replace(">60<", "><![CDATA[60 %]]><").replace(">40<", ">4<!-- -->0.0<"),
         xml(&lines(&format!("root.a.capacity=5\n{TWO}root.a.capacity="))),
@@ -104,7 +112,9 @@ fn an_invalid_file_is_refused_with_its_line_and_cause() {
 
 #[test]
 fn bombs_are_refused_quickly() {
-    let deep: String = (0..40).map(|depth| format!("root{0}.queues=q\nroot{0}.q.capacity=100\n", ".q".repeat(depth))).collect();
+    let deep: String = (0..40)
+        .map(|depth| format!("root{0}.queues=q\nroot{0}.q.capacity=100\n", ".q".repeat(depth)))
+        .collect();
     let attributes: String = (0..100_000).map(|index| format!(" a{index}=''")).collect();
     for (text, cause) in [
         ("<!DOCTYPE a [<!ENTITY b 'c'>]><configuration/>".to_owned(), "DTD"),
@@ -146,10 +156,16 @@ fn what_is_left_out_or_assumed_is_listed_with_its_reason() {
 
 #[test]
 fn acls_split_at_the_first_space_and_count_only_when_enabled() {
-    let keys = format!("{TWO}root.acl_submit_applications= \nroot.acl_administer_queue= \nroot.a.acl_submit_applications=u1,*, u2");
-    let may = |policy: &Policy, user, group: &str| policy.lineage("root.a").may_submit(user, &[group.to_owned()]);
+    let keys = format!(
+        "{TWO}root.acl_submit_applications= \nroot.acl_administer_queue= \nroot.a.acl_submit_applications=u1,*, u2"
+    );
+    let may =
+        |policy: &Policy, user, group: &str| policy.lineage("root.a").may_submit(user, &[group.to_owned()]);
     let (policy, _) = imported(&keys, None);
-    assert_eq!([may(&policy, "u1", "g"), may(&policy, "u2", "g"), may(&policy, "u3", "u2")], [true, false, true]);
+    assert_eq!(
+        [may(&policy, "u1", "g"), may(&policy, "u2", "g"), may(&policy, "u3", "u2")],
+        [true, false, true]
+    );
     assert!(may(&imported(&keys, Some("")).0, "u2", "g"));
 }
 
@@ -165,8 +181,14 @@ fn labels_lifetimes_sizes_and_preemption_come_over() {
     let [a, default] = ["root.a", "root.default"].map(|path| policy.lineage(path).queue);
     assert_eq!((a.shares.contains_key("gpu"), default.shares.contains_key("gpu")), (true, false));
     assert_eq!((a.settings.default_partition.as_str(), a.settings.preemptible), ("gpu", false));
-    assert_eq!([a.settings.max_lifetime, default.settings.max_lifetime], [Some(Duration::from_hours(2)), None]);
-    assert_eq!((policy.preemption.mode, policy.preemption.after), (PreemptionMode::Enforce, Duration::from_secs(30)));
+    assert_eq!(
+        [a.settings.max_lifetime, default.settings.max_lifetime],
+        [Some(Duration::from_hours(2)), None]
+    );
+    assert_eq!(
+        (policy.preemption.mode, policy.preemption.after),
+        (PreemptionMode::Enforce, Duration::from_secs(30))
+    );
     let terms = policy.terms("root.a", "gpu", Role::Executor, "4.0.0");
     assert!(terms.check_size(Role::Executor, &resources("memory=5Gi")).is_err());
 }
@@ -197,7 +219,10 @@ fn json_rules_keep_their_defaults_and_fallbacks() {
         assert_eq!(place(&policy, user, groups, requested).as_deref(), queue, "{user} {groups:?}");
     }
     let created = &policy.lineage("root.t.dev.ann").queue.settings;
-    assert_eq!((created.ordering, created.user_limit_factor, created.max_driver_share), (Ordering::Fair, None, 1.0));
+    assert_eq!(
+        (created.ordering, created.user_limit_factor, created.max_driver_share),
+        (Ordering::Fair, None, 1.0)
+    );
 }
 
 proptest! {

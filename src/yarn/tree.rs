@@ -77,7 +77,12 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(properties: &'a Properties, site: &'a Site, labels: &'a Labels, mappings: &'a Mappings<'a>) -> Self {
+    pub fn new(
+        properties: &'a Properties,
+        site: &'a Site,
+        labels: &'a Labels,
+        mappings: &'a Mappings<'a>,
+    ) -> Self {
         Self { properties, site, labels, mappings, count: 0 }
     }
 
@@ -117,7 +122,12 @@ impl<'a> Reader<'a> {
         if list.is_none() && creation.is_none() {
             let limits = Limits::read(&level.scope, false)?;
             queue.settings = limits.settings(&level.inherited, self.site)?;
-            let fraction = level.fractions.values().copied().reduce(f32::max).filter(|_| level.fractions.contains_key(""));
+            let fraction = level
+                .fractions
+                .values()
+                .copied()
+                .reduce(f32::max)
+                .filter(|_| level.fractions.contains_key(""));
             let is_absolute = level.shares.values().any(|share| matches!(share.capacity, Capacity::Each(_)));
             queue.keys.extend(limits.app_counts(&level.path, fraction, is_absolute)?);
             return Ok(queue);
@@ -126,7 +136,9 @@ impl<'a> Reader<'a> {
             match ordering.text() {
                 "utilization" => level.by_priority = false,
                 "priority-utilization" => level.by_priority = true,
-                _ => self.properties.skip(ordering, "a parent's ordering is utilization or priority-utilization"),
+                _ => self
+                    .properties
+                    .skip(ordering, "a parent's ordering is utilization or priority-utilization"),
             }
         }
         let mut children = list.map_or(Ok(Vec::new()), |list| self.children(&level, list))?;
@@ -153,7 +165,9 @@ impl<'a> Reader<'a> {
         for name in list.list() {
             self.count += 1;
             if self.count > MAX_QUEUES || parent.path.matches('.').count() >= MAX_DEPTH {
-                return Err(list.error(&format!("the tree passes {MAX_DEPTH} levels or {MAX_QUEUES} queues; make it smaller")));
+                return Err(list.error(&format!(
+                    "the tree passes {MAX_DEPTH} levels or {MAX_QUEUES} queues; make it smaller"
+                )));
             }
             if name.contains(['.', '*']) || name.contains("${") || name.len() > 1024 {
                 return Err(list.invalid("names with commas between them, and no dots"));
@@ -162,29 +176,66 @@ impl<'a> Reader<'a> {
                 return Err(list.error(&format!("{} is listed twice; remove one", quoted(name))));
             }
             if policy_name(name) != name {
-                let reason = format!("{} becomes {}, as a name has only letters, digits, - and _", quoted(name), policy_name(name));
+                let reason = format!(
+                    "{} becomes {}, as a name has only letters, digits, - and _",
+                    quoted(name),
+                    policy_name(name)
+                );
                 self.properties.about(Kind::Changed, list, &reason);
             }
             let path = format!("{}.{name}", parent.path);
-            children.push(self.level(parent, self.scope(vec![path.clone()]), path, &Capacity::Percent(0.0))?);
+            children.push(self.level(
+                parent,
+                self.scope(vec![path.clone()]),
+                path,
+                &Capacity::Percent(0.0),
+            )?);
         }
         let allows_zero = parent.scope.is_on("allow-zero-capacity-sum")?;
         for (label, own) in &parent.shares {
-            let shares: Vec<_> = children.iter().filter_map(|child| child.shares.get(label)).collect();
+            let shares: Vec<_> =
+                children.iter().filter_map(|child| child.shares.get(label).cloned()).collect();
+            let shares: Vec<_> = shares.iter().collect();
             let has_share = matches!(own.capacity, Capacity::Percent(value) if value > 0.0);
-            capacity::check_siblings(&shares, self.site.is_legacy, allows_zero || !has_share || !label.is_empty()).map_err(|cause| {
-                let label = if label.is_empty() { String::new() } else { format!(" for label {}", printable(label)) };
+            capacity::check_siblings(
+                &shares,
+                self.site.is_legacy,
+                allows_zero || !has_share || !label.is_empty(),
+            )
+            .map_err(|cause| {
+                let label =
+                    if label.is_empty() { String::new() } else { format!(" for label {}", printable(label)) };
                 list.error(&format!("the capacities of these queues{label} {cause}"))
             })?;
-            let Some((fractions, above)) = capacity::fractions(&shares).zip(parent.fractions.get(label)) else { continue };
-            for (child, fraction) in children.iter_mut().filter(|child| child.shares.contains_key(label)).zip(fractions) {
+            // Zero is zero in a cluster of any size.
+            for child in &mut children {
+                if matches!(
+                    child.shares.get(label),
+                    Some(Share { capacity: Capacity::Percent(0.0) | Capacity::Weight(0.0), .. })
+                ) {
+                    child.fractions.insert(label.clone(), 0.0);
+                }
+            }
+            let Some((fractions, above)) = capacity::fractions(&shares).zip(parent.fractions.get(label))
+            else {
+                continue;
+            };
+            for (child, fraction) in
+                children.iter_mut().filter(|child| child.shares.contains_key(label)).zip(fractions)
+            {
                 child.fractions.insert(label.clone(), fraction * above);
             }
         }
         Ok(children)
     }
 
-    fn level(&self, parent: &Level<'a>, scope: Scope<'a>, path: String, unset: &Capacity) -> Result<Level<'a>, Error> {
+    fn level(
+        &self,
+        parent: &Level<'a>,
+        scope: Scope<'a>,
+        path: String,
+        unset: &Capacity,
+    ) -> Result<Level<'a>, Error> {
         let labels = parent.labels.open_to(&scope, self.labels)?;
         let mut share = Share::read(&scope, "", self.site, unset.clone())?;
         let mut percents = None;
@@ -196,27 +247,40 @@ impl<'a> Reader<'a> {
                 && let Some(property) = scope.get("capacity")
             {
                 *own = (max / guarantee * 1e8).floor() / 1e6;
-                let reason = format!("it becomes {}%, since maximum-capacity lets the queue use no more", decimal(*own));
+                let reason = format!(
+                    "it becomes {}%, since maximum-capacity lets the queue use no more",
+                    decimal(*own)
+                );
                 self.properties.about(Kind::Changed, property, &reason);
             }
             percents = Some((guarantee * *own / 100.0, max));
         }
         let mut shares = BTreeMap::from([(String::new(), share)]);
         for label in &labels.0 {
-            shares.insert(label.clone(), Share::read(&scope, &format!("{ACCESSIBLE}.{label}."), self.site, unset.clone())?);
+            shares.insert(
+                label.clone(),
+                Share::read(&scope, &format!("{ACCESSIBLE}.{label}."), self.site, unset.clone())?,
+            );
         }
         Ok(Level { path, scope, labels, shares, fractions: BTreeMap::new(), percents, ..parent.clone() })
     }
 
     /// The labels that siblings must list. A policy shares any other like the default partition.
-    fn listed_labels<'l>(&self, parent: &Level<'a>, children: impl Iterator<Item = &'l Level<'a>> + Clone) -> Vec<String>
+    fn listed_labels<'l>(
+        &self,
+        parent: &Level<'a>,
+        children: impl Iterator<Item = &'l Level<'a>> + Clone,
+    ) -> Vec<String>
     where
         'a: 'l,
     {
         let mut listed = Vec::new();
         for label in &parent.labels.0 {
             if children.clone().all(|child| !child.shares.contains_key(label)) {
-                let reason = format!("the queues below {} may use it, as a policy cannot close it to them all", printable(&parent.path));
+                let reason = format!(
+                    "the queues below {} may use it, as a policy cannot close it to them all",
+                    printable(&parent.path)
+                );
                 self.properties.note(Kind::Changed, None, &format!("node label {label}"), &reason);
             } else if children.clone().any(|child| child.shares.get(label) != child.shares.get("")) {
                 listed.push(label.clone());
@@ -227,14 +291,19 @@ impl<'a> Reader<'a> {
 
     fn head(&self, level: &Level<'a>, listed: &[String]) -> Result<Keys, Error> {
         let mut keys = level.shares.get("").map(Share::keys).unwrap_or_default();
-        let own = listed.iter().filter_map(|label| Some((labels::partition(label), Yaml::map(level.shares.get(label)?.keys()))));
+        let own = listed
+            .iter()
+            .filter_map(|label| Some((labels::partition(label), Yaml::map(level.shares.get(label)?.keys()))));
         let own: Vec<_> = own.collect();
         keys.extend((!own.is_empty()).then(|| ("partitions", Yaml::map(own))));
         if let Some(property) = level.scope.get("priority") {
             match site::priority(property)? {
                 0 => {}
                 priority if level.by_priority => keys.push(("priority", Yaml::plain(priority))),
-                _ => self.properties.skip(property, "it orders siblings only where the parent's ordering-policy is priority-utilization"),
+                _ => self.properties.skip(
+                    property,
+                    "it orders siblings only where the parent's ordering-policy is priority-utilization",
+                ),
             }
         }
         Ok(keys)
@@ -251,7 +320,9 @@ impl<'a> Reader<'a> {
                     level.is_stopped = true;
                     keys.push(("state", Yaml::plain("stopped")));
                 }
-                ("RUNNING", true) => return Err(state.error("a queue cannot be RUNNING below a STOPPED one; stop it too")),
+                ("RUNNING", true) => {
+                    return Err(state.error("a queue cannot be RUNNING below a STOPPED one; stop it too"));
+                }
                 _ => return Err(state.invalid("RUNNING or STOPPED")),
             }
         }
@@ -274,7 +345,12 @@ impl<'a> Reader<'a> {
             pod_max.extend(size.map(|size| (resource.to_owned(), capacity::amount(resource, size as f64))));
         }
         if let Some(property) = scope.get("maximum-allocation") {
-            pod_max.extend(capacity::amounts(property, property.text().trim_matches(['[', ']']), self.properties, false)?);
+            pod_max.extend(capacity::amounts(
+                property,
+                property.text().trim_matches(['[', ']']),
+                self.properties,
+                false,
+            )?);
         }
         if level.open.is_none() {
             pod_max = self.site.pod_max.clone().into_iter().chain(pod_max).collect();

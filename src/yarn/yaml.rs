@@ -39,7 +39,8 @@ impl Yaml {
             Self::Plain(text) => text.clone(),
             Self::List(items) => format!("[{}]", items.iter().map(Self::flow).collect::<Vec<_>>().join(", ")),
             Self::Map(pairs) => {
-                let pairs: Vec<_> = pairs.iter().map(|(key, value)| format!("{key}: {}", value.flow())).collect();
+                let pairs: Vec<_> =
+                    pairs.iter().map(|(key, value)| format!("{key}: {}", value.flow())).collect();
                 format!("{{{}}}", pairs.join(", "))
             }
         }
@@ -68,7 +69,11 @@ impl Yaml {
             }
             (Self::Map(pairs), line) if line.as_ref().is_none_or(|line| used + line.len() >= WIDTH) => {
                 for (index, (key, value)) in pairs.iter().enumerate() {
-                    _ = if is_item && index == 0 { write!(out, " {key}:") } else { write!(out, "\n{margin}{key}:") };
+                    _ = if is_item && index == 0 {
+                        write!(out, " {key}:")
+                    } else {
+                        write!(out, "\n{margin}{key}:")
+                    };
                     value.write(out, indent + 2, false);
                 }
             }
@@ -78,7 +83,8 @@ impl Yaml {
 }
 
 fn scalar(text: &str) -> String {
-    const WORDS: [&str; 12] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
+    const WORDS: [&str; 12] =
+        ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
     let is_safe = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '$')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./$".contains(c))
         && !WORDS.contains(&text.to_lowercase().as_str());

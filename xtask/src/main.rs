@@ -1,5 +1,6 @@
 //! `cargo xtask`: the demo, the tests and the local cluster.
 
+mod conformance;
 mod demo;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +30,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Compare the allocator with Hadoop's CapacityScheduler
+    Conformance(conformance::Args),
     /// Start, restart or stop a local cluster
     #[command(subcommand)]
     Cluster(ClusterTask),
@@ -93,6 +96,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { keep } => demo::run(keep)?,
+        Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
         Task::Install { name, packages } => println!(
             "{}",

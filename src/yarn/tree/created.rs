@@ -19,7 +19,11 @@ pub(super) enum Creation {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn creation(&self, level: &Level<'a>, children: Option<&Property>) -> Result<Option<Creation>, Error> {
+    pub(super) fn creation(
+        &self,
+        level: &Level<'a>,
+        children: Option<&Property>,
+    ) -> Result<Option<Creation>, Error> {
         let key = format!("{LEGACY}.enabled");
         if let Some(switch) = level.scope.get(&key)
             && switch.flag()?
@@ -36,7 +40,9 @@ impl<'a> Reader<'a> {
 
     pub(super) fn template_level(&self, parent: &Level<'a>, creation: Creation) -> Result<Level<'a>, Error> {
         let (prefixes, unset) = match creation {
-            Creation::Legacy => (vec![format!("{}.leaf-queue-template", parent.path)], Capacity::Percent(0.0)),
+            Creation::Legacy => {
+                (vec![format!("{}.leaf-queue-template", parent.path)], Capacity::Percent(0.0))
+            }
             Creation::Flexible => (templates(&parent.path, "leaf-template"), Capacity::Weight(1.0)),
         };
         self.level(parent, self.scope(prefixes), format!("{}.*", parent.path), &unset)
@@ -87,7 +93,8 @@ impl<'a> Reader<'a> {
         let keys = self.own_keys(&mut level)?;
         let inner = self.template_level(&level, Creation::Flexible)?;
         let inner_head = self.head(&inner, &self.listed_labels(&level, [&inner].into_iter()))?;
-        let reason = "a leaf created at this level gets the capacity, ACLs and application counts of a created parent";
+        let reason =
+            "a leaf created at this level gets the capacity, ACLs and application counts of a created parent";
         self.properties.note(Kind::Changed, None, &format!("the templates of {}", above.path), reason);
         let template = Some(Box::new(self.leaf_template(inner, inner_head, Creation::Flexible)?));
         Ok(Queue { path: level.path, head, keys, settings, template, ..Queue::default() })
@@ -95,19 +102,28 @@ impl<'a> Reader<'a> {
 
     /// Whether the file shows that two levels of queues are created below this one.
     fn creates_parents(&self, parent: &Level<'a>) -> bool {
-        let starts = [format!("{}.{FLEXIBLE}.parent-template.", parent.path), format!("{}.*.{FLEXIBLE}.", parent.path)];
+        let starts = [
+            format!("{}.{FLEXIBLE}.parent-template.", parent.path),
+            format!("{}.*.{FLEXIBLE}.", parent.path),
+        ];
         let is_two_below = |target: &str| {
             let mut above = target.rsplit('.').skip(1);
-            above.next().is_some_and(|name| name.contains('%')) && above.next().unwrap_or("root") == last_name(&parent.path)
+            above.next().is_some_and(|name| name.contains('%'))
+                && above.next().unwrap_or("root") == last_name(&parent.path)
         };
-        starts.iter().any(|start| self.properties.below(start).next().is_some()) || self.mappings.targets().any(is_two_below)
+        starts.iter().any(|start| self.properties.below(start).next().is_some())
+            || self.mappings.targets().any(is_two_below)
     }
 }
 
 /// The prefixes of a parent's templates, best first. `*` may stand for the last names of its path.
 fn templates(parent: &str, kind: &str) -> Vec<String> {
     let names: Vec<_> = parent.split('.').collect();
-    let paths = (0..names.len().min(3)).map(|wild| [&names[..names.len() - wild], &vec!["*"; wild][..]].concat().join("."));
+    let paths = (0..names.len().min(3))
+        .map(|wild| [&names[..names.len() - wild], &vec!["*"; wild][..]].concat().join("."));
     let paths: Vec<_> = paths.collect();
-    [kind, "template"].iter().flat_map(|kind| paths.iter().map(move |path| format!("{path}.{FLEXIBLE}.{kind}"))).collect()
+    [kind, "template"]
+        .iter()
+        .flat_map(|kind| paths.iter().map(move |path| format!("{path}.{FLEXIBLE}.{kind}")))
+        .collect()
 }
