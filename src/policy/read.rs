@@ -58,7 +58,21 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
             .problem("the file is larger than 1 MiB, which is all a ConfigMap holds; shorten it"));
     }
     stacker::grow(STACK_BYTES, || serde_saphyr::from_str_with_options(text, options()))
-        .map_err(|error| explain(&error))
+        .map_err(|error| pasted(text, explain(&error)))
+}
+
+/// Names what a web page or a chat leaves in copied text, which the parser only calls unexpected.
+fn pasted(text: &str, problem: Problem) -> Problem {
+    let line = text.lines().nth(problem.at.line.saturating_sub(1) as usize).unwrap_or_default();
+    if line.starts_with("```") {
+        problem.at.problem("this is a Markdown fence, not YAML; remove it and the closing one")
+    } else if line.contains('\u{a0}') {
+        problem
+            .at
+            .problem(format!("{}; this line has a no-break space, so retype its spaces", problem.message))
+    } else {
+        problem
+    }
 }
 
 pub(super) fn file(text: &str) -> Result<File, Problem> {

@@ -155,3 +155,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_copying_leaves_behind_is_named() {
+    for (text, cause) in
+        [("```yaml\nversion: 1\n```", "Markdown"), ("version:\u{a0}1\nqueues: []", "no-break space")]
+    {
+        let said = crate::policy::Policy::parse(text).unwrap_err().to_string();
+        assert!(said.contains(cause), "{said}");
+    }
+}
