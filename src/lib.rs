@@ -6,6 +6,9 @@
 mod allocator;
 mod cli;
 mod cluster;
+#[cfg(test)]
+#[path = "../tests/conformance/mod.rs"]
+mod conformance;
 mod extender;
 mod json;
 mod policy;
@@ -17,6 +20,7 @@ mod testing;
 mod tls;
 mod web;
 mod webhook;
+mod yarn;
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> std::process::ExitCode {

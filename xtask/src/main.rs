@@ -1,5 +1,6 @@
 //! `cargo xtask`: the demo, the tests and the local cluster.
 
+mod conformance;
 mod demo;
 
 use std::path::{Path, PathBuf};
@@ -39,6 +40,8 @@ enum Task {
     },
     /// Render manifests/install.yaml from the chart
     Manifests,
+    /// Compare the allocator with Hadoop's CapacityScheduler
+    Conformance(conformance::Args),
     /// Start, restart or stop a local cluster
     #[command(subcommand)]
     Cluster(ClusterTask),
@@ -105,6 +108,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo { keep } => demo::run(keep)?,
         Task::Chaos { kills, seed } => chaos(kills, seed)?,
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
+        Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
         Task::Install { name, packages } => println!(
             "{}",
