@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use replay::{Verdict, replay};
-use scenario::{RECORDED, Scenario, fresh};
+use scenario::{RECORDED, Scenario};
 
 /// A cause says only that Hadoop was in a state that we do not copy, so few scenarios may plead one.
 const MOST_EXCUSED: f64 = 0.06;
@@ -79,15 +79,21 @@ fn queues_and_users_hold_what_they_hold_in_hadoop() {
 
 #[test]
 fn every_limit_decides_some_scenario() {
-    // Counting them all takes minutes, so only `cargo xtask conformance` does.
-    let enough = if fresh().is_some() { usize::MAX } else { 1 };
+    // Counting them all takes minutes, so only `cargo xtask conformance --coverage` does.
+    let enough = if std::env::var_os("SPARKYARD_COVERAGE").is_some() { usize::MAX } else { 1 };
     let bites = |index: usize| {
         changed(limits::LIMITS[index].1).filter(|verdict| *verdict != Verdict::Exact).take(enough).count()
     };
     let counts = in_parallel(limits::LIMITS.len(), bites);
-    println!("\nScenarios that agree exactly, and no longer do without the limit:");
-    limits::LIMITS.iter().zip(&counts).for_each(|((name, _), count)| println!("{count:5} {name}"));
-    assert!(!counts.contains(&0), "a limit decides no scenario");
+    if enough > 1 {
+        println!("\nScenarios that agree exactly, and no longer do without the limit:");
+    }
+    for ((name, _), count) in limits::LIMITS.iter().zip(counts) {
+        if enough > 1 {
+            println!("{count:5} {name}");
+        }
+        assert!(count > 0, "no scenario is decided by {name}");
+    }
 }
 
 #[test]

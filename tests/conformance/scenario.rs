@@ -64,7 +64,7 @@ pub struct Seen {
 }
 
 /// Set by `cargo xtask conformance` to the scenarios that Hadoop has just run.
-pub fn fresh() -> Option<PathBuf> {
+fn fresh() -> Option<PathBuf> {
     std::env::var_os("SPARKYARD_CONFORMANCE").map(PathBuf::from)
 }
 

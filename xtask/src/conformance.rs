@@ -20,6 +20,9 @@ pub struct Args {
     /// Keep Hadoop's answers as the set that the ordinary tests replay
     #[arg(long)]
     record: bool,
+    /// Count the scenarios that each limit decides, which takes some minutes
+    #[arg(long)]
+    coverage: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -46,6 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
     xtask::run(
         tools::cargo()
             .args(["test", "--lib", "--locked", "conformance::", "--", "--nocapture", "--test-threads=1"])
+            .envs(args.coverage.then_some(("SPARKYARD_COVERAGE", "1")))
             .env("SPARKYARD_CONFORMANCE", answers),
     )
 }
