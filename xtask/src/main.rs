@@ -2,6 +2,7 @@
 
 mod conformance;
 mod demo;
+mod endurance;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -31,13 +32,7 @@ enum Task {
         arguments: Vec<String>,
     },
     /// Break a two-replica cluster again and again while jobs run, and check that the queues hold
-    Chaos {
-        /// How often the leader is killed
-        #[arg(long, default_value_t = 50)]
-        kills: usize,
-        #[arg(long, default_value_t = 1)]
-        seed: u64,
-    },
+    Chaos(endurance::Args),
     /// Render manifests/install.yaml from the chart
     Manifests,
     /// Compare the allocator with Hadoop's CapacityScheduler
@@ -106,7 +101,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { keep } => demo::run(keep)?,
-        Task::Chaos { kills, seed } => chaos(kills, seed)?,
+        Task::Chaos(args) => endurance::run(&args)?,
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
         Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
@@ -148,50 +143,6 @@ fn start(dir: &Path, binary: &Path, options: &Options) -> Result<Cluster> {
     let cluster = Cluster::up(dir, binary, options)?;
     cluster.spawn("kubelet", &std::env::current_exe()?, vec!["kubelet".to_owned(), "--dir=.".to_owned()])?;
     Ok(cluster)
-}
-
-fn chaos(kills: usize, seed: u64) -> Result<()> {
-    use xtask::chaos::Fault::{self, ApiServer, ExpiredWatch, Freeze, Kill, Scheduler, StalledWatch, Stop};
-    let binary = tools::release_build()?;
-    let dir = tempfile::Builder::new().prefix("sparkyard-chaos-").tempdir()?.keep();
-    let on_signal = dir.clone();
-    ctrlc::set_handler(move || std::process::exit(i32::from(down(&on_signal).is_err()) + 1))?;
-    let faults = [
-        vec![Kill; kills],
-        vec![Stop; 5],
-        vec![Freeze, Freeze, ApiServer, ExpiredWatch, StalledWatch, Scheduler],
-    ]
-    .concat();
-    let outcome = start(&dir, &binary, &xtask::chaos::options()).and_then(|cluster| {
-        xtask::spark::create_namespace(&cluster.api)?;
-        xtask::chaos::run(&cluster, faults, seed)
-    });
-    down(&dir)?;
-    let mut by_fault = std::collections::BTreeMap::<Fault, Vec<f64>>::new();
-    for (fault, waited) in
-        outcome.with_context(|| format!("the logs are in {}", dir.join("logs").display()))?
-    {
-        by_fault.entry(fault).or_default().push(waited.as_secs_f64());
-    }
-    println!("{:<14}{:>6}{:>9}{:>9}   seconds to the next grant", "FAULT", "TIMES", "MEDIAN", "LONGEST");
-    for (fault, waits) in &mut by_fault {
-        waits.sort_by(f64::total_cmp);
-        println!(
-            "{:<14}{:>6}{:>9.1}{:>9.1}",
-            format!("{fault:?}"),
-            waits.len(),
-            waits[waits.len() / 2],
-            waits[waits.len() - 1]
-        );
-    }
-    std::fs::remove_dir_all(dir)?;
-    for (fault, limit) in [(Kill, 15.0), (Stop, 2.0)] {
-        ensure!(
-            by_fault.get(&fault).into_iter().flatten().all(|waited| *waited <= limit),
-            "after a {fault:?}, grants took longer than {limit} s"
-        );
-    }
-    Ok(())
 }
 
 fn test(arguments: &[String]) -> Result<()> {
