@@ -95,7 +95,10 @@ struct Image(TempDir);
 
 impl Image {
     fn new(dir: &Path) -> Result<Self> {
-        Ok(Self(tempfile::Builder::new().prefix("image-").tempdir_in(dir)?))
+        let image = Self(tempfile::Builder::new().prefix("image-").tempdir_in(dir)?);
+        // A Go program can need the loader although ldd calls it static.
+        image.add_libraries(&which::which("bash")?)?;
+        Ok(image)
     }
 
     /// Where a path of the image is meanwhile. Its folder exists.

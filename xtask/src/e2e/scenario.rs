@@ -26,7 +26,7 @@ pub fn play(site: &Site) -> Result<()> {
 
     follower.submit()?;
     let message = follower.wait("wait for its turn", waiting_message)?;
-    site.report(&format!("follower: waits, because {message}"));
+    site.report(&format!("follower: {message}"));
 
     ensure!(borrower.finish()? > 0, "borrower lost no task with its executor");
     waiting_message(&follower.driver()?).context("follower did not keep waiting when the node had room")?;
