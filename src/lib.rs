@@ -10,6 +10,8 @@ mod cluster;
 #[path = "../tests/conformance/mod.rs"]
 mod conformance;
 mod extender;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod json;
 mod policy;
 mod resources;

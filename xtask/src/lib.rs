@@ -4,6 +4,7 @@ pub mod api;
 pub mod chaos;
 pub mod cluster;
 mod control_plane;
+pub mod e2e;
 mod install;
 pub mod kubelet;
 pub mod manifests;

@@ -37,6 +37,8 @@ enum Task {
     Manifests,
     /// Compare the allocator with Hadoop's CapacityScheduler
     Conformance(conformance::Args),
+    /// Install the chart on a real kubelet and run real Spark jobs (needs root)
+    E2e(xtask::e2e::Args),
     /// Start, restart or stop a local cluster
     #[command(subcommand)]
     Cluster(ClusterTask),
@@ -105,6 +107,7 @@ fn run(task: Task) -> Result<()> {
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
         Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
+        Task::E2e(args) => xtask::e2e::run(args)?,
         Task::Install { name, packages } => println!(
             "{}",
             tools::conda(&name, &packages.iter().map(String::as_str).collect::<Vec<_>>())?.display()
