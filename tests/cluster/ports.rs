@@ -113,8 +113,7 @@ fn oversized_and_slow_clients_stall_nobody_under_a_memory_cap() {
         String::from_utf8_lossy(&start[9..]).into_owned()
     };
     assert_eq!(status(send(1 << 40)), "413");
-    let _slow_large = [send(64 << 20), send(64 << 20)];
-    eventually("503", || status(send(1 << 20)));
+    let slow_large = [(); 3].map(|()| send(64 << 20));
     let slow_small: Vec<_> = (0..100).map(|_| send(1000)).collect();
     let _silent: Vec<_> =
         (0..300).map(|_| TcpStream::connect(("127.0.0.1", ports.webhook)).unwrap()).collect();
@@ -122,6 +121,9 @@ fn oversized_and_slow_clients_stall_nobody_under_a_memory_cap() {
     yard.client_app("job", "default", 1);
     eventually([1], || yard.counts(["job"]));
     assert_eq!(slow_small.into_iter().map(status).collect::<Vec<_>>(), ["408"; 100]);
+    let mut large = slow_large.map(status);
+    large.sort();
+    assert_eq!(large, ["408", "408", "503"], "only two of the largest bodies are read at a time");
 
     // The largest body that is read, in the form that takes the most memory once parsed.
     let padding = format!("[{}0]", "[0],".repeat((8 << 20) / 4 - 1000));

@@ -121,8 +121,9 @@ pub struct Cluster {
     pub web: Api,
     /// Sparkyard's extender.
     pub extender: Api,
-    /// The outer `Arc` is this handle's alone: its end stops the probing of replicas.
-    pub(crate) uplink: Option<Arc<Arc<Relay>>>,
+    pub(crate) uplink: Option<Arc<Relay>>,
+    /// Its end stops the probing of replicas.
+    pub(crate) alive: Arc<()>,
     pub(crate) state: State,
     pub(crate) processes: Processes,
 }
@@ -142,6 +143,7 @@ impl Cluster {
             web: client("http", state.ports.front.http, None)?,
             extender: client("http", state.ports.front.extender, None)?,
             uplink: None,
+            alive: Arc::default(),
             processes: Processes(dir.clone()),
             dir,
             state,

@@ -86,8 +86,7 @@ impl Cluster {
             let replicas = (0..ports.replicas.len())
                 .map(|index| Ok((self.replica(index)?.impatient(), ports.replicas[index])))
                 .collect::<Result<Vec<_>>>()?;
-            let link = Arc::new(link);
-            let watch = Arc::downgrade(&link);
+            let watch = Arc::downgrade(&self.alive);
             std::thread::spawn(move || balance(&watch, &replicas, &fronts));
             self.uplink = Some(link);
         }
@@ -142,7 +141,7 @@ impl Cluster {
 }
 
 /// Keeps the relays' backends equal to the ready replicas, until the cluster's handle is dropped.
-fn balance(cluster: &Weak<Arc<Relay>>, replicas: &[(Api, ReplicaPorts)], fronts: &[Arc<Relay>]) {
+fn balance(cluster: &Weak<()>, replicas: &[(Api, ReplicaPorts)], fronts: &[Arc<Relay>]) {
     while cluster.strong_count() > 0 {
         let ready: Vec<_> = replicas
             .iter()
