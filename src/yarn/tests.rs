@@ -248,3 +248,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_guarantee_above_its_maximum_is_lowered_and_the_file_stays_valid() {
+    let (policy, notes) = imported(&format!("{TWO}root.a.maximum-capacity=50"), None);
+    assert_eq!(policy.root.children["a"].shares["default"].capacity.to_string(), "50%");
+    assert!(notes.contains("it becomes 50%"), "{notes}");
+}

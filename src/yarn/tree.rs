@@ -56,6 +56,8 @@ struct Level<'a> {
     labels: Labels,
     /// By label; the default partition's is the empty one.
     shares: BTreeMap<String, Share>,
+    /// The shares that the policy may have to lower, as the file has them. YARN checks their sum.
+    written: BTreeMap<String, Share>,
     /// Its guarantee as a part of each partition, where that is fixed.
     fractions: BTreeMap<String, f32>,
     /// Its guarantee and maximum as the policy's check works them out, while both are percentages.
@@ -94,6 +96,7 @@ impl<'a> Reader<'a> {
             labels: self.labels.clone(),
             shares: partitions().map(|label| (label, Share::WHOLE)).collect(),
             fractions: partitions().map(|label| (label, 1.0)).collect(),
+            written: BTreeMap::new(),
             percents: Some((1.0, 1.0)),
             inherited: Inherited::default(),
             open: None,
@@ -197,8 +200,10 @@ impl<'a> Reader<'a> {
                 children.iter().filter_map(|child| child.shares.get(label).cloned()).collect();
             let shares: Vec<_> = shares.iter().collect();
             let has_share = matches!(own.capacity, Capacity::Percent(value) if value > 0.0);
+            let written =
+                children.iter().filter_map(|child| child.written.get(label).or(child.shares.get(label)));
             capacity::check_siblings(
-                &shares,
+                &written.collect::<Vec<_>>(),
                 self.site.is_legacy,
                 allows_zero || !has_share || !label.is_empty(),
             )
@@ -238,7 +243,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Level<'a>, Error> {
         let labels = parent.labels.open_to(&scope, self.labels)?;
         let mut share = Share::read(&scope, "", self.site, unset.clone())?;
-        let mut percents = None;
+        let (mut percents, written) = (None, BTreeMap::from([(String::new(), share.clone())]));
         if let (Some((guarantee, max)), Capacity::Percent(own), Capacity::Percent(own_max)) =
             (parent.percents, &mut share.capacity, &share.max)
         {
@@ -262,7 +267,16 @@ impl<'a> Reader<'a> {
                 Share::read(&scope, &format!("{ACCESSIBLE}.{label}."), self.site, unset.clone())?,
             );
         }
-        Ok(Level { path, scope, labels, shares, fractions: BTreeMap::new(), percents, ..parent.clone() })
+        Ok(Level {
+            path,
+            scope,
+            labels,
+            shares,
+            written,
+            fractions: BTreeMap::new(),
+            percents,
+            ..parent.clone()
+        })
     }
 
     /// The labels that siblings must list. A policy shares any other like the default partition.
