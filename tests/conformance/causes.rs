@@ -11,6 +11,7 @@ use crate::resources::MIB;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     EndedWhileHeld,
+    HeldAppsOfUser,
     IdleCreatedQueue,
     DriverLimitOfUser,
     RoundedGuarantee,
@@ -49,8 +50,8 @@ impl Cause {
         let passed_user_limit = differing()
             .any(|(number, app)| app.here == 0 && says(world, *number, "their part of maxDriverShare"));
 
-        // Hadoop gives less to a user whose applications it has miscounted in that queue.
-        let is_miscounted = differing().filter(|(_, app)| app.in_hadoop < app.here).any(|(_, app)| {
+        // Hadoop has miscounted the user's applications in that queue, and so lost track of the user.
+        let is_miscounted = differing().any(|(_, app)| {
             ended_while_held.iter().any(|ended| ended.queue == app.queue && ended.app.user == app.app.user)
         });
 

@@ -50,7 +50,15 @@ pub fn replay(scenario: &Scenario) -> Verdict {
                 }
                 (Err(_), None) => continue,
                 (ours, theirs) => {
-                    return Verdict::Differs(format!("step {index}: {ours:?}, in Hadoop {theirs:?}"), None);
+                    let is_held = |(number, other): (&usize, &Live<'_>)| {
+                        other.app.user == app.user
+                            && Some(&other.queue) == theirs.as_ref()
+                            && says(&world, *number, "maxRunningApps")
+                    };
+                    let counts_held = ours.as_ref().is_err_and(|refusal| refusal.contains("maxAppsPerUser"))
+                        && live.iter().any(is_held);
+                    let how = format!("step {index}: {ours:?}, in Hadoop {theirs:?}");
+                    return Verdict::Differs(how, counts_held.then_some(Cause::HeldAppsOfUser));
                 }
             },
         }
