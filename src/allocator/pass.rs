@@ -192,7 +192,15 @@ impl Allocator {
                 let kept = match self.policy.kept_room {
                     KeptRoom::Request => counted.min(room).at_least_zero(),
                     KeptRoom::Headroom => {
-                        self.scale(partition).round_down(&self.policy.counted(room).at_least_zero())
+                        // YARN rounds what a parent offers, but not a queue's own maximum.
+                        let (own, rounded) = (
+                            self.own_headroom(leaf, partition),
+                            self.scale(partition).round_down(&room.at_least_zero()),
+                        );
+                        let kept = room.iter().map(|(name, left)| {
+                            (name, if left == own.get(name) { left } else { rounded.get(name) })
+                        });
+                        self.policy.counted(&kept.collect()).at_least_zero()
                     }
                 };
                 return Turn::Blocked(vec![(counted, kept)]);

@@ -51,7 +51,10 @@ impl Cause {
             .any(|(number, app)| app.here == 0 && says(world, *number, "their part of maxDriverShare"));
 
         // Hadoop has miscounted the user's applications in that queue, and so lost track of the user.
-        let is_miscounted = differing().any(|(_, app)| {
+        // What it then fails to give that user goes to somebody else.
+        let mut affected =
+            live.iter().filter(|(number, app)| app.here != app.in_hadoop || says(world, **number, " wait"));
+        let is_miscounted = affected.any(|(_, app)| {
             ended_while_held.iter().any(|ended| ended.queue == app.queue && ended.app.user == app.app.user)
         });
 
