@@ -35,9 +35,7 @@ pub struct Args {
 }
 
 fn gone_is_fine<T>(result: Result<T, CallError>) -> Result<(), CallError> {
-    result
-        .map(drop)
-        .or_else(|error| if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) })
+    result.map(drop).or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
@@ -55,7 +53,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let stranded = loop {
         sleep(SETTLING).await;
         let (held, others): (Vec<_>, Vec<_>) =
-            unbound(&client).await?.into_iter().partition(|pod| pod::annotation(pod, RELEASED).is_none());
+            unbound(&client).await?.into_iter().partition(|pod| !observe::is_released(pod));
         let patches: Vec<_> = held.iter().map(|pod| let_through(&client, pod)).collect();
         futures::stream::iter(patches)
             .buffer_unordered(CONCURRENT_PATCHES)

@@ -63,10 +63,6 @@ pub fn only(pod: &PodRef) -> DeleteParams {
         .preconditions(Preconditions { uid: Some(pod.uid.0.to_string()), resource_version: None })
 }
 
-fn is_gone(error: &CallError) -> bool {
-    matches!(error.code(), Some(404 | 409))
-}
-
 /// Deletes a pod and leaves an Event that says why.
 pub async fn delete_pod(cluster: &Cluster, pod: &PodRef, force: bool, reason: &'static str, why: String) {
     let params = if force { only(pod).grace_period(0) } else { only(pod) };
@@ -80,7 +76,7 @@ pub async fn delete_pod(cluster: &Cluster, pod: &PodRef, force: bool, reason: &'
                 format!("deleted by Sparkyard: {why}"),
             ));
         }
-        Err(error) if is_gone(&error) => {}
+        Err(error) if error.is_gone() => {}
         Err(error) => warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot delete a pod yet"),
     }
 }
@@ -95,7 +91,7 @@ async fn evict(cluster: &Cluster, pod: &PodRef, dry_run: bool) -> Result<(), Cal
         post_options: PostParams { dry_run, field_manager: None },
     };
     match cluster.call(cluster.pods(&pod.namespace).evict(&pod.name, &params)).await {
-        Err(error) if !is_gone(&error) => Err(error),
+        Err(error) if !error.is_gone() => Err(error),
         _ => Ok(()),
     }
 }

@@ -117,6 +117,11 @@ fn describe(error: &kube::Error) -> String {
 }
 
 impl CallError {
+    /// Whether the object is gone, or its name now belongs to one with another UID.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Api(kube::Error::Api(status)) => Some(status.code),

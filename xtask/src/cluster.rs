@@ -157,7 +157,7 @@ impl Cluster {
         prepare(dir)?;
         let state = State {
             ports: Ports::free(options.replicas)?,
-            ca: write_certificates(dir)?,
+            ca: write_certificates(dir, "Sparkyard local cluster", ["127.0.0.1", "localhost"])?,
             token: random_token()?,
         };
         fs::write(dir.join(STATE), serde_json::to_vec(&state)?)?;

@@ -28,16 +28,16 @@ pub fn random_token() -> Result<String> {
     Ok(KeyPair::generate()?.public_key_raw()[1..25].iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-/// Writes one server certificate for everything on loopback, and returns its authority's.
-pub fn write_certificates(dir: &Path) -> Result<String> {
+/// Writes one server certificate for these hosts and the service accounts' key, and returns its authority's.
+pub fn write_certificates(dir: &Path, ca_name: &str, hosts: [&str; 2]) -> Result<String> {
     let (ca_key, server_key, account_key) =
         (KeyPair::generate()?, KeyPair::generate()?, KeyPair::generate()?);
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(DnType::CommonName, "Sparkyard local cluster");
+    ca.distinguished_name.push(DnType::CommonName, ca_name);
     let ca_pem = ca.self_signed(&ca_key)?.pem();
-    let server = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?
-        .signed_by(&server_key, &Issuer::new(ca, ca_key))?;
+    let server =
+        CertificateParams::new(hosts.map(str::to_owned))?.signed_by(&server_key, &Issuer::new(ca, ca_key))?;
     let files = [
         ("ca.crt", ca_pem.clone()),
         ("server.crt", server.pem()),

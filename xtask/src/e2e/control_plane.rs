@@ -6,12 +6,11 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::json;
 
 use super::{API_ADDRESS, NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site};
 use crate::api::Api;
-use crate::control_plane::{random_token, words};
+use crate::control_plane::{random_token, words, write_certificates};
 
 /// Who submits the jobs.
 pub const USER: &str = "alice";
@@ -19,19 +18,7 @@ pub const USER: &str = "alice";
 /// Writes the certificates and kubeconfigs into `pki/`, and returns the administrator's client.
 pub fn write_credentials(dir: &Path) -> Result<Api> {
     let write = |name: &str, text: &str| fs::write(dir.join("pki").join(name), text);
-    let (ca_key, server_key, account_key) =
-        (KeyPair::generate()?, KeyPair::generate()?, KeyPair::generate()?);
-    let mut ca = CertificateParams::default();
-    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(DnType::CommonName, "Sparkyard end-to-end test");
-    let ca_pem = ca.self_signed(&ca_key)?.pem();
-    let server = CertificateParams::new([API_ADDRESS, NODE_ADDRESS].map(str::to_owned))?
-        .signed_by(&server_key, &Issuer::new(ca, ca_key))?;
-    write("ca.crt", &ca_pem)?;
-    write("server.crt", &server.pem())?;
-    write("server.key", &server_key.serialize_pem())?;
-    write("accounts.key", &account_key.serialize_pem())?;
-    write("accounts.pub", &account_key.public_key_pem())?;
+    let ca_pem = write_certificates(dir, "Sparkyard end-to-end test", [API_ADDRESS, NODE_ADDRESS])?;
 
     let url = format!("https://{API_ADDRESS}:443");
     let mut tokens = String::new();
