@@ -140,11 +140,20 @@ metadata: {name: sparkyard, namespace: "sparkyard-system"}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [sparkyard-tls], verbs: [get, update]}
+---
+# Source: sparkyard/templates/rbac.yaml
+# Whoever has this role sees all queues and applications, with their users' names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: sparkyard-viewer, namespace: "sparkyard-system"}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get]}
 ---
 # Source: sparkyard/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -255,7 +264,8 @@ webhooks:
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    # The refusal of an executor is noted on its driver.
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
@@ -263,6 +273,35 @@ webhooks:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
+  - name: seals.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions:
+        - {key: sparkyard.io/seal, operator: Exists}
+        - {key: spark-role, operator: NotIn, values: [driver, executor]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Kill, move and priority. The guard lets this one annotation change because it is judged here.
+  - name: orders.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /orders}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    matchConditions:
+      - name: a-person-gives-an-order
+        expression: >-
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
+          && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
   - name: workloads.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
@@ -303,6 +342,24 @@ webhooks:
           || object.spec.?initContainers != oldObject.spec.?initContainers
           || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
           || object.spec.?resources != oldObject.spec.?resources
+      # /mutate has checked an executor that is still as its seal describes it.
+      - name: is-not-as-sealed
+        expression: >-
+          oldObject != null || !('sparkyard.io/seal' in object.metadata.labels)
+          || object.metadata.labels['spark-role'] != 'executor'
+          || has(object.spec.nodeName) || has(object.spec.initContainers)
+          || has(object.spec.resources) || has(object.spec.overhead)
+          || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
+            ['user', 'driver', 'partition', 'queue-path'].map(key, string(object.metadata.?annotations[?'sparkyard.io/' + key].orValue('')))
+            + [string(object.metadata.labels[?'sparkyard.io/queue'].orValue('')), string(object.spec.schedulerName),
+              string(size(object.metadata.?annotations.orValue({})))]
+            + object.spec.?schedulingGates.orValue([]).map(gate, string(gate.name))
+            + [string(size(object.spec.containers))]
+            + object.spec.containers.map(container, ([
+                string(container.?image.orValue('')), string(size(container.?resources.?requests.orValue({})))]
+              + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
+              ).join('|'))
+          ).join('|')
       - name: not-a-rescue
         expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
   # Fails open, so that a policy can be mended while Sparkyard is down.
@@ -366,10 +423,13 @@ spec:
       expression: >-
         ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].filter(key,
           variables.labels[?key] != variables.oldLabels[?key])
+    # An order in a plain update has passed the webhook orders.sparkyard.io.
+    - {name: isJudged, expression: "oldObject != null && request.?subResource.orValue('') == ''"}
     - name: changedAnnotations
       expression: >-
         variables.annotations.filter(key, key.startsWith('sparkyard.io/')
-          && variables.annotations[?key] != variables.oldAnnotations[?key])
+          && variables.annotations[?key] != variables.oldAnnotations[?key]
+          && !(key == 'sparkyard.io/order' && variables.isJudged))
         + variables.oldAnnotations.filter(key, key.startsWith('sparkyard.io/') && !(key in variables.annotations))
   validations:
     - expression: >-
@@ -383,7 +443,7 @@ spec:
     - expression: size(variables.changedLabels) == 0
       reason: Forbidden
       messageExpression: >-
-        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again to change it'
+        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again, or use sparkyard move for its queue'
     - expression: size(variables.changedAnnotations) == 0
       reason: Forbidden
       messageExpression: >-

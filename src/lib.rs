@@ -14,6 +14,7 @@ mod extender;
 pub mod fuzz;
 mod json;
 mod policy;
+mod report;
 mod resources;
 mod server;
 mod spark;

@@ -22,6 +22,9 @@ policy: |
   queues:
     - {name: default, capacity: 100%}
 
+# Who may see all queues and applications: RBAC subjects, such as {kind: Group, name: data-eng}.
+viewers: []
+
 scheduler:
   # bundled:  a second, unmodified kube-scheduler runs in each pod and calls the extender.
   # external: a scheduler that you run calls the extender, with a client certificate.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::lifecycle::Ending;
-use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Outcome, Pod, Shape, Sizing, Time, Uid};
+use super::history::History;
+use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Pod, Shape, Sizing, Time, Trouble, Uid};
 use super::queues::QueueId;
 use crate::policy::{MinExecutors, Ordering, Settings};
 use crate::resources::{Amount, Resources};
@@ -26,6 +26,8 @@ pub(super) struct Entry {
     pub unconfirmed_until: Option<Time>,
     /// Unschedulable for reasons of kube-scheduler's own; it asks again when filter sees it.
     pub parked: bool,
+    /// Filter has refused it, so kube-scheduler has to be told of its grant.
+    pub turned_away: bool,
     /// A resize that was admitted and is not yet seen.
     pub growing: Option<(Resources, Time)>,
     /// When its deletion or eviction was asked for.
@@ -45,6 +47,7 @@ impl Entry {
             presumed_until: None,
             unconfirmed_until: None,
             parked: false,
+            turned_away: false,
             growing: None,
             doomed: None,
             spared_until: Time::default(),
@@ -63,6 +66,12 @@ impl Entry {
     pub fn charge(&self) -> Resources {
         let requests = &self.pod.shape.requests;
         self.growing.as_ref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
+    }
+
+    /// That a pod finds no node is no news while it has no grant: our own filter refuses it.
+    pub fn trouble(&self) -> Option<&Arc<Trouble>> {
+        let counts = self.grant.is_some() || self.parked || !self.pod.unschedulable;
+        self.pod.trouble.as_ref().filter(|_| counts)
     }
 
     pub fn node(&self) -> Option<&Name> {
@@ -92,25 +101,6 @@ pub(super) struct Hold {
     pub shape: Shape,
     /// One for each executor that has room; the node is `None` in an autoscaled partition.
     pub slots: Vec<Option<Name>>,
-}
-
-/// What happened to an application so far.
-#[derive(Debug, Default)]
-pub(super) struct History {
-    pub granted: Option<Time>,
-    pub started: Option<Time>,
-    pub ended: Option<Time>,
-    pub outcome: Option<Outcome>,
-    /// Why Sparkyard ended it, or last ended one of its pods.
-    pub ending: Option<Ending>,
-    pub is_killed: bool,
-    /// Whether its summary has been given.
-    pub is_reported: bool,
-    /// When its latest pod came or went.
-    pub last_change: Time,
-    /// Requests times milliseconds, of the pods that are gone.
-    pub spent: Resources,
-    pub preemptions: u32,
 }
 
 #[derive(Debug)]
@@ -208,6 +198,11 @@ impl App {
             .as_ref()
             .map(|hold| hold.shape.requests.times(hold.slots.len() as Amount))
             .unwrap_or_default()
+    }
+
+    /// What its queues count.
+    pub fn charge(&self) -> Resources {
+        &self.used + &self.held()
     }
 
     pub fn footprint(&self, settings: &Settings) -> Footprint {

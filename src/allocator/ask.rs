@@ -31,12 +31,15 @@ impl Allocator {
     /// error, and holds up nobody.
     pub(super) fn asks<'a>(&'a self, app: &'a App) -> impl Iterator<Item = Result<Ask, Wait>> {
         let mut last: Option<(&Shape, Result<Gang, Wait>)> = None;
-        app.asking.iter().filter_map(|(_, uid)| self.pods.get(uid)).map(move |entry| {
-            let known = last.take().filter(|(shape, _)| **shape == entry.pod.shape);
-            let gang = known.map_or_else(|| self.gang(app, entry), |(_, gang)| gang);
-            last = Some((&entry.pod.shape, gang.clone()));
-            gang.map(|gang| Ask::new(&entry.pod.uid, gang))
-        })
+        let is_frozen = self.is_moving(&app.job.key);
+        app.asking.iter().take_while(move |_| !is_frozen).filter_map(|(_, uid)| self.pods.get(uid)).map(
+            move |entry| {
+                let known = last.take().filter(|(shape, _)| **shape == entry.pod.shape);
+                let gang = known.map_or_else(|| self.gang(app, entry), |(_, gang)| gang);
+                last = Some((&entry.pod.shape, gang.clone()));
+                gang.map(|gang| Ask::new(&entry.pod.uid, gang))
+            },
+        )
     }
 
     pub(super) fn next_ask(&self, app: &App) -> Result<Ask, Wait> {

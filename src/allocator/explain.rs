@@ -1,9 +1,14 @@
 //! Why a pod waits, and on which pod to say so.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
 use super::Allocator;
 use super::app::{App, Entry, Stage};
-use super::model::{Barrier, PodRef};
-use super::wait::Wait;
+use super::model::{AppKey, Barrier, PodRef};
+use super::wait::{Rivals, Wait};
 use crate::policy::Role;
 
 /// What one pod's waiting condition should say.
@@ -11,7 +16,29 @@ use crate::policy::Role;
 pub struct Notice {
     pub pod: PodRef,
     /// The reason and the message; `None` once nothing waits any more.
-    pub wait: Option<(&'static str, String)>,
+    pub wait: Option<(Cow<'static, str>, String)>,
+}
+
+/// Later places are not written on pods: each start would rewrite the whole line.
+const PLACES_SHOWN: usize = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// From 1.
+    pub number: usize,
+    pub of: usize,
+}
+
+/// Why an application waits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitView {
+    pub reason: Cow<'static, str>,
+    pub message: String,
+    /// The policy key that sets the limit.
+    pub key: Option<Cow<'static, str>>,
+    pub rivals: Option<Rivals>,
+    pub remedy: Cow<'static, str>,
+    pub place: Option<Place>,
 }
 
 impl Allocator {
@@ -50,7 +77,7 @@ impl Allocator {
     }
 
     /// What holds the application's oldest waiting pod, with the number of executors that wait.
-    pub(super) fn explain_app(&self, app: &App) -> Option<(&'static str, String)> {
+    pub(super) fn explain_app(&self, app: &App) -> Option<WaitView> {
         let entry = app
             .pods()
             .filter_map(|uid| self.pods.get(uid))
@@ -61,32 +88,62 @@ impl Allocator {
             (Role::Executor, 1) => format!("1 executor waits: {wait}"),
             (Role::Executor, count) => format!("{count} executors wait, the next because {wait}"),
         };
-        Some((wait.reason(), message))
+        Some(WaitView {
+            reason: wait.reason().into(),
+            message,
+            key: wait.key().map(Cow::from),
+            rivals: wait.rivals(),
+            remedy: wait.remedy().into(),
+            place: None,
+        })
     }
 
-    /// One notice for each waiting application, and one for each pod that shows an outdated wait.
+    /// Each waiting application's place in its leaf queue and partition. One that a limit of its
+    /// own holds is passed by those behind it.
+    pub fn places(&self) -> HashMap<AppKey, Place> {
+        let leaves =
+            self.queues.leaf_accounts().into_iter().map(|(leaf, partition)| self.account(leaf, partition));
+        let in_order = leaves.flat_map(|account| account.asking.iter().chain(&account.runnable));
+        let apps = in_order.chain(&self.accepted).filter_map(|rank| self.apps.get(&rank.app));
+        let mut lines: HashMap<_, Vec<_>> = HashMap::new();
+        apps.filter(|app| app.asks())
+            .for_each(|app| lines.entry((app.leaf, app.partition)).or_default().push(app));
+        let numbered = lines.values().flat_map(|line| {
+            line.iter().zip(1..).map(|(app, number)| (app.job.key.clone(), Place { number, of: line.len() }))
+        });
+        numbered.collect()
+    }
+
+    /// A notice if the application waits, and one for each of its pods that shows an outdated wait.
     ///
     /// The driver carries the notice. Without one, a waiting executor does, for as long as it waits.
-    pub fn notices(&self) -> Vec<Notice> {
-        let mut notices = Vec::new();
-        for app in self.apps.values() {
-            let entries = || app.pods().filter_map(|uid| self.pods.get(uid));
-            let wait = if app.demand.is_zero() { None } else { self.explain_app(app) };
-            let carrier = wait.as_ref().and_then(|_| {
-                let waiting = entries().filter(|entry| entry.pod.role == Role::Driver || !entry.is_charged());
-                waiting
-                    .max_by_key(|entry| (entry.pod.role == Role::Driver, entry.pod.shows_wait))
-                    .map(|entry| &entry.pod.uid)
-            });
-            for pod in
-                entries().map(|entry| &entry.pod).filter(|pod| pod.shows_wait || Some(&pod.uid) == carrier)
-            {
-                notices.push(Notice {
-                    pod: pod.reference(),
-                    wait: wait.clone().filter(|_| Some(&pod.uid) == carrier),
-                });
-            }
-        }
-        notices
+    pub fn notices(&self, key: &AppKey, place: Option<Place>) -> Vec<Notice> {
+        let Some(app) = self.apps.get(key) else { return Vec::new() };
+        let entries = || app.pods().filter_map(|uid| self.pods.get(uid));
+        let wait = if app.demand.is_zero() { None } else { self.explain_app(app) };
+        let carrier = wait.as_ref().and_then(|_| {
+            let waiting = entries().filter(|entry| entry.pod.role == Role::Driver || !entry.is_charged());
+            waiting
+                .max_by_key(|entry| (entry.pod.role == Role::Driver, entry.pod.shows_wait))
+                .map(|entry| &entry.pod.uid)
+        });
+        let wait = wait.map(|wait| {
+            let suffix = match place {
+                None | Some(Place { of: 1, .. }) => String::new(),
+                Some(Place { number: number @ ..=PLACES_SHOWN, .. }) => {
+                    format!("; it is number {number} in its queue's line")
+                }
+                Some(_) => format!("; it is past number {PLACES_SHOWN} in its queue's line"),
+            };
+            (wait.reason, wait.message + &suffix)
+        });
+        let shown =
+            entries().map(|entry| &entry.pod).filter(|pod| pod.shows_wait || Some(&pod.uid) == carrier);
+        shown
+            .map(|pod| Notice {
+                pod: pod.reference(),
+                wait: wait.clone().filter(|_| Some(&pod.uid) == carrier),
+            })
+            .collect()
     }
 }

@@ -153,7 +153,7 @@ impl Allocator {
             .hold
             .as_ref()
             .filter(|hold| hold.slots.len() < app.minimum.saturating_sub(app.settled) as usize)?;
-        self.check_headroom(app, &hold.shape.requests).ok()?;
+        self.check_headroom(app, &hold.shape.requests).ok().filter(|()| !self.is_moving(&app.job.key))?;
         if self.is_autoscaled(app.partition) {
             return Some(None);
         }

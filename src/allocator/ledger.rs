@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use super::Allocator;
 use super::app::{App, Entry, Stage};
+use super::lifecycle::Ending;
 use super::model::{
     Action, AppKey, Barrier, Grant, Job, Name, Node, Observed, Outcome, Pod, Sizing, Time, Uid,
 };
 use super::nodes::{Load, Nodes};
+use super::orders::Order;
 use super::queues::Queues;
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
@@ -178,11 +180,20 @@ impl Allocator {
     fn enrol(&mut self, pod: &mut Pod, is_new: bool, now: Time) {
         let key = pod.job.key.clone();
         let is_driver = pod.role == Role::Driver;
-        if self.apps.get(&key).is_none_or(|app| is_driver && app.job != pod.job) {
+        let known = self.apps.get(&key).map(|app| &app.job);
+        let amendment = pod
+            .job
+            .amendment
+            .clone()
+            .filter(|_| pod.job.amended_at() > known.and_then(|job| job.amended_at()));
+        if known.is_none_or(|job| is_driver && *job != pod.job || amendment.is_some()) {
             let place = (self.queues.join(&pod.job.queue), self.partition_of(&pod.job));
             let old_leaf = self.edit_app(&key, |app| {
                 let old_leaf = app.leaf;
                 (app.job, (app.leaf, app.partition)) = (pod.job.clone(), place);
+                if app.leaf != old_leaf && app.charged_pods == 0 {
+                    app.stage = Stage::Accepted;
+                }
                 old_leaf
             });
             match old_leaf {
@@ -205,8 +216,30 @@ impl Allocator {
                 app.history.outcome =
                     app.history.outcome.or(pod.outcome).or(pod.leaving.map(|_| Outcome::Killed));
             }
+            let history = &mut app.history;
+            if let Some(amendment) = &amendment {
+                let (reason, message) = amendment.describe();
+                history.note_always(amendment.at, reason, &message);
+                if amendment.order == Order::Kill && matches!(history.outcome, None | Some(Outcome::Killed)) {
+                    (history.ending, history.is_killed) =
+                        (Some(Ending::Killed { by: amendment.by.clone() }), true);
+                }
+            }
+            let is_news = |reason: &Name| history.moments.iter().all(|moment| moment.reason != *reason);
+            let is_ours = pod.unschedulable && pod.grant.is_none();
+            if let Some(trouble) = pod.trouble.as_ref().filter(|trouble| !is_ours && is_news(&trouble.reason))
+            {
+                history.note(now, &trouble.reason, &format!("pod {}: {}", trouble.pod, trouble.message));
+            }
             if is_new {
-                app.history.last_change = now;
+                history.last_change = now;
+            }
+            if is_new && is_driver {
+                (history.driver_pod, history.driver_size) =
+                    (Some(pod.name.clone()), pod.shape.requests.clone());
+            } else if is_new {
+                history.executor_size = Some(pod.shape.requests.clone());
+                history.peak_executors = history.peak_executors.max(app.executors.len() as u32 + 1);
             }
         });
     }
@@ -241,10 +274,16 @@ impl Allocator {
         }
     }
 
-    /// Grants a pod and asks to have that written down.
+    /// Grants a pod and asks to have that written down, unless it is an executor that kube-scheduler
+    /// will bring to filter anyway. After a crash, such a one is presumed granted.
     pub(super) fn grant(&mut self, uid: &Uid, grant: Grant, plan: Option<Name>) {
         self.set_grant(uid, grant, plan);
-        self.actions.push(Action::Record(uid.clone()));
+        let is_on_its_way = self.pods.get(uid).is_some_and(|Entry { pod, turned_away, .. }| {
+            pod.role == Role::Executor && pod.barrier == Barrier::Filter && !pod.unschedulable && !turned_away
+        });
+        if !is_on_its_way {
+            self.actions.push(Action::Record(uid.clone()));
+        }
     }
 
     /// The pods that pass a test, in an order that does not depend on hashing.

@@ -7,6 +7,7 @@ use super::Allocator;
 use super::app::{App, Entry, Stage};
 use super::model::{Action, AppKey, Barrier, Name, Time, Uid};
 use crate::policy::Role;
+use crate::policy::text::quoted;
 
 /// How long Spark gets to delete its own executors after its driver has ended.
 const ORPHAN_GRACE: Duration = Duration::from_secs(3);
@@ -37,6 +38,8 @@ pub enum Ending {
     Abandoned { limit: Duration },
     #[error("it passed its queue's maxLifetime of {}", span(.limit))]
     Lifetime { limit: Duration },
+    #[error("it was killed by user {}", quoted(by))]
+    Killed { by: Name },
 }
 
 fn span(limit: &Duration) -> humantime::FormattedDuration {
@@ -51,6 +54,7 @@ impl Ending {
             Self::NodeLost { .. } => "NodeLost",
             Self::Abandoned { .. } => "Abandoned",
             Self::Lifetime { .. } => "MaxLifetime",
+            Self::Killed { .. } => "Killed",
         }
     }
 }
@@ -184,6 +188,7 @@ impl Allocator {
         self.edit_pod(uid, |entry| entry.doomed = Some(now));
         self.edit_app(&key, |app| {
             if !app.is_over() {
+                app.history.note(now, cause.reason(), &format!("pod {} was deleted: {cause}", pod.name));
                 (app.history.ending, app.history.is_killed) = (Some(cause.clone()), is_fatal);
             }
         });
@@ -214,10 +219,10 @@ impl Allocator {
         else {
             return self.forget(key, is_closed);
         };
-        let summary = self.view_app(app, now);
+        let summary = std::sync::Arc::new(self.view_app(app, now));
         self.recent.push_front(summary.clone());
         self.recent.truncate(MAX_RECENT_APPS);
-        self.actions.push(Action::Ended(Box::new(summary)));
+        self.actions.push(Action::Ended(summary));
         self.edit_app(key, |app| app.history.is_reported = true);
         self.forget(key, is_closed);
     }

@@ -2,19 +2,23 @@
 //!
 //! It is told what the cluster looks like (`ledger`) and what time it is, and answers with
 //! [`Action`]s. A `pass` grants what fits within the `limits`, `holds` keep room for executors,
-//! `preempt` wins guarantees back, and `lifecycle` runs the timers. `verdicts`, `explain` and
-//! `view` answer questions, and `succession` starts over from the pods.
+//! `preempt` wins guarantees back, and `lifecycle` runs the timers. `admission`, `verdicts`, `orders`,
+//! `explain` and the views answer questions, and `succession` starts over from the pods.
 
+mod admission;
 mod app;
+mod app_view;
 mod ask;
 mod constraints;
 mod explain;
+mod history;
 mod holds;
 mod ledger;
 mod lifecycle;
 mod limits;
 mod model;
 mod nodes;
+mod orders;
 mod pass;
 mod preempt;
 mod queues;
@@ -30,12 +34,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use app_view::{AppState, AppView, PodView};
 pub use constraints::{Constraints, Requirement, Taint};
-pub use explain::Notice;
+pub use explain::{Notice, Place, WaitView};
+pub use history::{Moment, Spent};
 pub use lifecycle::Ending;
 pub use model::*;
-pub use view::AppView;
-pub use wait::Wait;
+pub use orders::{Amendment, Order};
+pub use view::{NodeState, NodeView, QueueView};
+pub use wait::{Rivals, Wait};
 
 use crate::policy::{Policy, Settings};
 use crate::resources::Resources;
@@ -65,12 +72,13 @@ pub struct Allocator {
     /// Room on nodes that the last pass kept for waiting pods.
     marks: Vec<(Name, Resources)>,
     promises: Vec<preempt::Promise>,
+    moves: Vec<orders::Move>,
     /// By queue path and partition name, which outlast a change of policy.
     starved: BTreeMap<(Name, String), preempt::Starvation>,
     departed: HashMap<Uid, Time>,
     /// Deleted nodes that still have pods, and when a round first saw that.
     deleted_nodes: HashMap<Name, Option<Time>>,
-    recent: VecDeque<AppView>,
+    recent: VecDeque<Arc<AppView>>,
 
     actions: Vec<Action>,
     /// False where the ledger only mirrors what the leader writes on pods.
@@ -94,6 +102,7 @@ impl Allocator {
             holding: BTreeSet::new(),
             marks: Vec::new(),
             promises: Vec::new(),
+            moves: Vec::new(),
             starved: BTreeMap::new(),
             departed: HashMap::new(),
             deleted_nodes: HashMap::new(),

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::app_view::AppView;
 use super::constraints::{Constraints, Taint};
 use super::lifecycle::Ending;
-use super::view::AppView;
+use super::orders::Amendment;
 use crate::policy::{Labels, MinExecutors, Policy, Role};
 use crate::resources::Resources;
 
@@ -19,6 +20,15 @@ pub struct Time(pub i64);
 impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// As `2026-12-25T16:10:13Z`.
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const END_OF_9999: Time = Time(253_402_300_799_000);
+        humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + END_OF_9999.min(*self).since(Self(0)))
+            .fmt(f)
     }
 }
 
@@ -75,6 +85,37 @@ pub struct Job {
     /// The rules for its executors, kept as admission wrote them.
     pub terms: Option<Name>,
     pub conf: ConfSource,
+    pub source: Option<Arc<Source>>,
+    /// Already applied to `queue` and `priority`.
+    pub amendment: Option<Arc<Amendment>>,
+}
+
+/// The operator's resource that a job runs for. Stored on its driver.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    /// From 1.
+    pub attempt: u32,
+}
+
+/// Something other than a queue that stands in a pod's way.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub pod: Name,
+    /// One of the constants here, or a kubelet's word such as `ImagePullBackOff`.
+    pub reason: Name,
+    pub message: Name,
+    pub since: Time,
+}
+
+impl Trouble {
+    pub const NO_NODE: &str = "FailedScheduling";
+    pub const EXECUTORS_REFUSED: &str = "ExecutorsRefused";
+    pub const NO_EXECUTORS: &str = "NoExecutors";
 }
 
 impl Job {
@@ -154,11 +195,13 @@ pub struct Pod {
     pub outcome: Option<Outcome>,
     /// Whether it carries a waiting reason now.
     pub shows_wait: bool,
+    pub trouble: Option<Arc<Trouble>>,
 }
 
 impl Pod {
     pub fn reference(&self) -> PodRef {
-        PodRef { uid: self.uid.clone(), namespace: self.job.namespace.clone(), name: self.name.clone() }
+        let (namespace, source) = (self.job.namespace.clone(), self.job.source.clone());
+        PodRef { uid: self.uid.clone(), namespace, name: self.name.clone(), source }
     }
 }
 
@@ -167,6 +210,8 @@ pub struct PodRef {
     pub uid: Uid,
     pub namespace: Name,
     pub name: Name,
+    /// Gets a copy of the pod's Events.
+    pub source: Option<Arc<Source>>,
 }
 
 /// The latest news of any pod in the cluster.
@@ -232,7 +277,7 @@ pub enum Action {
         force: bool,
     },
     Preempt(Preemption),
-    Ended(Box<AppView>),
+    Ended(Arc<AppView>),
 }
 
 /// The evictions that let one waiting pod in.

@@ -32,6 +32,7 @@ impl Allocator {
     pub(super) fn pass(&mut self, now: Time, may_preempt: bool) {
         self.lift_marks();
         self.measure();
+        self.honour_moves(now);
         self.repair_reservations(now);
         if may_preempt {
             self.preempt(now);

@@ -183,7 +183,14 @@ impl Allocator {
                     report.victims.push((entry.pod.reference(), self.queues[app.leaf].path.clone()));
                     if enforce {
                         self.edit_pod(uid, |entry| entry.doomed = Some(now));
-                        self.edit_app(&loser, |app| app.history.preemptions += 1);
+                        self.edit_app(&loser, |app| {
+                            app.history.preemptions += 1;
+                            app.history.note(
+                                now,
+                                "Preempted",
+                                &format!("lost pods to the guarantee of queue {}", report.queue),
+                            );
+                        });
                     }
                 }
                 Victim::Slot(loser, node) if enforce => {

@@ -16,7 +16,7 @@ pub(super) struct QueueId(usize);
 
 pub(super) const ROOT: QueueId = QueueId(0);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Configured,

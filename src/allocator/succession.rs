@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::Allocator;
-use super::app::{App, History};
+use super::app::App;
+use super::history::History;
 use super::model::{Barrier, Observed, Time, Uid};
 use crate::resources::Resources;
 
@@ -37,6 +38,8 @@ impl Allocator {
                     granted: known.granted.or(granted),
                     started: known.started.or(started),
                     outcome: known.outcome.or(outcome),
+                    ending: known.ending.or(app.history.ending.take()),
+                    is_killed: known.is_killed || app.history.is_killed,
                     ..known
                 };
             });

@@ -6,9 +6,8 @@ use super::Allocator;
 use super::app::App;
 use super::model::{Pod, Time, Uid};
 use super::nodes::Host;
-use super::queues::Origin;
 use super::wait::Wait;
-use crate::policy::{DriverPreemption, Refusal, Role, Scoring, Standing};
+use crate::policy::{DriverPreemption, Refusal, Role, Scoring};
 use crate::resources::{CPU, MEMORY, Resources};
 
 /// How long a pod that only an extender call has shown stays on the books.
@@ -45,6 +44,9 @@ impl Allocator {
         }
         if self.changed {
             self.pass(now, false);
+        }
+        if let Some(entry) = self.pods.get_mut(&uid) {
+            entry.turned_away |= entry.grant.is_none();
         }
         match self.pod_and_app(&uid) {
             Some((entry, _)) if entry.grant.is_some() => Ok(()),
@@ -160,58 +162,17 @@ impl Allocator {
         Ok(())
     }
 
-    /// Whether a created queue is there now.
-    pub fn has_queue(&self, path: &str) -> bool {
-        self.queues.find(path, true).is_some_and(|id| self.queues[id].origin == Origin::Created)
-    }
-
-    /// Whether the queue at `path` takes one more application of this user.
-    pub fn check_new_app(&self, path: &str, user: &str, groups: &[String]) -> Result<(), Refusal> {
-        let lineage = self.policy.lineage(path);
-        if !lineage.may_submit(user, groups) {
-            return Err(Refusal::NotPermitted { user: user.to_owned(), queue: path.to_owned() });
-        }
-        for (index, (step, spec)) in lineage.steps.iter().enumerate().rev() {
-            let live = self.queues.find(step, *step == path).map(|id| &self.queues[id]);
-            let (all, of_user) = live.map_or((0, 0), |live| {
-                (live.apps.all, live.apps_by_user.get(user).map_or(0, |counts| counts.all))
-            });
-            let queue = (*step).to_owned();
-            if spec.stopped {
-                return Err(Refusal::QueueStopped { queue });
-            }
-            if let Some(max) = spec.limits.apps.filter(|max| all >= i64::from(*max)) {
-                return Err(Refusal::TooManyApps { queue, max });
-            }
-            if let Some(max) = spec.limits.apps_per_user.filter(|max| of_user >= i64::from(*max)) {
-                return Err(Refusal::TooManyAppsOfUser { user: user.to_owned(), queue, max });
-            }
-            if let (None, Standing::Created, Some((parent, above))) =
-                (live, lineage.standing, index.checked_sub(1).map(|above| lineage.steps[above]))
-            {
-                let siblings =
-                    self.queues.find(parent, false).into_iter().flat_map(|id| &self.queues[id].children);
-                if siblings.filter(|id| self.queues[**id].origin == Origin::Created).count()
-                    >= above.max_created as usize
-                {
-                    return Err(Refusal::TooManyQueues { parent: parent.to_owned(), max: above.max_created });
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// The applications in a namespace that have this id, each with the reason if Sparkyard ended it.
     pub fn jobs_named<'a>(
         &'a self,
         namespace: &'a str,
         id: &'a str,
-    ) -> impl Iterator<Item = (&'a super::Job, Option<&'a super::Ending>)> {
+    ) -> impl Iterator<Item = (&'a std::sync::Arc<super::Job>, Option<&'a super::Ending>)> {
         let is_named = move |app: &&App| *app.job.id == *id && *app.job.namespace == *namespace;
         self.apps
             .values()
             .filter(is_named)
-            .map(|app| (&*app.job, app.history.ending.as_ref().filter(|_| app.history.is_killed)))
+            .map(|app| (&app.job, app.history.ending.as_ref().filter(|_| app.history.is_killed)))
     }
 
     pub fn pod(&self, uid: &Uid) -> Option<&Pod> {

@@ -1,22 +1,26 @@
-//! Copies of the ledger for people and programs to read.
+//! Copies of the ledger's queues and nodes, for people and programs to read.
+//!
+//! The views are the JSON API and are stored in the status and the history: fields may be added,
+//! with a default, and never removed.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Allocator;
-use super::app::App;
-use super::model::{AppKey, Name, Outcome, Time};
+use super::model::Name;
 use super::queues::Origin;
 use crate::policy::Calculator;
-use crate::resources::{MIB, PODS, Resources};
+use crate::resources::{PODS, Resources};
 
 /// One queue in one partition.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueView {
     pub path: Name,
     pub partition: String,
     pub leaf: bool,
     pub origin: Origin,
+    /// Whether it, or a queue above it, takes no new jobs.
+    pub stopped: bool,
     pub guarantee: Resources,
     pub maximum: Resources,
     /// The requests of granted pods.
@@ -27,48 +31,46 @@ pub struct QueueView {
     pub waiting_pods: i64,
 }
 
-/// YARN's application states.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum AppState {
-    /// Its executors' size is being read.
-    Submitted,
-    /// It waits, or its driver has not started yet.
-    Accepted,
-    Running,
-    Finished,
-    Failed,
-    Killed,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+pub enum NodeState {
+    Ready,
+    Cordoned,
+    NotReady,
+    /// By the policy's `nodes`.
+    Excluded,
+    /// Neither its partition nor any Spark pod tolerates its taints.
+    Tainted,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct AppView {
-    pub namespace: Name,
-    pub id: Name,
+pub struct NodeView {
     pub name: Name,
-    pub user: Name,
-    pub queue: Name,
-    pub state: AppState,
-    pub final_status: &'static str,
-    /// Why it waits, or why Sparkyard ended it or one of its pods.
-    pub diagnostics: Option<String>,
-    pub submitted: Time,
-    pub wait_seconds: u64,
-    pub run_seconds: u64,
-    pub core_seconds: i64,
-    pub memory_mib_seconds: i64,
-    pub preemptions: u32,
+    pub partition: String,
+    pub state: NodeState,
+    pub allocatable: Resources,
+    /// The requests of Spark's pods on it.
+    pub used: Resources,
+    /// The requests of all other pods.
+    pub foreign: Resources,
+    /// Kept for executors to come, and for pods on their way here.
+    pub held: Resources,
+    pub free: Resources,
+    pub spark_pods: i64,
+}
+
+/// Only the resources that queues share.
+pub(super) fn shared(amounts: &Resources) -> Resources {
+    amounts.only(|name| Calculator::Dominant.counts(name)).at_least_zero()
 }
 
 impl Allocator {
     /// Parents come before their children. A partition that is closed to a queue is left out.
     pub fn queue_views(&self) -> Vec<QueueView> {
-        let shared = |amounts: &Resources| amounts.only(|name| Calculator::Dominant.counts(name));
         let mut views = Vec::new();
         for (index, partition) in self.policy.partitions.iter().enumerate() {
-            for queue in self.queues.downward().into_iter().map(|id| &self.queues[id]) {
-                let account = &queue.accounts[index];
+            for id in self.queues.downward() {
+                let (queue, account) = (&self.queues[id], self.account(id, index));
                 if queue.share(&partition.name).is_some()
                     || !account.used.is_zero()
                     || !account.demand.is_zero()
@@ -78,6 +80,7 @@ impl Allocator {
                         partition: partition.name.clone(),
                         leaf: queue.is_leaf,
                         origin: queue.origin,
+                        stopped: self.queues.upward(id).any(|id| self.queues[id].spec.stopped),
                         guarantee: account.bounds.guarantee.clone(),
                         maximum: account.bounds.maximum.clone(),
                         used: shared(&(&account.used - &account.held)),
@@ -91,54 +94,26 @@ impl Allocator {
         views
     }
 
-    /// The live applications, then those that ended lately, newest first.
-    pub fn app_views(&self, now: Time) -> Vec<AppView> {
-        let mut live: Vec<_> = self.apps.values().filter(|app| !app.history.is_reported).collect();
-        live.sort_by_key(|app| std::cmp::Reverse(app.arrival));
-        live.into_iter().map(|app| self.view_app(app, now)).chain(self.recent.iter().cloned()).collect()
-    }
-
-    pub(super) fn view_app(&self, app: &App, now: Time) -> AppView {
-        let history = &app.history;
-        let wait = self.explain_app(app).filter(|_| !app.is_over());
-        let is_client = matches!(app.job.key, AppKey::Client(_));
-        let (state, final_status) = match history.outcome {
-            _ if history.is_killed => (AppState::Killed, "KILLED"),
-            Some(Outcome::Succeeded) => (AppState::Finished, "SUCCEEDED"),
-            Some(Outcome::Failed) => (AppState::Failed, "FAILED"),
-            Some(Outcome::Killed) => (AppState::Killed, "KILLED"),
-            None if app.is_over() || is_client && history.ended.is_some() => {
-                (AppState::Finished, "UNDEFINED")
-            }
-            None if history.started.is_some() => (AppState::Running, "UNDEFINED"),
-            None if wait.as_ref().is_some_and(|(reason, _)| *reason == super::Wait::Sizing.reason()) => {
-                (AppState::Submitted, "UNDEFINED")
-            }
-            None => (AppState::Accepted, "UNDEFINED"),
+    pub fn node_view(&self, name: &str) -> Option<NodeView> {
+        let host = self.nodes.get(name)?;
+        let node = host.node.as_ref()?;
+        let state = match () {
+            () if host.usable_in.is_some() => NodeState::Ready,
+            () if node.not_ready_since.is_some() => NodeState::NotReady,
+            () if node.cordoned => NodeState::Cordoned,
+            () if !self.policy.takes_node(name) => NodeState::Excluded,
+            () => NodeState::Tainted,
         };
-        let end = history.ended.unwrap_or(now);
-        let entries = app.pods().filter_map(|uid| self.pods.get(uid));
-        let running = entries.filter_map(|entry| {
-            Some(entry.pod.shape.requests.times(now.since(entry.grant.as_ref()?.at).as_millis() as i64))
-        });
-        let spent = running.fold(history.spent.clone(), |sum, pod| &sum + &pod);
-        AppView {
-            namespace: app.job.namespace.clone(),
-            id: app.job.id.clone(),
-            name: app.job.name.clone(),
-            user: app.job.user.clone(),
-            queue: self.queues[app.leaf].path.clone(),
+        Some(NodeView {
+            name: node.name.clone(),
+            partition: self.policy.partitions[self.policy.partition_for(&node.labels)].name.clone(),
             state,
-            final_status,
-            diagnostics: wait
-                .map(|(_, message)| message)
-                .or(history.ending.as_ref().map(ToString::to_string)),
-            submitted: app.arrival.created,
-            wait_seconds: history.granted.unwrap_or(end).since(app.arrival.created).as_secs(),
-            run_seconds: history.granted.map_or(0, |granted| end.since(granted).as_secs()),
-            core_seconds: i64::try_from(spent.cpu() / 1_000_000).unwrap_or(i64::MAX),
-            memory_mib_seconds: i64::try_from(spent.memory() / MIB / 1000).unwrap_or(i64::MAX),
-            preemptions: history.preemptions,
-        }
+            allocatable: shared(&node.allocatable),
+            used: shared(&host.spark),
+            foreign: shared(&host.foreign),
+            held: shared(&host.reserved),
+            free: shared(&host.free),
+            spark_pods: host.spark.get(PODS) as i64,
+        })
     }
 }

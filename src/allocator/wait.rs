@@ -2,6 +2,8 @@
 //!
 //! Messages give limits but not current usage, so that they rarely need rewriting.
 
+use serde::{Deserialize, Serialize};
+
 use super::model::Name;
 use crate::policy::text::quoted;
 
@@ -58,7 +60,86 @@ pub enum Wait {
     Behind { queue: Name },
 }
 
+/// The applications that have what a waiting one needs: those in or below a queue, perhaps of one user.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rivals {
+    pub queue: Name,
+    pub user: Option<Name>,
+}
+
 impl Wait {
+    /// The policy key that sets the limit.
+    pub fn key(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Unschedulable => "scheduleTimeout",
+            Self::TooLarge { .. } | Self::QueueFull { .. } => "maxCapacity",
+            Self::RunningApps { .. } => "maxRunningApps",
+            Self::RunningAppsOfUser { .. } => "maxRunningAppsPerUser",
+            Self::DriverShare { .. } | Self::DriverShareOfUser { .. } => "maxDriverShare",
+            Self::DriversAtGuarantee { .. } => "preemption.drivers",
+            Self::UserLimit { key, .. } => key,
+            Self::Behind { .. } => "ordering",
+            _ => return None,
+        })
+    }
+
+    pub fn rivals(&self) -> Option<Rivals> {
+        let (queue, user) = match self {
+            Self::RunningApps { queue, .. }
+            | Self::DriverShare { queue, .. }
+            | Self::DriversAtGuarantee { queue, .. }
+            | Self::QueueFull { queue, .. } => (queue.clone(), None),
+            Self::RunningAppsOfUser { queue, user, .. }
+            | Self::DriverShareOfUser { queue, user, .. }
+            | Self::UserLimit { queue, user, .. } => (queue.clone(), Some(user.clone())),
+            Self::ClusterFull { .. }
+            | Self::NodesFull { .. }
+            | Self::Behind { .. }
+            | Self::Preempting { .. } => (crate::policy::names::ROOT.into(), None),
+            _ => return None,
+        };
+        Some(Rivals { queue, user })
+    }
+
+    /// What would let the pod start.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Sizing => "a few seconds",
+            Self::OtherGate => "the controller that owns the other entry in spec.schedulingGates removing it",
+            Self::Gone | Self::DriverGone => "submitting the job again",
+            Self::Unschedulable => {
+                "a node that passes kube-scheduler's checks, such as volumes, ports and affinity"
+            }
+            Self::TooLarge { .. } => {
+                "smaller pods, fewer sparkyard.io/min-executors, a larger queue, or more nodes"
+            }
+            Self::NoSuchNode { .. } => "smaller pods, looser selectors, or a node that matches",
+            Self::RunningApps { .. } => {
+                "another application of that queue ending, or a higher maxRunningApps"
+            }
+            Self::RunningAppsOfUser { .. } => {
+                "another application of this user ending, or a higher maxRunningAppsPerUser"
+            }
+            Self::DriverShare { .. } | Self::DriverShareOfUser { .. } => {
+                "one of those drivers ending, a smaller driver, or a higher maxDriverShare"
+            }
+            Self::DriversAtGuarantee { .. } => {
+                "one of those drivers ending, a higher capacity, or preemption.drivers: lastResort"
+            }
+            Self::UserLimit { key: "minUserShare", .. } => {
+                "this user's other pods ending, the other users finishing, or a higher minUserShare"
+            }
+            Self::UserLimit { .. } => "this user's other pods ending, or a higher userLimitFactor",
+            Self::QueueFull { .. } => {
+                "pods of that queue ending, a move to another queue, or a higher maxCapacity"
+            }
+            Self::ClusterFull { .. } => "any pods ending, more nodes, or a higher capacity for its queue",
+            Self::NodesFull { .. } => "enough pods ending on one node, smaller pods, or more nodes",
+            Self::Preempting { .. } => "the evicted pods stopping, within their grace period",
+            Self::Behind { .. } => "those ahead of it starting, or a higher priority",
+        }
+    }
+
     /// A fixed word for conditions and scripts.
     pub fn reason(&self) -> &'static str {
         match self {

@@ -17,6 +17,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
             // A leader whose Lease has lapsed pauses. It goes on if nobody has taken it meanwhile.
             if cluster.is_deciding() || !ledger.is_deciding() { ledger.tick(now()) } else { Vec::new() }
         };
+        cluster.revision.fetch_add(actions.len() as u64, std::sync::atomic::Ordering::Relaxed);
         for action in actions {
             let cluster = cluster.clone();
             match action {
@@ -48,10 +49,10 @@ fn summarise(app: &AppView) {
         queue = ?app.queue,
         wait_seconds = app.wait_seconds,
         run_seconds = app.run_seconds,
-        core_seconds = app.core_seconds,
-        memory_mib_seconds = app.memory_mib_seconds,
+        core_seconds = app.spent.core_seconds,
+        memory_mib_seconds = app.spent.memory_mib_seconds,
         preemptions = app.preemptions,
-        final_status = app.final_status,
+        final_status = &*app.final_status,
         diagnostics = app.diagnostics.as_deref(),
         "application ended"
     );

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, mpsc};
 use tracing::warn;
 
 use super::{Cluster, DEADLINE, within};
-use crate::allocator::PodRef;
+use crate::allocator::{PodRef, Source};
 
 const BACKLOG: usize = 4096;
 const LONGEST_MESSAGE: usize = 1000;
@@ -27,9 +27,34 @@ pub struct Event {
     pub severity: Severity,
     pub reason: &'static str,
     pub message: String,
+    /// The operator's resource, which gets a copy.
+    source: Option<Arc<Source>>,
 }
 
 impl Event {
+    pub fn new(
+        about: core::ObjectReference,
+        severity: Severity,
+        reason: &'static str,
+        message: String,
+    ) -> Self {
+        Self { about, severity, reason, message, source: None }
+    }
+
+    fn copy_for_source(&self) -> Option<Self> {
+        let source = self.source.as_ref()?;
+        let about = core::ObjectReference {
+            api_version: Some(source.api_version.to_string()),
+            kind: Some(source.kind.to_string()),
+            namespace: self.about.namespace.clone(),
+            name: Some(source.name.to_string()),
+            uid: Some(source.uid.to_string()),
+            ..core::ObjectReference::default()
+        };
+        let message = format!("pod {}: {}", self.about.name.as_ref()?, self.message);
+        Some(Self::new(about, self.severity, self.reason, message))
+    }
+
     pub fn on_pod(pod: &PodRef, severity: Severity, reason: &'static str, message: String) -> Self {
         let about = core::ObjectReference {
             api_version: Some("v1".to_owned()),
@@ -39,7 +64,7 @@ impl Event {
             uid: Some(pod.uid.0.to_string()),
             ..core::ObjectReference::default()
         };
-        Self { about, severity, reason, message }
+        Self { about, severity, reason, message, source: pod.source.clone() }
     }
 }
 
@@ -57,15 +82,20 @@ impl Default for Outbox {
 
 impl Cluster {
     pub fn report(&self, event: Event) {
-        if let Err(dropped) = self.events.sender.try_send(event) {
-            warn!(reason = dropped.into_inner().reason, "dropping an Event, as too many wait to be written");
+        for event in event.copy_for_source().into_iter().chain([event]) {
+            if let Err(dropped) = self.events.sender.try_send(event) {
+                warn!(
+                    reason = dropped.into_inner().reason,
+                    "dropping an Event, as too many wait to be written"
+                );
+            }
         }
     }
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     let mut receiver = cluster.events.receiver.lock().await;
-    while let Some(Event { about, severity, reason, message }) = receiver.recv().await {
+    while let Some(Event { about, severity, reason, message, .. }) = receiver.recv().await {
         let api = cluster.api::<core::Event>(about.namespace.as_deref().unwrap_or_default());
         let now = Time(Timestamp::now());
         let event = core::Event {

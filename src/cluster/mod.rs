@@ -1,20 +1,24 @@
 //! The allocator's link to a real cluster: watches feed it, and its actions become API calls.
 
 mod actions;
+mod archive;
 mod audit;
 mod certificates;
 mod events;
 mod grants;
 mod lease;
 mod notices;
+mod orders;
 mod policy;
+mod refusals;
+mod reports;
 mod sizing;
 mod watch;
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -25,8 +29,11 @@ use tokio::sync::{Notify, Semaphore, watch as channel};
 use tokio::task::JoinSet;
 
 pub use actions::{delete_pod, only};
+pub use archive::{ArchiveError, HEARTBEAT, STATUS_NAME, read_history, read_status};
 pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
 pub use events::{Event, Severity};
+pub use orders::OrderError;
+pub use policy::PolicyState;
 pub use watch::{list_all, partition_sizes};
 
 use crate::allocator::{Allocator, PodRef, Time, Uid};
@@ -88,6 +95,11 @@ pub struct Cluster {
     /// Keeps a renewal from undoing a resignation.
     lease_turn: tokio::sync::Mutex<()>,
     news: Notify,
+    /// Counts the ledger's changes.
+    revision: AtomicU64,
+    reports: reports::Reports,
+    told: refusals::Told,
+    pub policy_state: Mutex<PolicyState>,
     progress: channel::Sender<Progress>,
     /// Bounds the calls that actions make, so that a burst cannot flood the API server.
     calls: Semaphore,
@@ -159,6 +171,10 @@ impl Cluster {
             touched: Mutex::default(),
             lease_turn: tokio::sync::Mutex::default(),
             news: Notify::new(),
+            revision: AtomicU64::new(0),
+            reports: reports::Reports::default(),
+            told: refusals::Told::default(),
+            policy_state: Mutex::default(),
             progress: channel::Sender::default(),
             calls: Semaphore::new(CONCURRENT_CALLS),
             events: events::Outbox::default(),
@@ -174,6 +190,8 @@ impl Cluster {
         tasks.spawn(audit::run(self.clone()));
         tasks.spawn(actions::run(self.clone()));
         tasks.spawn(notices::run(self.clone()));
+        tasks.spawn(orders::run(self.clone()));
+        tasks.spawn(archive::run(self.clone()));
         tasks.spawn(events::run(self.clone()));
     }
 
@@ -184,6 +202,7 @@ impl Cluster {
     /// Changes the ledger, and has the consequences worked out.
     pub fn update<T>(&self, change: impl FnOnce(&mut Allocator) -> T) -> T {
         let result = change(&mut self.ledger());
+        self.revision.fetch_add(1, Ordering::Relaxed);
         self.news.notify_one();
         result
     }

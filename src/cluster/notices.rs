@@ -8,15 +8,17 @@ use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Cluster, Event, Severity};
-use crate::allocator::{Notice, Uid, Wait};
+use super::{Cluster, Event, Severity, now};
+use crate::allocator::{Notice, PodRef, Uid, Wait};
 use crate::spark::contract::WAITING_CONDITION;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// With many applications, the pause is this many times as long as reading them took.
+const REST: u32 = 10;
 /// A message whose reason is the same is rewritten at most this often.
 const REWORD_AFTER: Duration = Duration::from_secs(5);
 /// Every driver is sized for a moment, which is not worth two writes.
@@ -31,8 +33,8 @@ struct Shown {
     has_event: bool,
 }
 
-fn reason(notice: &Notice) -> Option<&'static str> {
-    notice.wait.as_ref().map(|(reason, _)| *reason)
+fn reason(notice: &Notice) -> Option<&str> {
+    notice.wait.as_ref().map(|(reason, _)| &**reason)
 }
 
 impl Shown {
@@ -51,9 +53,12 @@ impl Shown {
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     cluster.ready().await;
     let mut shown: HashMap<Uid, Shown> = HashMap::new();
+    let mut took = Duration::ZERO;
     loop {
-        tokio::time::sleep(INTERVAL).await;
-        let notices = if cluster.is_deciding() { cluster.ledger().notices() } else { Vec::new() };
+        tokio::time::sleep(INTERVAL.max(took * REST)).await;
+        let (start, reader) = (Instant::now(), cluster.clone());
+        let notices = tokio::task::spawn_blocking(move || gather(&reader)).await?;
+        took = start.elapsed();
         let mut before = std::mem::take(&mut shown);
         let mut due = Vec::new();
         for notice in notices {
@@ -75,6 +80,9 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
         while let Some((notice, is_written)) = results.next().await {
             let Some(state) = shown.get_mut(&notice.pod.uid) else { continue };
             let wait = notice.wait.clone().filter(|(reason, _)| *reason != Wait::Sizing.reason());
+            if let Some((reason, message)) = &wait {
+                cluster.update(|ledger| ledger.note(&notice.pod.uid, reason, message, now()));
+            }
             if let Some((_, message)) = wait.filter(|_| !state.has_event) {
                 state.has_event = true;
                 cluster.report(Event::on_pod(&notice.pod, Severity::Normal, "Waiting", message));
@@ -84,15 +92,33 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     }
 }
 
+fn gather(cluster: &Cluster) -> Vec<Notice> {
+    if !cluster.is_deciding() {
+        return Vec::new();
+    }
+    let places = cluster.ledger().places();
+    let keys = cluster.ledger().app_keys();
+    cluster.read_each(keys, |ledger, key| ledger.notices(&key, places.get(&key).copied()))
+}
+
+pub(super) fn condition_patch(
+    pod: &PodRef,
+    name: &str,
+    status: &str,
+    reason: &str,
+    message: &str,
+) -> Patch<Value> {
+    let condition = json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": Time(Timestamp::now())});
+    Patch::Strategic(json!({"metadata": {"uid": *pod.uid.0}, "status": {"conditions": [condition]}}))
+}
+
 async fn write(cluster: &Cluster, notice: Notice) -> (Notice, bool) {
     let (status, reason, message) = match &notice.wait {
-        Some((reason, message)) => ("True", *reason, message.as_str()),
+        Some((reason, message)) => ("True", &**reason, message.as_str()),
         None => ("False", "Granted", "nothing waits here any more"),
     };
-    let condition = json!({"type": WAITING_CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": Time(Timestamp::now())});
     let pod = &notice.pod;
-    let patch =
-        Patch::Strategic(json!({"metadata": {"uid": *pod.uid.0}, "status": {"conditions": [condition]}}));
+    let patch = condition_patch(pod, WAITING_CONDITION, status, reason, message);
     let result = cluster
         .as_leader(cluster.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch))
         .await;

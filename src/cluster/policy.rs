@@ -9,7 +9,8 @@ use kube::runtime::watcher::{self, Event as Change};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, within};
+use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, now, within};
+use crate::allocator::{Name, Time};
 use crate::policy::{CONFIG_MAP_KEY, Policy};
 
 fn text_of(config_map: &ConfigMap) -> Option<&String> {
@@ -19,7 +20,24 @@ fn text_of(config_map: &ConfigMap) -> Option<&String> {
 /// The copy that carries the last good policy across a restart.
 const COPY_NAME: &str = "sparkyard-policy-last-good";
 
+/// Which policy is in force, for people to see.
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub struct PolicyState {
+    /// `None` while there has never been a good one.
+    pub text: Option<Name>,
+    /// When this replica read it.
+    pub since: Time,
+    /// Why the ConfigMap's present text is not in force.
+    pub error: Option<String>,
+}
+
 impl Cluster {
+    fn put_in_force(&self, policy: Policy, config_map: &ConfigMap) {
+        let text = text_of(config_map).map(|text| text.as_str().into());
+        *self.policy_state.lock() = PolicyState { text, since: now(), error: None };
+        self.set_policy(policy);
+    }
+
     /// Reads the policy in a ConfigMap. The error is fit to show.
     pub async fn read_policy(config_map: &ConfigMap) -> Result<Policy, String> {
         let text = text_of(config_map)
@@ -89,9 +107,9 @@ async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<Stri
                 policy.warnings.iter().for_each(|warning| warn!(%warning, "the policy has a weak spot"));
                 let message =
                     format!("the policy is in force, with {} queues", policy.root.descendants().len() - 1);
-                cluster.set_policy(policy);
+                cluster.put_in_force(policy, config_map);
                 info!("{message}");
-                cluster.report(Event { about, severity: Severity::Normal, reason: "PolicyApplied", message });
+                cluster.report(Event::new(about, Severity::Normal, "PolicyApplied", message));
                 return text_of(config_map).cloned();
             }
         },
@@ -105,12 +123,8 @@ async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<Stri
         "there is no earlier policy, so Spark pods are refused"
     };
     warn!(%cause, "{outcome}");
-    cluster.report(Event {
-        about,
-        severity: Severity::Warning,
-        reason,
-        message: format!("{outcome}: {cause}"),
-    });
+    cluster.policy_state.lock().error = Some(cause.clone());
+    cluster.report(Event::new(about, Severity::Warning, reason, format!("{outcome}: {cause}")));
     None
 }
 
@@ -121,7 +135,7 @@ async fn restore_copy(cluster: &Cluster) {
             Ok(None) => return,
             Ok(Some(copy)) => {
                 return match Cluster::read_policy(&copy).await {
-                    Ok(policy) => cluster.set_policy(policy),
+                    Ok(policy) => cluster.put_in_force(policy, &copy),
                     Err(cause) => warn!(%cause, "the copy of the last good policy is damaged"),
                 };
             }

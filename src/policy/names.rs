@@ -34,10 +34,15 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_part)
 }
 
+/// The first bytes of a text's SHA-256, in hexadecimal.
+pub fn short_hash(text: &str, bytes: usize) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref().iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// `readable`, cut to `length` with the hash of `original` at its end.
 fn with_hash(readable: &str, original: &str, length: usize) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, original.as_bytes());
-    let hash: String = digest.as_ref()[..HASH_DIGITS / 2].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = short_hash(original, HASH_DIGITS / 2);
     let start: String = readable.chars().take(length - HASH_DIGITS - 1).collect();
     format!("{start}-{hash}")
 }
@@ -63,6 +68,11 @@ pub fn queue_name_for(text: &str) -> String {
 /// The full path of a name that is written from root or from just below it.
 pub fn full_path(name: &str) -> String {
     if name == ROOT || name.starts_with("root.") { name.to_owned() } else { format!("{ROOT}.{name}") }
+}
+
+/// Whether the queue at `path` is `ancestor` or lies below it.
+pub fn is_within(path: &str, ancestor: &str) -> bool {
+    path.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 pub fn last_name(path: &str) -> &str {

@@ -11,6 +11,9 @@ use super::shares::Share;
 /// Levels of queues below root.
 pub const MAX_DEPTH: usize = 16;
 
+/// Groups that may change any Spark pod anyway.
+const SUPERUSERS: [&str; 2] = ["system:masters", "sparkyard:emergency"];
+
 /// A configured queue, or the template of created ones.
 #[derive(Debug, PartialEq)]
 pub struct Queue {
@@ -130,6 +133,16 @@ impl<'a> Lineage<'a> {
             (false, false) => Standing::Parent,
         };
         lineage
+    }
+
+    /// With no admin list on the path, only the cluster's own administrators may.
+    pub fn may_administer(&self, user: &str, groups: &[String]) -> bool {
+        groups.iter().any(|group| SUPERUSERS.contains(&group.as_str()))
+            || self
+                .steps
+                .iter()
+                .flat_map(|(_, queue)| &queue.acl.admin)
+                .any(|people| people.include(user, groups))
     }
 
     /// Rights are the union along the path, and with no submit list on it anyone may submit.

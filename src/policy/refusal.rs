@@ -3,7 +3,7 @@
 use super::Role;
 use super::text::quoted;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Refusal {
     #[error(
         "no valid policy is loaded, so no Spark pod can be admitted; ask an administrator to apply the policy ConfigMap"
@@ -96,8 +96,33 @@ pub enum Refusal {
     Ended { cause: String },
     #[error("this job's executors would all be refused, as {cause}")]
     ExecutorsRefused { cause: Box<Refusal> },
+    #[error("the application has ended or is not known yet, so it takes no order; check its state")]
+    NotLive,
+    #[error(
+        "user {} neither owns this application nor is in acl.admin of queue {queue}; ask its owner or an administrator",
+        quoted(user)
+    )]
+    NotOwner { user: String, queue: String },
+    #[error("this pod is an executor, and orders go to its driver; use the sparkyard command")]
+    NotTheDriver,
+    #[error("priority {wanted} is above the maxPriority of {max} of queue {queue}; ask for {max} or less")]
+    OverMaxPriority { wanted: i32, max: i32, queue: String },
+    #[error("the application cannot move: {cause}; choose another queue, or try again later")]
+    NoMove { cause: String },
+    #[error("{}", cause.to_string().replace("set the label sparkyard.io/queue to", "move it to"))]
+    NoSuchTarget { cause: Box<Refusal> },
+    #[error("Sparkyard has no leader just now; try again in a few seconds")]
+    NoLeader,
     #[error("the policy is invalid: {problems}")]
     BadPolicy { problems: String },
     #[error("the request cannot be read ({cause}); send a valid object")]
     Unreadable { cause: String },
+}
+
+impl Refusal {
+    /// The sentence without its remedy, for where that remedy does not apply.
+    pub fn fault(&self) -> String {
+        let sentence = self.to_string();
+        sentence.rsplit_once("; ").map_or(&*sentence, |(fault, _)| fault).to_owned()
+    }
 }

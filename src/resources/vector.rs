@@ -28,6 +28,11 @@ impl Resources {
         self.memory
     }
 
+    /// Of every vendor.
+    pub fn gpus(&self) -> Amount {
+        self.other.iter().filter(|(name, _)| name.ends_with("/gpu")).map(|(_, amount)| amount).sum()
+    }
+
     pub fn get(&self, name: &str) -> Amount {
         match name {
             CPU => self.cpu,

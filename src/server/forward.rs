@@ -67,6 +67,7 @@ impl Forwarder {
         let path = request.uri().path();
         let is_review = path == "/validate";
         let is_leaders = is_review
+            || path == "/orders"
             || path.starts_with("/extender/")
             || self.cluster.options.shares_api && ["/api/v1/queues", "/api/v1/apps"].contains(&path);
         if !is_leaders || self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {

@@ -13,6 +13,8 @@ pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
 
 pub const GATE: &str = "sparkyard.io/queue";
 pub const WAITING_CONDITION: &str = "sparkyard.io/Waiting";
+/// On a driver, the last refusal of one of its executors.
+pub const REFUSED_CONDITION: &str = "sparkyard.io/ExecutorsRefused";
 
 pub const PREFIX: &str = "sparkyard.io/";
 pub const PRIORITY: &str = "sparkyard.io/priority";
@@ -36,6 +38,12 @@ pub const CREATOR: &str = "sparkyard.io/creator";
 pub const UNSETTLED: &str = "sparkyard.io/unsettled";
 /// The pod's [`crate::allocator::Grant`].
 pub const GRANTED: &str = "sparkyard.io/granted";
+/// The [`crate::allocator::Source`] of a driver that an operator made.
+pub const SOURCE: &str = "sparkyard.io/source";
+/// A person writes an [`crate::allocator::Order`] here, and admission stores the [`crate::allocator::Amendment`].
+pub const ORDER: &str = "sparkyard.io/order";
+/// As an annotation, what admission checked on an executor; as a label, that it has one.
+pub const SEAL: &str = "sparkyard.io/seal";
 /// Changes whenever kube-scheduler should try the pod again.
 pub const WOKEN: &str = "sparkyard.io/woken";
 /// Set by `sparkyard release`: the extender lets the pod through without asking.

@@ -10,8 +10,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::contract::{self, decode};
 use super::pod::{self, annotation, label};
 use crate::allocator::{
-    self, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome, Shape, Taint,
-    Time, Uid,
+    self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome,
+    Shape, Taint, Time, Trouble, Uid,
 };
 use crate::policy::{DEFAULT_PARTITION, Role, names};
 
@@ -27,7 +27,7 @@ fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
-fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
+pub fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
 }
 
@@ -59,6 +59,7 @@ pub fn reference(pod: &Pod) -> allocator::PodRef {
         uid: uid(pod),
         namespace: text(&pod.metadata.namespace),
         name: text(&pod.metadata.name),
+        source: annotation(pod, contract::SOURCE).and_then(decode),
     }
 }
 
@@ -85,7 +86,18 @@ pub fn job(pod: &Pod, role: Role) -> Job {
     let namespace = Name::from(pod.metadata.namespace.as_deref().unwrap_or_default());
     let id = Name::from(app_id(pod));
     let user = Name::from(annotation(pod, contract::USER).unwrap_or("unknown"));
-    let queue = Name::from(names::full_path(queue_name(pod).unwrap_or("default")));
+    let amendment: Option<Arc<Amendment>> = annotation(pod, contract::ORDER).and_then(decode);
+    let (queue, admitted_to, priority) = match amendment.as_deref() {
+        Some(last) => (last.queue.clone(), last.admitted_to.clone(), last.priority),
+        None => {
+            let queue = Name::from(names::full_path(queue_name(pod).unwrap_or("default")));
+            (
+                queue.clone(),
+                queue,
+                annotation(pod, contract::PRIORITY).and_then(|text| text.trim().parse().ok()),
+            )
+        }
+    };
     let key = match (role, annotation(pod, contract::DRIVER)) {
         (Role::Driver, _) => AppKey::Driver(uid(pod)),
         (Role::Executor, Some(driver)) => AppKey::Driver(Uid(driver.into())),
@@ -93,7 +105,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
             namespace: namespace.clone(),
             id: id.clone(),
             user: user.clone(),
-            queue: queue.clone(),
+            queue: admitted_to,
         })),
     };
     let config_map = |volume: &str| {
@@ -108,7 +120,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         user,
         queue,
         partition: annotation(pod, contract::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
-        priority: annotation(pod, contract::PRIORITY).and_then(|text| text.trim().parse().ok()),
+        priority,
         min_executors: annotation(pod, contract::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
         account: pod
             .spec
@@ -122,7 +134,43 @@ pub fn job(pod: &Pod, role: Role) -> Job {
             template: config_map("pod-template-volume"),
             spark_version: label(pod, contract::VERSION_LABEL).unwrap_or_default().into(),
         },
+        source: annotation(pod, contract::SOURCE).and_then(decode),
+        amendment,
     }
+}
+
+/// What kube-scheduler, the kubelet or admission has against the pod.
+pub fn trouble(pod: &Pod) -> Option<Trouble> {
+    const LONGEST_MESSAGE: usize = 500;
+    const HARMLESS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+    let of_condition = |condition: &'_ PodCondition| {
+        (condition.message.clone(), condition.last_transition_time.as_ref().map(time))
+    };
+    let status = pod.status.as_ref()?;
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let mut waiting = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
+    let (reason, (message, since)) = if let Some(unscheduled) = unschedulable(pod) {
+        (Trouble::NO_NODE, of_condition(unscheduled))
+    } else if let Some((reason, state)) = waiting
+        .find_map(|state| Some((state.reason.as_deref().filter(|reason| !HARMLESS.contains(reason))?, state)))
+    {
+        (reason, (state.message.clone(), status.start_time.as_ref().map(time)))
+    } else {
+        (Trouble::EXECUTORS_REFUSED, of_condition(condition(pod, contract::REFUSED_CONDITION)?))
+    };
+    let cut = |text: &str| Name::from(text.chars().take(LONGEST_MESSAGE).collect::<String>());
+    Some(Trouble {
+        pod: pod.metadata.name.as_deref().unwrap_or_default().into(),
+        reason: cut(reason),
+        message: cut(message.as_deref().unwrap_or(reason)),
+        since: since.unwrap_or_default(),
+    })
+}
+
+fn unschedulable(pod: &Pod) -> Option<&PodCondition> {
+    condition(pod, "PodScheduled").filter(|condition| {
+        condition.status == "False" && condition.reason.as_deref() == Some("Unschedulable")
+    })
 }
 
 /// The news that a pod is finished or deleted.
@@ -197,9 +245,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         barrier,
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
-        unschedulable: scheduled.is_some_and(|condition| {
-            condition.status == "False" && condition.reason.as_deref() == Some("Unschedulable")
-        }),
+        unschedulable: unschedulable(pod).is_some(),
         started: has_started.then(|| started_at.map_or(bound_at, time)),
         leaving: pod.metadata.deletion_timestamp.as_ref().map(time),
         outcome: terminated
@@ -207,6 +253,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
             .map(|end| if end.exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed }),
         shows_wait: condition(pod, contract::WAITING_CONDITION)
             .is_some_and(|condition| condition.status == "True"),
+        trouble: trouble(pod).map(Arc::new),
     }
 }
 

@@ -9,8 +9,8 @@ use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use serde::Serialize;
 
-use crate::allocator::Allocator;
-use crate::cluster::{Cluster, now};
+use crate::cluster::Cluster;
+use crate::report::Report;
 
 const INDEX: &str = "Sparkyard\n\n/api/v1/queues\n/api/v1/apps\n/api/v1/status\n/healthz\n/readyz\n";
 
@@ -25,8 +25,8 @@ pub fn router(cluster: Arc<Cluster>, anonymous_read: bool) -> Router {
         .route("/", get(INDEX))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(async |State(cluster): State<Arc<Cluster>>| when_ready(&cluster, || "ok\n")))
-        .route("/api/v1/queues", list(anonymous_read, Allocator::queue_views))
-        .route("/api/v1/apps", list(anonymous_read, |ledger| ledger.app_views(now())))
+        .route("/api/v1/queues", list(anonymous_read, |report| report.queues.clone()))
+        .route("/api/v1/apps", list(anonymous_read, |report| report.apps.clone()))
         .route("/api/v1/status", get(status))
         .with_state(cluster)
 }
@@ -51,7 +51,7 @@ fn when_ready<R: IntoResponse>(cluster: &Cluster, answer: impl FnOnce() -> R) ->
     }
 }
 
-fn list<T: Serialize + 'static>(is_open: bool, read: fn(&Allocator) -> Vec<T>) -> MethodRouter<Arc<Cluster>> {
+fn list<T: Serialize + 'static>(is_open: bool, read: fn(&Report) -> Vec<T>) -> MethodRouter<Arc<Cluster>> {
     get(move |State(cluster): State<Arc<Cluster>>| async move {
         if !is_open {
             return (
@@ -60,6 +60,7 @@ fn list<T: Serialize + 'static>(is_open: bool, read: fn(&Allocator) -> Vec<T>) -
             )
                 .into_response();
         }
-        when_ready(&cluster, || Json(List { items: read(&cluster.ledger()) }))
+        let report = cluster.report_now().await;
+        when_ready(&cluster, || Json(List { items: read(&report) }))
     })
 }

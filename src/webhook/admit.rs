@@ -1,9 +1,11 @@
 //! Decides which application a new pod belongs to, and on what terms. It charges nothing: the pod
 //! may never be stored.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::allocator::{Allocator, AppKey, Job};
+use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
@@ -21,10 +23,12 @@ pub struct Admission {
     pub driver: Option<String>,
     /// The terms to leave on the pod for the job's later executors.
     pub executor_terms: Option<Terms>,
+    /// The application that the pod joins, unless it starts one.
+    pub joins: Option<Arc<Job>>,
 }
 
 impl Admission {
-    pub fn following(job: &Job, policy: &Policy) -> Self {
+    pub fn following(job: &Arc<Job>, policy: &Policy) -> Self {
         let terms = outfit::executor_terms(job, policy);
         let (driver, executor_terms) = match &job.key {
             AppKey::Driver(uid) => (Some(uid.0.to_string()), None),
@@ -37,7 +41,20 @@ impl Admission {
             terms,
             driver,
             executor_terms,
+            joins: Some(job.clone()),
         }
+    }
+
+    /// Whether an order has changed the application that the pod joins.
+    pub fn is_amended(&self) -> bool {
+        self.joins.as_ref().is_some_and(|job| job.amendment.is_some())
+    }
+
+    /// The pod's own, with the tolerations that it is about to get.
+    pub fn constraints_of(&self, pod: &Pod) -> Constraints {
+        let mut constraints = pod::constraints(pod);
+        constraints.tolerations.extend(self.terms.pool.tolerations.iter().cloned());
+        constraints
     }
 }
 
@@ -46,7 +63,7 @@ pub fn admit(
     pod: &Pod,
     role: Role,
     requester: &Requester,
-    driver: Option<&Job>,
+    driver: Option<&Arc<Job>>,
 ) -> Result<Admission, Refusal> {
     let policy = ledger.policy();
     if let Some(job) = driver {
@@ -62,9 +79,12 @@ pub fn admit(
     });
     if role == Role::Executor {
         let is_same = |job: &Job| {
-            let has_same_queue = requested.is_none_or(|name| refers_to(name, &job.queue))
-                || placed.as_deref() == Ok(&job.queue);
-            matches!(job.key, AppKey::Client(_)) && *job.user == *user && has_same_queue
+            // After a move its driver still asks for the first queue, and a second call sees the new one.
+            let is_asked_for = |queue: &str| {
+                requested.is_none_or(|name| refers_to(name, queue)) || placed.as_deref() == Ok(queue)
+            };
+            let has_same_queue = |key: &ClientKey| is_asked_for(&key.queue) || is_asked_for(&job.queue);
+            matches!(&job.key, AppKey::Client(key) if has_same_queue(key)) && *job.user == *user
         };
         match ledger.jobs_named(namespace, observe::app_id(pod)).find(|(job, _)| is_same(job)) {
             Some((_, Some(ending))) => return Err(Refusal::Ended { cause: ending.to_string() }),
@@ -90,6 +110,7 @@ pub fn admit(
         terms,
         driver: None,
         executor_terms: Some(executor_terms),
+        joins: None,
     })
 }
 

@@ -67,5 +67,13 @@ fn on_its_own(cluster: &Cluster, pod: &Pod, role: Role, user: String) -> Admissi
         .to_owned();
     let own_image = pod::spark_container(pod, role).and_then(|(_, container)| container.image.clone());
     let terms = Terms { auto: own_image, ..Terms::default() };
-    Admission { queue, user, partition, terms: terms.clone(), driver: None, executor_terms: Some(terms) }
+    Admission {
+        queue,
+        user,
+        partition,
+        terms: terms.clone(),
+        driver: None,
+        executor_terms: Some(terms),
+        joins: None,
+    }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use tracing::warn;
 
+use super::review::{Request, Verdict};
 use crate::allocator::{AppKey, Job, Uid};
 use crate::cluster::{Cluster, within};
 use crate::policy::Role;
@@ -80,4 +81,18 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
                 .map_or(Lookup::None, |driver| Lookup::Found(driver.job.clone()))
         }
     }
+}
+
+/// Passes a verdict on a new pod through, and tells the driver if it is the refusal of an executor.
+pub async fn telling(cluster: &Cluster, request: &Request, verdict: Verdict) -> Verdict {
+    if let Err(refusal) = &verdict
+        && !request.dry_run
+        && let Ok(Some((pod, role))) = request.spark_pod()
+        && let Lookup::Found(job) = of(cluster, &pod, role, &request.sender()).await
+        && let AppKey::Driver(uid) = &job.key
+        && let Some(driver) = { cluster.ledger().pod(uid).map(crate::allocator::Pod::reference) }
+    {
+        cluster.note_refused_executor(driver, refusal.to_string());
+    }
+    verdict
 }

@@ -1,12 +1,15 @@
 //! The admission webhook: `/mutate` settles a Spark pod's queue, user, images and size, and
 //! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
+//! `/orders` authorises a kill, a move or a change of priority.
 
 mod admit;
 mod adopt;
 mod config_maps;
 mod driver;
 mod mutate;
+mod orders;
 mod review;
+mod seal;
 mod settle;
 #[cfg(test)]
 mod tests;
@@ -46,6 +49,13 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
                 handle(&body, async |request| validation(&cluster, request).await).await
             }),
         )
+        // A route of its own, so that a release which knows no orders refuses them all.
+        .route(
+            "/orders",
+            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
+                handle(&body, async |request| orders::judge(&cluster, request)).await
+            }),
+        )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(cluster)
 }
@@ -70,7 +80,9 @@ async fn handle(body: &[u8], judge: impl AsyncFnOnce(&Request) -> Verdict) -> Re
 
 async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
-        ("pods", "", "CREATE") => mutate::new_pod(cluster, request).await,
+        ("pods", "", "CREATE") => {
+            driver::telling(cluster, request, mutate::new_pod(cluster, request).await).await
+        }
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
             Ok(workloads::stamp(request))
         }
@@ -80,7 +92,9 @@ async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
 
 async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
-        ("pods", "", "CREATE") => validate::new_pod(cluster, request).await,
+        ("pods", "", "CREATE") => {
+            driver::telling(cluster, request, validate::new_pod(cluster, request).await).await
+        }
         ("pods", _, "UPDATE") => validate::changed_pod(cluster, request),
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
         _ => Ok(Answer::default()),

@@ -1,5 +1,7 @@
 //! Writes the outcome of admission onto a new pod.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -7,7 +9,8 @@ use serde_json::{Value, json};
 use super::admit::{Admission, admit};
 use super::driver::{self, Lookup};
 use super::review::{Answer, Request, Verdict};
-use super::{require_policy, workloads};
+use super::{require_policy, seal, workloads};
+use crate::allocator::{AppKey, Shape};
 use crate::cluster::Cluster;
 use crate::policy::names::label_value;
 use crate::policy::text::suggestion;
@@ -20,7 +23,9 @@ use crate::spark::{observe, pod};
 const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
 
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
-    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
+    let mut raw = request.object.clone();
+    seal::remove(&mut raw);
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::changing(&request.object, &raw)) };
     require_policy(cluster)?;
     // With our gate added, the API server would refuse this itself, and less clearly.
     outfit::check_no_node(&pod)?;
@@ -29,7 +34,6 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let requester = creator.as_ref().unwrap_or(&sender);
     let admission = decide(cluster, &pod, role, requester).await?;
     check_not_forged(&pod, admission.as_ref(), requester, creator.is_some())?;
-    let mut raw = request.object.clone();
     match &admission {
         Some(admission) => record(&mut raw, &pod, role, admission)?,
         None => {
@@ -44,10 +48,30 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     if let Some(name) = &cluster.options.scheduler_name {
         *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
     }
-    if !pod::is_gated(&pod) {
+    let joining = admission.as_ref().filter(|admission| admission.joins.is_some());
+    if !pod::is_gated(&pod) && !joining.is_some_and(|admission| may_skip_gate(cluster, &pod, admission)) {
         append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
     }
+    if let Some(admission) = joining.filter(|admission| admission.driver.is_some()) {
+        seal::apply(&mut raw, &admission.terms);
+    }
     Ok(Answer::changing(&request.object, &raw))
+}
+
+/// Without its gate only filter holds a pod, so nothing may take it to another scheduler. A webhook
+/// that does has Sparkyard called again, and an operator's is known to.
+fn may_skip_gate(cluster: &Cluster, pod: &Pod, admission: &Admission) -> bool {
+    let (Some(ours), Some(job)) = (cluster.options.scheduler_name.as_deref(), &admission.joins) else {
+        return false;
+    };
+    let is_first_call = pod::annotation(pod, contract::SUBMITTED).is_none();
+    let named = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
+    if job.source.is_some() || !is_first_call && named != Some(ours) {
+        return false;
+    }
+    let shape =
+        Shape { requests: pod::spec_requests(pod), constraints: Arc::new(admission.constraints_of(pod)) };
+    cluster.ledger().is_uncontended(&job.key, &shape)
 }
 
 /// `None` for an executor whose driver cannot be looked up just now.
@@ -62,7 +86,7 @@ pub async fn decide(
         Lookup::None => None,
         Lookup::Unknown => return Ok(None),
     };
-    admit(&cluster.ledger(), pod, role, requester, driver.as_deref()).map(Some)
+    admit(&cluster.ledger(), pod, role, requester, driver.as_ref()).map(Some)
 }
 
 pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
@@ -79,6 +103,8 @@ pub fn record_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
     annotate(raw, contract::DRIVER, admission.driver.clone());
     annotate(raw, contract::EXECUTOR_TERMS, admission.executor_terms.as_ref().map(encode));
     annotate(raw, contract::UNSETTLED, None);
+    let client = admission.joins.as_ref().filter(|job| matches!(job.key, AppKey::Client(_)));
+    annotate(raw, contract::ORDER, client.and_then(|job| Some(encode(&job.amendment.as_ref()?.announced()))));
     if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, contract::PARTITION).is_some() {
         annotate(raw, contract::PARTITION, Some(admission.partition.clone()));
     }
@@ -110,6 +136,8 @@ fn check_not_forged(
         contract::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
         contract::CREATOR => has_creator,
         contract::SUBMITTED | contract::QUEUE_PATH | contract::EXECUTOR_TERMS | contract::UNSETTLED => true,
+        contract::SEAL => true,
+        contract::ORDER => admission.is_some_and(|admission| admission.is_amended()),
         _ => !key.starts_with(contract::PREFIX) || contract::SETTABLE.contains(&key),
     };
     let Some((key, _)) =

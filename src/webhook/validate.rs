@@ -27,7 +27,14 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
         match decide(cluster, &pod, role, &requester).await? {
             Some(admission) => {
                 outfit::check(&pod, role, &admission.terms)?;
-                intact(*job.queue == admission.queue, "the label sparkyard.io/queue")?;
+                // A move can come between the two calls. The leader relabels the pod then.
+                let is_no_newer =
+                    job.amended_at() <= admission.joins.as_ref().and_then(|app| app.amended_at());
+                intact(is_no_newer, "the annotation sparkyard.io/order")?;
+                intact(
+                    *job.queue == admission.queue || admission.is_amended(),
+                    "the label sparkyard.io/queue",
+                )?;
                 intact(*job.user == admission.user, "the annotation sparkyard.io/user")?;
                 intact(*job.partition == admission.partition, "the annotation sparkyard.io/partition")?;
                 intact(
@@ -38,7 +45,12 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
             None => outfit::check(&pod, role, &terms_of(cluster, &pod, role))?,
         }
     }
-    intact(pod::is_gated(&pod), "the scheduling gate sparkyard.io/queue")?;
+    let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_ref());
+    let is_filtered = role == Role::Executor
+        && annotation(&pod, contract::UNSETTLED).is_none()
+        && scheduler.is_some_and(|name| cluster.options.scheduler_name.as_ref() == Some(name));
+    intact(pod::is_gated(&pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
+    intact(!observe::is_released(&pod), "the annotation sparkyard.io/released")?;
     intact(annotation(&pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
     Ok(Answer::default())
 }

@@ -34,3 +34,8 @@ imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- end }}
+
+{{/* The ConfigMaps with the leader's status and the history. */}}
+{{- define "sparkyard.reports" -}}
+[sparkyard-status{{ range until 20 }}, sparkyard-history-{{ . }}{{ end }}]
+{{- end }}

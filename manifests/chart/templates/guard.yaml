@@ -29,10 +29,13 @@ spec:
       expression: >-
         ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].filter(key,
           variables.labels[?key] != variables.oldLabels[?key])
+    # An order in a plain update has passed the webhook orders.sparkyard.io.
+    - {name: isJudged, expression: "oldObject != null && request.?subResource.orValue('') == ''"}
     - name: changedAnnotations
       expression: >-
         variables.annotations.filter(key, key.startsWith('sparkyard.io/')
-          && variables.annotations[?key] != variables.oldAnnotations[?key])
+          && variables.annotations[?key] != variables.oldAnnotations[?key]
+          && !(key == 'sparkyard.io/order' && variables.isJudged))
         + variables.oldAnnotations.filter(key, key.startsWith('sparkyard.io/') && !(key in variables.annotations))
   validations:
     - expression: >-
@@ -46,7 +49,7 @@ spec:
     - expression: size(variables.changedLabels) == 0
       reason: Forbidden
       messageExpression: >-
-        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again to change it'
+        'the label ' + variables.changedLabels[0] + ' of a Spark pod is fixed when it is created; submit the job again, or use sparkyard move for its queue'
     - expression: size(variables.changedAnnotations) == 0
       reason: Forbidden
       messageExpression: >-

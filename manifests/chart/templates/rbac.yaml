@@ -33,6 +33,7 @@ metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ include "sparkyard.reports" . }}, verbs: [get, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}
@@ -46,3 +47,18 @@ kind: RoleBinding
 metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkyard}
 subjects: {{ include "sparkyard.subjects" (dict "root" .) }}
+---
+# Whoever has this role sees all queues and applications, with their users' names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{ include "sparkyard.metadata" (dict "root" . "name" "sparkyard-viewer") }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ include "sparkyard.reports" . }}, verbs: [get]}
+{{- with .Values.viewers }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{ include "sparkyard.metadata" (dict "root" $ "name" "sparkyard-viewer") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkyard-viewer}
+subjects: {{ toJson . }}
+{{- end }}

@@ -8,7 +8,8 @@ webhooks:
     clientConfig:
       service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    # The refusal of an executor is noted on its driver.
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
@@ -16,6 +17,35 @@ webhooks:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
+  - name: seals.sparkyard.io
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions:
+        - {key: sparkyard.io/seal, operator: Exists}
+        - {key: spark-role, operator: NotIn, values: [driver, executor]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Kill, move and priority. The guard lets this one annotation change because it is judged here.
+  - name: orders.sparkyard.io
+    clientConfig:
+      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /orders}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    matchConditions:
+      - name: a-person-gives-an-order
+        expression: >-
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
+          && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
   - name: workloads.sparkyard.io
     clientConfig:
       service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
@@ -55,6 +85,24 @@ webhooks:
           || object.spec.?initContainers != oldObject.spec.?initContainers
           || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
           || object.spec.?resources != oldObject.spec.?resources
+      # /mutate has checked an executor that is still as its seal describes it.
+      - name: is-not-as-sealed
+        expression: >-
+          oldObject != null || !('sparkyard.io/seal' in object.metadata.labels)
+          || object.metadata.labels['spark-role'] != 'executor'
+          || has(object.spec.nodeName) || has(object.spec.initContainers)
+          || has(object.spec.resources) || has(object.spec.overhead)
+          || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
+            ['user', 'driver', 'partition', 'queue-path'].map(key, string(object.metadata.?annotations[?'sparkyard.io/' + key].orValue('')))
+            + [string(object.metadata.labels[?'sparkyard.io/queue'].orValue('')), string(object.spec.schedulerName),
+              string(size(object.metadata.?annotations.orValue({})))]
+            + object.spec.?schedulingGates.orValue([]).map(gate, string(gate.name))
+            + [string(size(object.spec.containers))]
+            + object.spec.containers.map(container, ([
+                string(container.?image.orValue('')), string(size(container.?resources.?requests.orValue({})))]
+              + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
+              ).join('|'))
+          ).join('|')
       - name: not-a-rescue
         expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
   # Fails open, so that a policy can be mended while Sparkyard is down.

@@ -1,7 +1,7 @@
 //! The timers, and each application's record.
 
 use super::world::{World, job, uid};
-use crate::allocator::view::AppState;
+use crate::allocator::AppState;
 use crate::allocator::{Action, Outcome};
 
 fn world(settings: &str) -> World {
@@ -39,7 +39,7 @@ fn a_job_passes_through_yarns_states_and_is_summed_up_once() {
     let app = world.app("j");
     assert_eq!((app.state, app.final_status), (AppState::Finished, "SUCCEEDED"));
     assert_eq!(
-        (app.wait_seconds, app.run_seconds, app.core_seconds, app.memory_mib_seconds),
+        (app.wait_seconds, app.run_seconds, app.spent.core_seconds, app.spent.memory_mib_seconds),
         (5, 10, 30, 30 * 1024)
     );
     assert_eq!(

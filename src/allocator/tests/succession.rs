@@ -48,5 +48,5 @@ fn drift_is_counted_and_starting_over_mends_it_and_keeps_the_history() {
         [2, 1]
     );
     world.ledger.start_over(list.clone(), true, world.now);
-    assert_eq!((world.ledger.drift(&list, &[].into()), world.app("j").core_seconds), (0, 10));
+    assert_eq!((world.ledger.drift(&list, &[].into()), world.app("j").spent.core_seconds), (0, 10));
 }

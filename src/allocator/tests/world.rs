@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::allocator::view::QueueView;
 use crate::allocator::*;
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
@@ -53,6 +52,8 @@ pub fn job(name: &str, queue: &str, executors: u32) -> Spec {
         account: "spark".into(),
         terms: None,
         conf: ConfSource::default(),
+        source: None,
+        amendment: None,
     };
     let core = shape("cpu=1 memory=1Gi");
     Spec {
@@ -227,6 +228,7 @@ impl World {
             leaving: None,
             outcome: None,
             shows_wait: false,
+            trouble: None,
         }
     }
 
