@@ -15,6 +15,7 @@ use super::model::{
 use super::nodes::{Load, Nodes};
 use super::orders::Order;
 use super::queues::Queues;
+use super::succession::PRESUMED_FOR;
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
 
@@ -159,6 +160,9 @@ impl Allocator {
         }
         if pod.bound.is_some() {
             (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
+        }
+        if pod.unschedulable {
+            entry.presumed_until = entry.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
         }
         entry.growing.take_if(|(grown, _)| grown.fits(&pod.shape.requests));
         let is_granted = entry.grant.is_some();

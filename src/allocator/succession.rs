@@ -10,7 +10,10 @@ use super::model::{Barrier, Observed, Time, Uid};
 use crate::resources::Resources;
 
 /// Long enough for a bind that the last leader had let through to show.
-const PRESUMED_FOR: Duration = Duration::from_secs(3);
+pub(super) const PRESUMED_FOR: Duration = Duration::from_secs(3);
+/// A pod that kube-scheduler has not given up on comes to filter again or is bound, perhaps behind
+/// a long line of other binds. Either ends the presumption.
+const PRESUMED_AT_MOST: Duration = Duration::from_mins(2);
 
 impl Allocator {
     /// Forgets every decision that is not written on a pod, and keeps only the applications' history.
@@ -48,7 +51,10 @@ impl Allocator {
             is_deciding && entry.pod.barrier == Barrier::Filter && !entry.is_charged()
         };
         for uid in self.pods_where(is_open) {
-            self.edit_pod(&uid, |entry| entry.presumed_until = Some(now + PRESUMED_FOR));
+            self.edit_pod(&uid, |entry| {
+                entry.presumed_until =
+                    Some(now + if entry.pod.unschedulable { PRESUMED_FOR } else { PRESUMED_AT_MOST })
+            });
         }
     }
 

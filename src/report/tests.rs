@@ -1,1 +1,167 @@
+use std::sync::Arc;
 
+use proptest::prelude::*;
+
+use super::history::SEGMENT_APPS;
+use super::stored::{Unreadable, pack, unpack};
+use super::*;
+use crate::allocator::tests::world::{World, job};
+use crate::allocator::{AppState, Source, Spent};
+use crate::testing::{recorded, seeded};
+
+const DECEMBER: Time = Time(1_798_200_000_000);
+
+fn ended(number: usize) -> Arc<AppView> {
+    Arc::new(AppView {
+        uid: format!("uid-{number}").into(),
+        user: format!("user{}", number % 2).into(),
+        queue: "root.a".into(),
+        state: AppState::Finished,
+        ended: Some(DECEMBER),
+        spent: Spent { core_seconds: 10, memory_mib_seconds: 20, gpu_seconds: 1 },
+        ..AppView::default()
+    })
+}
+
+fn status_of(world: &World) -> Status {
+    let (ledger, places) = (&world.ledger, world.ledger.places());
+    let view = |key| {
+        let mut app = ledger.app_view(&key, world.now).unwrap();
+        app.wait.iter_mut().for_each(|wait| wait.place = places.get(&key).copied());
+        Arc::new(app)
+    };
+    let apps = ledger.app_keys().into_iter().map(view).collect();
+    Status::new(world.now, ledger.queue_views(), ledger.node_view("n1").into_iter().collect(), apps)
+}
+
+fn busy() -> World {
+    let mut world = World::new("queues: [{name: a, capacity: 25%, maxCapacity: 50%}, {name: b}]", &[8]);
+    world.submit(job("big", "a", 3).user("bob"));
+    world.submit(job("first", "a", 1).client());
+    world.submit(job("second", "a", 1).client());
+    world.run(10);
+    world
+}
+
+#[test]
+fn why_gives_the_key_the_numbers_the_place_the_holders_and_the_remedy() {
+    let report = Report::new(&status_of(&busy()), &History::default());
+    let why = report.why(report.find("second").next().unwrap());
+    assert_eq!(
+        why.summary,
+        "1 executor waits: it needs cpu 1, and queue root.a is at its maxCapacity of cpu 4"
+    );
+    let lines: Vec<_> = why.details().into_iter().map(|(label, text)| format!("{label}: {text}")).collect();
+    for wanted in [
+        "Policy key: maxCapacity",
+        "root.a has cpu 4, memory 4Gi",
+        "number 2 of 2",
+        "spark/big of user \"bob\" in root.a has cpu 4",
+        "a higher maxCapacity",
+    ] {
+        assert!(lines.iter().any(|line| line.contains(wanted)), "{wanted} is not in {lines:#?}");
+    }
+    let (root, a) = (report.queue("root", "default").unwrap(), report.queue("root.a", "default").unwrap());
+    assert_eq!((root.tally.running_apps, root.tally.waiting_apps, a.borrowed.cpu()), (1, 2, 2000));
+    let users: Vec<_> =
+        a.users.iter().map(|user| (&*user.name, user.used.cpu(), user.waiting.cpu())).collect();
+    assert_eq!(users, [("alice", 0, 2000), ("bob", 4000, 0)]);
+}
+
+#[test]
+fn a_new_leader_recalls_what_departed_pods_cost() {
+    let mut world = busy();
+    world.jobs.get_mut("big").unwrap().executors = 2;
+    world.remove(&crate::allocator::tests::world::uid("big-3"), crate::allocator::Outcome::Succeeded);
+    let (before, status) = (world.app("big"), status_of(&world));
+    world.restart();
+    assert_eq!((before.spent.core_seconds, world.app("big").spent.core_seconds), (40, 30));
+    for _ in 0..2 {
+        assert!(status.apps.iter().all(|app| world.ledger.recall(app, status.at)));
+        assert_eq!((world.app("big").spent, world.app("big").peak_executors), (before.spent, 3));
+    }
+    assert!(!world.ledger.recall(&ended(1), status.at));
+}
+
+#[test]
+fn the_runs_of_one_resource_are_attempts_of_one_application() {
+    let run = |attempt: u32| {
+        let (kind, name, uid) = ("SparkApplication".into(), "nightly".into(), "resource".into());
+        let source = Source { api_version: "v1".into(), kind, name, uid, attempt };
+        Arc::new(AppView { source: Some(Arc::new(source)), ..(*ended(attempt as usize)).clone() })
+    };
+    let mut history = History::default();
+    [run(1), ended(7), run(2)].iter().for_each(|app| history.add(app));
+    let report =
+        Report::new(&Status { apps: vec![run(3), run(2)], at: DECEMBER, ..Status::default() }, &history);
+    let earlier: Vec<_> = report.apps[0].earlier_attempts.iter().map(|run| &*run.uid).collect();
+    assert_eq!((report.apps.len(), &*report.apps[0].uid, earlier), (2, "uid-3", vec!["uid-1", "uid-2"]));
+    assert_eq!(
+        report.find("uid-1").chain(report.find("nightly")).filter(|app| *app.uid == *"uid-3").count(),
+        2
+    );
+    assert_eq!(report.usage.iter().map(|row| row.spent.core_seconds).sum::<i64>(), 40);
+}
+
+#[test]
+fn the_history_is_bounded_and_its_totals_are_not() {
+    let mut history = History::default();
+    (0..10_600).for_each(|number| history.add(&ended(number)));
+    let report = Report::new(&Status::default(), &history);
+    assert_eq!((report.apps.len(), &*report.apps[0].uid), (9_600, "uid-10599"));
+    let rows: Vec<_> =
+        report.usage.iter().map(|row| (&*row.month, &*row.user, row.runs, row.spent.gpu_seconds)).collect();
+    assert_eq!(rows, [("2026-12", "user0", 5300, 5300), ("2026-12", "user1", 5300, 5300)]);
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    /// Each step ends some applications, saves some segments, and may change the leader. The new
+    /// one offers again all that has ended.
+    #[test]
+    fn nothing_counts_twice_across_crashes(steps in prop::collection::vec((0..SEGMENT_APPS + 50, 0..3, any::<bool>()), 1..6)) {
+        let (mut history, mut stored, mut count) = (History::default(), HashMap::new(), 0);
+        for (more, saves, crashes) in steps {
+            (count..count + more).for_each(|number| history.add(&ended(number)));
+            count += more;
+            for _ in 0..saves {
+                let Some(segment) = history.unsaved() else { break };
+                history.mark_saved(&segment);
+                stored.insert(segment.number, segment);
+            }
+            if crashes {
+                history = History::new(stored.values().cloned().collect());
+                (0..count).for_each(|number| history.add(&ended(number)));
+            }
+            let report = Report::new(&Status::default(), &history);
+            prop_assert_eq!(report.apps.len(), count);
+            prop_assert_eq!(report.usage.iter().map(|row| row.spent.core_seconds).sum::<i64>(), 10 * count as i64);
+        }
+    }
+}
+
+#[test]
+fn a_status_too_large_to_store_loses_the_end_of_the_line_and_says_so() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let app = |number| {
+        let name: String = (0..4000).map(|_| random.alphanumeric()).collect();
+        Arc::new(AppView { name: name.into(), ..(*ended(number)).clone() })
+    };
+    let status = Status { apps: (0..400).map(app).collect(), ..Status::default() };
+    let read: Status = unpack(&pack(&status, Status::shortened).unwrap()).unwrap();
+    assert_eq!((read.omitted, &read.apps[..]), (100, &status.apps[100..]));
+}
+
+#[test]
+fn what_was_stored_in_version_1_opens_whole() {
+    fn reopened<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
+        let stored = recorded(name);
+        let read: T = unpack(&pack(&stored, |_| None).unwrap()).unwrap();
+        let lost: Vec<_> = json_patch::diff(&stored, &serde_json::json!(read)).0;
+        assert!(lost.iter().all(|change| matches!(change, json_patch::PatchOperation::Add(_))), "{lost:?}");
+    }
+    reopened::<Status>("stored/status-1");
+    reopened::<Segment>("stored/history-1");
+    assert_eq!(unpack::<Status>(b"not gzip"), Err(Unreadable::Damaged));
+}

@@ -14,5 +14,7 @@ mod policy;
 mod ports;
 mod preemption;
 mod queues;
+mod reports;
+mod shortcuts;
 mod spark_submit;
 mod yard;

@@ -37,7 +37,7 @@ fn a_job_passes_through_yarns_states_and_is_summed_up_once() {
     assert_eq!(world.app("j").state, AppState::Running);
     world.run(20);
     let app = world.app("j");
-    assert_eq!((app.state, app.final_status), (AppState::Finished, "SUCCEEDED"));
+    assert_eq!((app.state, &*app.final_status), (AppState::Finished, "SUCCEEDED"));
     assert_eq!(
         (app.wait_seconds, app.run_seconds, app.spent.core_seconds, app.spent.memory_mib_seconds),
         (5, 10, 30, 30 * 1024)

@@ -1,8 +1,10 @@
 mod holds;
 mod lifecycle;
 mod limits;
+mod orders;
 mod preemption;
 mod properties;
 mod sharing;
+mod shortcut;
 mod succession;
 pub mod world;

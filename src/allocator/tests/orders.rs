@@ -1,0 +1,124 @@
+//! Kill, move and priority.
+
+use std::sync::Arc;
+
+use super::world::{World, job, uid};
+use crate::allocator::{AppState, Order};
+
+const POLICY: &str = "
+acl: {submit: {users: [alice]}}
+maxPriority: 9
+queues:
+  - {name: a, maxCapacity: {cpu: 4}, acl: {admin: {groups: [ops]}}}
+  - {name: b, maxCapacity: {cpu: 6}, acl: {submit: {groups: [ops]}}}
+  - {name: small, maxCapacity: {cpu: 2}}
+  - {name: single, maxRunningApps: 1}
+  - {name: shut, state: stopped}
+";
+
+fn to(queue: &str) -> Order {
+    Order::Move { queue: queue.into() }
+}
+
+/// Authorises an order and writes it on the pod, as admission and the API server do.
+fn give(world: &mut World, pod: &str, order: Order, user: &str) -> Result<(), String> {
+    let groups = if user == "olga" { vec!["ops".to_owned()] } else { Vec::new() };
+    let amendment = world.ledger.authorise(&uid(pod), order, (user, &groups), true, world.now);
+    let amendment = amendment.map_err(|refusal| refusal.to_string())?;
+    world.edit(&uid(pod), |pod| {
+        let job = Arc::make_mut(&mut pod.job);
+        (job.queue, job.priority) = (amendment.queue.clone(), amendment.priority);
+        job.amendment = Some(Arc::new(amendment));
+    });
+    world.settle();
+    Ok(())
+}
+
+fn cores<const N: usize>(world: &World, queues: [&str; N]) -> [i64; N] {
+    queues.map(|queue| (world.queue(&format!("root.{queue}")).used.cpu() / 1000) as i64)
+}
+
+#[test]
+fn one_write_moves_the_whole_charge_and_outlasts_a_restart() {
+    for (spec, spokesman) in [(job("j", "a", 7), "j"), (job("j", "a", 8).client(), "j-2")] {
+        let mut world = World::new(POLICY, &[16]);
+        world.submit(spec);
+        assert_eq!(cores(&world, ["a", "b"]), [4, 0]);
+        give(&mut world, spokesman, to("b"), "alice").unwrap();
+        assert_eq!(cores(&world, ["a", "b"]), [0, 6]);
+        world.restart();
+        world.run(5);
+        assert_eq!(cores(&world, ["a", "b"]), [0, 6]);
+        assert_eq!(world.ledger.unamended_pods().len(), 8, "each pod is still to be relabelled");
+        assert_eq!(&*world.app("j").moments[0].message, "moved to queue root.b by user \"alice\"");
+    }
+}
+
+#[test]
+fn a_move_keeps_its_room_until_it_shows_or_lapses() {
+    let mut world = World::new(POLICY, &[16]);
+    world.submit(job("j", "a", 3));
+    world.ledger.authorise(&uid("j"), to("b"), ("alice", &[]), true, world.now).unwrap();
+    world.submit(job("rival", "b", 6).client());
+    assert_eq!(cores(&world, ["a", "b"]), [4, 2]);
+    world.run(11);
+    assert_eq!(cores(&world, ["a", "b"]), [4, 6]);
+}
+
+#[test]
+fn each_order_needs_its_right_and_its_room() {
+    let mut world = World::new(POLICY, &[16]);
+    world.submit(job("j", "a", 3));
+    world.submit(job("other", "single", 1));
+    for (pod, order, user, words) in [
+        (
+            "j",
+            Order::Kill,
+            "eve",
+            "user \"eve\" neither owns this application nor is in acl.admin of queue root.a",
+        ),
+        ("other", Order::Kill, "olga", "nor is in acl.admin of queue root.single"),
+        ("j", to("small"), "olga", "user \"olga\" is not in acl.submit of queue root.small"),
+        ("j", to("small"), "alice", "it needs cpu 4, and queue root.small is at its maxCapacity of cpu 2"),
+        ("j", to("single"), "alice", "queue root.single runs its maxRunningApps of 1"),
+        ("j", to("shut"), "alice", "has state stopped"),
+        ("j", to("smal"), "alice", "does not exist; move it to a leaf queue, perhaps root.small"),
+        ("j", Order::Priority { priority: 10 }, "alice", "above the maxPriority of 9"),
+        ("j-1", Order::Kill, "alice", "orders go to its driver"),
+        ("nothing", Order::Kill, "alice", "has ended or is not known"),
+    ] {
+        let refusal = give(&mut world, pod, order, user).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    give(&mut world, "j", to("b"), "olga").unwrap();
+    assert_eq!(cores(&world, ["a", "b"]), [0, 4]);
+}
+
+#[test]
+fn a_higher_priority_goes_to_the_front_of_the_line() {
+    let mut world = World::new(POLICY, &[16]);
+    for name in ["running", "first", "second"] {
+        world.submit(job(name, "a", 4).client());
+    }
+    let numbers = |world: &World| {
+        let places = world.ledger.places();
+        ["first", "second"].map(|name| places[&world.jobs[name].job.key].number)
+    };
+    assert_eq!(numbers(&world), [1, 2]);
+    give(&mut world, "second-3", Order::Priority { priority: 5 }, "alice").unwrap();
+    assert_eq!(numbers(&world), [2, 1]);
+    world.end("running");
+    world.settle();
+    assert_eq!(world.placed(["first", "second"]), [0, 4]);
+}
+
+#[test]
+fn a_kill_ends_every_pod_and_names_who_gave_it() {
+    let mut world = World::new(POLICY, &[16]);
+    world.submit(job("j", "a", 7));
+    give(&mut world, "j", Order::Kill, "olga").unwrap();
+    world.restart();
+    world.run(8);
+    assert_eq!((world.pods.len(), world.app("j").state), (0, AppState::Killed));
+    world.assert_says("j", "it was killed by user \"olga\"");
+}

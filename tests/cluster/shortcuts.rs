@@ -1,0 +1,83 @@
+//! An uncontended executor takes no gate, no write and one webhook call, and is held all the same.
+
+use serde_json::{Value, json};
+use xtask::cluster::Options;
+use xtask::spark::{self, PODS};
+
+use crate::yard::{Yard, assert_refused, eventually, eventually_says, policy, settles_at, text, with};
+
+/// How often the API server has called a webhook for new pods.
+fn calls(yard: &Yard, kind: &str) -> u64 {
+    let labels = ["name=\"pods.sparkyard.io\"", "operation=\"CREATE\"", &format!("type=\"{kind}\"")];
+    let metrics = text(&yard.api.get("/metrics").unwrap());
+    let counts = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_admission_webhook_request_total")
+            && labels.iter().all(|label| line.contains(label))
+    });
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+#[test]
+fn an_uncontended_executor_costs_one_call_and_still_meets_every_limit() {
+    let queues = |max: u32| {
+        format!(
+            "images: {{default: r.io/spark:4, allow: [r.io/*]}}\nqueues: [{{name: a, maxCapacity: {{cpu: {max}}}}}]"
+        )
+    };
+    let (node_cpu, node_memory) = ("32".to_owned(), "64Gi".to_owned());
+    let yard = Yard::with(Options {
+        policy: Some(policy(&queues(90))),
+        node_cpu,
+        node_memory,
+        ..Options::default()
+    });
+    let driver = yard.run_driver(&spark::driver("job", "a"), "spark.executor.instances=2");
+    let create = |pod: &Value| yard.api.as_pod(&driver).post(PODS, pod);
+    let before = [calls(&yard, "admit"), calls(&yard, "validating")];
+    for number in 1..=5 {
+        assert_eq!(
+            create(&spark::executor(&driver, number)).unwrap()["spec"]["schedulingGates"],
+            Value::Null
+        );
+    }
+    settles_at([6], || yard.counts(["job"]));
+    assert_eq!([calls(&yard, "admit") - before[0], calls(&yard, "validating") - before[1]], [5, 0]);
+    assert_eq!(yard.cpu("root.a", "used"), 6000);
+    let sealed = yard.pod("job-exec-5");
+    assert_eq!(sealed["metadata"]["annotations"]["sparkyard.io/granted"], Value::Null);
+
+    // A seal of one's own making is replaced, and one on another kind of pod is taken off.
+    let seal =
+        text(&sealed["metadata"]["annotations"]["sparkyard.io/seal"]).replace("r.io/spark:4", "evil.io/x");
+    let forged = with(spark::executor(&driver, 6), |pod| {
+        pod["spec"]["containers"][0]["image"] = "evil.io/x".into();
+        pod["metadata"]["labels"]["sparkyard.io/seal"] = "true".into();
+        pod["metadata"]["annotations"] = json!({"sparkyard.io/seal": seal});
+    });
+    assert_refused(create(&forged), "is outside images.allow");
+    eventually_says("is outside images.allow", || yard.condition(&driver, "sparkyard.io/ExecutorsRefused"));
+    let other = create(&with(forged, |pod| pod["metadata"]["labels"] = json!({"sparkyard.io/seal": "true"})))
+        .unwrap();
+    assert!(!other["metadata"]["labels"].to_string().contains("seal"), "{}", other["metadata"]["labels"]);
+
+    // These two skip the gate, and the room is gone by the time that filter sees them.
+    let held = |number| {
+        with(spark::executor(&driver, number), |pod| {
+            pod["spec"]["schedulingGates"] = json!([{"name": "example.com/hold"}])
+        })
+    };
+    (7..=8).for_each(|number| drop(create(&held(number)).unwrap()));
+    yard.set_policy(&queues(7));
+    for number in 7..=8 {
+        let patch = json!({"spec": {"schedulingGates": null}});
+        yard.api.patch(&format!("{PODS}/job-exec-{number}"), &patch).unwrap();
+    }
+    settles_at([7], || yard.counts(["job"]));
+    eventually_says("is at its maxCapacity of cpu 7", || yard.waits("job"));
+    assert_eq!(
+        create(&spark::executor(&driver, 9)).unwrap()["spec"]["schedulingGates"][0]["name"],
+        "sparkyard.io/queue"
+    );
+    yard.api.delete(&format!("{PODS}/job-exec-1")).unwrap();
+    eventually(true, || yard.pod("job-exec-8")["spec"]["nodeName"].is_string());
+}
