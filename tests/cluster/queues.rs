@@ -129,9 +129,10 @@ queues:
     );
     submit(yard.api.as_user("bob", &["eng"]), "first", "eng").unwrap();
     ["second", "third"].into_iter().for_each(|name| drop(submit(yard.user("carol"), name, "eng").unwrap()));
-    eventually("True MaxRunningApps: the driver waits: queue root.eng runs its maxRunningApps of 1; it is number 2 in its queue's line", || {
-        yard.waits("third")
-    });
+    eventually(
+        "True MaxRunningApps: the driver waits: queue root.eng runs its maxRunningApps of 1; it is number 2 in its queue's line",
+        || yard.waits("third"),
+    );
     crate::yard::assert_refused(submit(yard.user("carol"), "fourth", "eng"), "has its maxApps of 3");
 
     let own = submit(yard.user("alice@example.com"), "own", "").unwrap();

@@ -1,8 +1,9 @@
 //! Breaks things at random while jobs run, and checks from outside that the queues hold.
 
-use std::collections::HashMap;
+mod load;
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::api::{Api, pod_path};
+use crate::api::pod_path;
 use crate::cluster::{Cluster, Options};
 use crate::replicas::replica_name;
 use crate::retry;
-use crate::spark::{self, Jobs, PODS};
+use crate::spark::{self, PODS};
+use load::{MAXIMUMS, Peaks};
 
 const POLICY: &str = "\
 version: 1
@@ -22,14 +24,11 @@ images: {default: spark}
 maxDriverShare: 100%
 preemption: {after: 3s}
 queues:
-  - {name: a, capacity: 40%, maxCapacity: 50%}
-  - {name: b, capacity: 40%, maxCapacity: 50%}
+  - {name: a, capacity: 35%, maxCapacity: {cpu: 8}}
+  - {name: b, capacity: 35%, maxCapacity: {cpu: 8}}
+  - {name: burst, capacity: 10%, maxCapacity: {cpu: 2250m}}
   - {name: probe, capacity: 20%}
 ";
-/// On 4 nodes of 4 cores, in pods of one core.
-const MAXIMUM: usize = 8;
-/// Enough unfinished jobs that both queues always have pods waiting.
-const BACKLOG: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What can go wrong.
@@ -55,65 +54,11 @@ pub enum Fault {
 pub fn options() -> Options {
     Options {
         policy: Some(POLICY.to_owned()),
-        nodes: 4,
+        nodes: 5,
         replicas: 2,
         flags: "--audit-interval=5s".to_owned(),
         ..Options::default()
     }
-}
-
-/// Records the most pods that one queue has on nodes at once, from the API server's events alone.
-fn watch(api: &Api, peak: &AtomicUsize) {
-    while let Ok(events) = retry(PATIENCE, || api.watch(PODS)) {
-        let mut on_nodes = HashMap::new();
-        for event in events {
-            let pod = &event["object"];
-            let (uid, queue) = (
-                pod["metadata"]["uid"].to_string(),
-                pod["metadata"]["labels"]["sparkyard.io/queue"].to_string(),
-            );
-            if event["type"] != "DELETED"
-                && pod["spec"]["nodeName"].is_string()
-                && pod["status"]["phase"] != "Succeeded"
-            {
-                on_nodes.insert(uid, queue.clone());
-            } else {
-                on_nodes.remove(&uid);
-            }
-            peak.fetch_max(on_nodes.values().filter(|other| **other == queue).count(), Ordering::Relaxed);
-        }
-    }
-}
-
-/// Keeps jobs coming until told to stop, then sees them out. Returns how many ran.
-fn load(api: &Api, seed: u64, is_over: &AtomicBool) -> Result<usize> {
-    let (mut jobs, mut random, mut count) = (Jobs::new(api), fastrand::Rng::with_seed(seed), 0);
-    let mut deadline = None;
-    while deadline.is_none() || jobs.unfinished() > 0 {
-        deadline = deadline.or(is_over.load(Ordering::Relaxed).then(|| Instant::now() + PATIENCE));
-        ensure!(
-            deadline.is_none_or(|deadline| Instant::now() < deadline),
-            "{} jobs are stranded",
-            jobs.unfinished()
-        );
-        // Calls fail while things are broken, and the next round tries again, as Spark would.
-        if deadline.is_none() && jobs.unfinished() < BACKLOG {
-            let name = format!("job-{:x}", random.u64(..));
-            count += usize::from(
-                jobs.submit(
-                    "alice",
-                    &name,
-                    ["a", "b"][random.usize(..2)],
-                    random.usize(1..7),
-                    2.0 + random.f64() * 8.0,
-                )
-                .is_ok(),
-            );
-        }
-        let _ = jobs.step();
-        sleep(Duration::from_millis(250));
-    }
-    Ok(count)
 }
 
 struct Chaos<'a> {
@@ -127,7 +72,8 @@ impl Chaos<'_> {
         let api = &self.cluster.api;
         let pod = retry(PATIENCE, || {
             let name = format!("probe-{:x}", self.random.u64(..));
-            let mut pod = spark::pod("executor", &name, "probe");
+            // An application's first pod is always gated.
+            let mut pod = spark::pod("executor", &name, &name);
             pod["metadata"]["labels"]["sparkyard.io/queue"] = "probe".into();
             pod["spec"]["containers"][0]["resources"] = json!({});
             api.post(PODS, &pod)
@@ -139,7 +85,7 @@ impl Chaos<'_> {
                 .context("no grant came")
         })?;
         let waited = since.elapsed();
-        retry(PATIENCE, || api.delete(&format!("{PODS}?labelSelector=spark-app-selector=probe")))?;
+        retry(PATIENCE, || api.delete(&format!("{PODS}?labelSelector=sparkyard.io/queue=root.probe")))?;
         Ok(waited)
     }
 
@@ -211,32 +157,37 @@ impl Chaos<'_> {
 pub fn run(cluster: &Cluster, mut faults: Vec<Fault>, seed: u64) -> Result<Vec<(Fault, Duration)>> {
     let mut chaos = Chaos { cluster, random: fastrand::Rng::with_seed(seed) };
     chaos.random.shuffle(&mut faults);
-    let (seen, is_over) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+    let (seen, is_over) = (Arc::new(Peaks::default()), Arc::new(AtomicBool::new(false)));
     let (api, highest) = (cluster.api.clone(), seen.clone());
-    std::thread::spawn(move || watch(&api, &highest));
+    std::thread::spawn(move || load::watch(&api, &highest));
     let (api, must_stop) = (cluster.api.clone(), is_over.clone());
-    let jobs = std::thread::spawn(move || load(&api, seed, &must_stop));
-    let peak = || seen.load(Ordering::Relaxed);
+    let jobs = std::thread::spawn(move || load::jobs(&api, seed, &must_stop));
+    let (api, must_stop) = (cluster.api.clone(), is_over.clone());
+    let bursts = std::thread::spawn(move || load::bursts(&api, &must_stop));
+    let peaks = || seen.each_ref().map(|peak| peak.load(Ordering::Relaxed));
     let outcome = faults.iter().enumerate().map(|(index, fault)| {
         sleep(Duration::from_millis(chaos.random.u64(500..3000)));
         let waited = chaos.inflict(*fault).with_context(|| format!("fault {} ({fault:?})", index + 1))?;
         eprintln!("{:>3} of {}: {fault:?}; next grant after {waited:.1?}", index + 1, faults.len());
-        ensure!(peak() <= MAXIMUM, "a queue had {} pods on nodes, and its maximum is {MAXIMUM}", peak());
+        let is_kept = peaks().iter().zip(MAXIMUMS).all(|(peak, maximum)| *peak <= maximum);
+        ensure!(is_kept, "queues had {:?} pods on nodes, and their maximums are {MAXIMUMS:?}", peaks());
         Ok((*fault, waited))
     });
     let outcome: Result<Vec<_>> = outcome.collect();
     is_over.store(true, Ordering::Relaxed);
     let waits = outcome?;
     let count = jobs.join().map_err(|_| anyhow!("the load ended abruptly"))??;
+    let ungated = bursts.join().map_err(|_| anyhow!("the bursts ended abruptly"))??;
     ensure!(
-        peak() == MAXIMUM,
-        "the fullest queue had {} pods, so its maximum of {MAXIMUM} was passed or never tested",
-        peak()
+        peaks() == MAXIMUMS,
+        "queues had {:?} pods, so the maximums of {MAXIMUMS:?} were passed or never tested",
+        peaks()
     );
+    ensure!(ungated > 0, "no executor skipped the gate, so that way was never tested");
     retry(PATIENCE, || check_idle(cluster))?;
     eprintln!(
-        "{count} jobs ran to their end; the fullest queue reached {} of {MAXIMUM} pods; usage is back to zero",
-        peak()
+        "{count} jobs ran to their end, and {ungated} executors skipped the gate; queues reached {:?} of {MAXIMUMS:?} pods; usage is back to zero",
+        peaks()
     );
     Ok(waits)
 }
