@@ -24,6 +24,18 @@ policy: |
 
 # Who may see all queues and applications: RBAC subjects, such as {kind: Group, name: data-eng}.
 viewers: []
+# Let anyone who reaches the HTTP port read everything without a token; see docs/dashboard.md.
+anonymousRead: false
+
+# See docs/monitoring.md. Prometheus must also be in networkPolicy.httpFrom.
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  rules: false
+  # The labels by which your Prometheus selects them, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  grafanaDashboard: false
 
 scheduler:
   # bundled:  a second, unmodified kube-scheduler runs in each pod and calls the extender.

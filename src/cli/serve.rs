@@ -25,8 +25,8 @@ pub struct Args {
     /// Leave pods with the scheduler that they name, and hold them by their gates alone
     #[arg(long, conflicts_with = "scheduler_name")]
     no_extender: bool,
-    /// Let anyone who reaches the HTTP port read queues and applications
-    #[arg(long)]
+    /// Let anyone who reaches the HTTP port read everything without a token; kill, move and priority still need one
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, overrides_with = "anonymous_read")]
     anonymous_read: bool,
     /// How often the ledger is compared with the cluster
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = at_least::<1>)]
@@ -47,7 +47,7 @@ pub struct Args {
     /// Where the extender listens without TLS; it must be a loopback address
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081", value_parser = loopback, help_heading = "Ports")]
     extender_listen: SocketAddr,
-    /// Where the probes and the JSON API listen
+    /// Where the dashboard, the APIs, the metrics and the probes listen
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080", help_heading = "Ports")]
     http_listen: SocketAddr,
 
@@ -125,7 +125,6 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         ),
         scheduler_name: (!args.no_extender).then_some(args.scheduler_name),
         audit_interval: args.audit_interval,
-        shares_api: args.anonymous_read,
     };
     server::run(Cluster::new(connection.client().await?, options)?, keeper, ports, settings).await
 }

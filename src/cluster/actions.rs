@@ -26,8 +26,12 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
                 Action::Wake(uid) => drop(tokio::spawn(grants::wake(cluster, uid))),
                 Action::Delete { pod, cause, force } => drop(tokio::spawn(end(cluster, pod, cause, force))),
                 Action::Preempt(preemption) => drop(tokio::spawn(preempt(cluster, preemption))),
-                Action::Ended(app) => summarise(&app),
+                Action::Ended(app) => {
+                    cluster.count_ended(&app);
+                    summarise(&app);
+                }
                 Action::TookBack(pod, limit) => {
+                    cluster.meters.taken_back.inc();
                     let message = format!(
                         "no node took it within the scheduleTimeout of {}, so its room went back to its queue",
                         humantime::format_duration(limit)
@@ -70,6 +74,7 @@ pub async fn delete_pod(cluster: &Cluster, pod: &PodRef, force: bool, reason: &'
     match cluster.call(cluster.pods(&pod.namespace).delete(&pod.name, &params)).await {
         Ok(_) => {
             info!(namespace = %pod.namespace, pod = %pod.name, reason, "deleted a pod");
+            cluster.meters.note_deletion(reason);
             cluster.report(Event::on_pod(
                 pod,
                 Severity::Warning,
@@ -117,6 +122,7 @@ async fn preempt(cluster: Arc<Cluster>, Preemption { beneficiary, queue, victims
         }
         if !dry_run {
             evicted += 1;
+            cluster.count_preemption(of_queue, enforce);
             let message = format!(
                 "{verb}evicted: queue {of_queue} is above its guarantee, and queue {queue} is starved below its own"
             );

@@ -13,14 +13,15 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
+use rustls::CertificateError::ExpiredContext;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{CallError, Cluster, DEADLINE, INSTALL_NAME, within};
-use crate::tls::Material;
 use crate::tls::rotation::{Rotation, Store};
+use crate::tls::{Material, TlsError};
 
 const SECRET: &str = "sparkyard-tls";
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -117,6 +118,7 @@ impl Keeper {
                 trusted = material.authorities.matches("BEGIN CERTIFICATE").count(),
                 "loaded the certificate"
             );
+            cluster.meters.certificate_expiry.set(expiry(&material, &self.rotation).unwrap_or(0));
             in_use.send_replace(Some(material));
         }
         published.map(drop).context("cannot set the webhooks' caBundle")
@@ -166,6 +168,17 @@ impl Keeper {
         }
         self.store = store;
         Ok(self.store.material())
+    }
+}
+
+/// In seconds since 1970. The verifier names it when it is asked about a time that is later still.
+fn expiry(material: &Material, rotation: &Rotation) -> Option<i64> {
+    const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
+    match material.verify(&rotation.names, SystemTime::UNIX_EPOCH + YEAR_10000) {
+        Err(TlsError::Invalid(_, rustls::Error::InvalidCertificate(ExpiredContext { not_after, .. }))) => {
+            not_after.as_secs().try_into().ok()
+        }
+        _ => None,
     }
 }
 

@@ -17,15 +17,17 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
 use crate::cluster::Cluster;
-use crate::{extender, webhook};
+use crate::{extender, web, webhook};
 
 /// Keeps a call from going round in circles while replicas disagree about the leader.
 const FORWARDED: &str = "x-sparkyard-forwarded";
 /// Leaves kube-scheduler, which waits 5 s, time for an answer of this replica's own.
 const DEADLINE: Duration = Duration::from_secs(2);
+/// The leader may have to ask the API server about the caller first.
+const WEB_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Forwarder {
-    cluster: Arc<Cluster>,
+    pub(super) cluster: Arc<Cluster>,
     name: ServerName<'static>,
     client: Mutex<Option<Client<HttpsConnector<HttpConnector>, Body>>>,
 }
@@ -49,38 +51,47 @@ impl Forwarder {
         *self.client.lock() = Some(Client::builder(TokioExecutor::new()).build(connector));
     }
 
+    /// The caller's token travels as it came, and the leader checks it: a peer is never believed about who asks.
     async fn ask_leader(&self, head: &Parts, body: &Bytes) -> Option<Response> {
         let (leader, client) = (self.cluster.other_leader()?, self.client.lock().clone()?);
         let uri = format!("https://{leader}{}", head.uri.path_and_query()?);
-        let request = Request::builder()
-            .method(&head.method)
-            .uri(uri)
-            .header(FORWARDED, "1")
-            .body(Body::from(body.clone()))
-            .ok()?;
-        let (head, body) = client.request(request).await.ok()?.into_parts();
-        Some(Response::from_parts(head, to_bytes(Body::new(body), usize::MAX).await.ok()?.into()))
+        let mut request = Request::builder().method(&head.method).uri(uri).header(FORWARDED, "1");
+        if !web::is_leaders(head.uri.path()) {
+            let (head, body) =
+                client.request(request.body(body.clone().into()).ok()?).await.ok()?.into_parts();
+            return Some(Response::from_parts(
+                head,
+                to_bytes(Body::new(body), usize::MAX).await.ok()?.into(),
+            ));
+        }
+        for name in [header::AUTHORIZATION, header::CONTENT_TYPE] {
+            if let Some(value) = head.headers.get(&name) {
+                request = request.header(name, value);
+            }
+        }
+        // A list can be large, so it is passed on as it comes.
+        Some(client.request(request.body(body.clone().into()).ok()?).await.ok()?.map(Body::new))
     }
 
     /// Without a leader in reach, this replica's own handlers give the safe answer.
     async fn route(&self, request: Request, next: Next) -> Response {
         let path = request.uri().path();
-        let is_review = path == "/validate";
-        let is_leaders = is_review
-            || path == "/orders"
-            || path.starts_with("/extender/")
-            || self.cluster.options.shares_api && ["/api/v1/queues", "/api/v1/apps"].contains(&path);
+        let (is_review, is_web) = (path == "/validate", web::is_leaders(path));
+        let is_leaders = is_review || is_web || path == "/orders" || path.starts_with("/extender/");
         if !is_leaders || self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {
             return next.run(request).await;
         }
         let (head, body) = request.into_parts();
-        let Ok(body) =
-            to_bytes(body, if is_review { webhook::MAX_BODY_BYTES } else { extender::MAX_BODY_BYTES }).await
-        else {
+        let (max_body, deadline) = match () {
+            () if is_web => (web::MAX_BODY_BYTES, WEB_DEADLINE),
+            () if is_review => (webhook::MAX_BODY_BYTES, DEADLINE),
+            () => (extender::MAX_BODY_BYTES, DEADLINE),
+        };
+        let Ok(body) = to_bytes(body, max_body).await else {
             return (StatusCode::PAYLOAD_TOO_LARGE, "the body is too large or was cut off\n").into_response();
         };
         if (!is_review || webhook::may_need_room(&body))
-            && let Ok(Some(response)) = tokio::time::timeout(DEADLINE, self.ask_leader(&head, &body)).await
+            && let Ok(Some(response)) = tokio::time::timeout(deadline, self.ask_leader(&head, &body)).await
         {
             return response;
         }

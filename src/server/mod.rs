@@ -2,6 +2,7 @@
 
 mod bounds;
 mod forward;
+mod timing;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -89,12 +90,18 @@ pub struct Settings {
     pub shutdown_delay: Duration,
 }
 
-fn service(router: Router, forwarder: &Arc<Forwarder>, max_body: usize) -> IntoMakeService<Router> {
+fn service(
+    port: &'static str,
+    router: Router,
+    forwarder: &Arc<Forwarder>,
+    max_body: usize,
+) -> IntoMakeService<Router> {
     router
         .layer(from_fn_with_state(forwarder.clone(), forward::to_leader))
         .layer(from_fn_with_state(Arc::new(Bodies::new(max_body)), bounds::limit_body))
         .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_DEADLINE))
         .layer(CatchPanicLayer::new())
+        .layer(from_fn_with_state((forwarder.cluster.clone(), port), timing::measure))
         .into_make_service()
 }
 
@@ -113,12 +120,16 @@ pub async fn run(
     cluster.spawn(&mut tasks);
     tasks.spawn(keeper.run(cluster.clone(), in_use));
     tasks.spawn(webhook::file_pods(cluster.clone()));
-    let probes = service(web::router(cluster.clone(), settings.anonymous_read), &forwarder, 0);
-    tasks.spawn(async { Ok(http.serve(probes).await?) });
+    let site = web::Site::new(cluster.clone(), settings.anonymous_read);
+    tasks.spawn(web::keep_trends(site.clone()));
+    let pages = web::router(site);
+    let for_people = service("http", pages.clone(), &forwarder, web::MAX_BODY_BYTES);
+    tasks.spawn(async { Ok(http.serve(for_people).await?) });
     let mut answering = tokio::spawn(answer(
         cluster.clone(),
         forwarder,
         certificates,
+        pages,
         [webhook, peer, extender],
         settings.name,
     ));
@@ -143,6 +154,7 @@ async fn answer(
     cluster: Arc<Cluster>,
     forwarder: Arc<Forwarder>,
     mut certificates: watch::Receiver<Option<Material>>,
+    pages: Router,
     [webhook, peer, extender]: [Port; 3],
     name: ServerName<'static>,
 ) -> anyhow::Result<()> {
@@ -161,12 +173,22 @@ async fn answer(
         port.map(|inner| RustlsAcceptor::new(config.clone()).acceptor(inner))
     };
     let (admission, verbs) = (webhook::router(cluster.clone()), extender::router(cluster.clone()));
-    let for_replicas = admission.clone().merge(verbs.clone()).merge(web::router(cluster, true));
+    let for_replicas = admission.clone().merge(verbs.clone()).merge(pages);
     let serving = async {
         tokio::try_join!(
-            secured(webhook, &for_webhook).serve(service(admission, &forwarder, webhook::MAX_BODY_BYTES)),
-            secured(peer, &for_peers).serve(service(for_replicas, &forwarder, extender::MAX_BODY_BYTES)),
-            extender.serve(service(verbs, &forwarder, extender::MAX_BODY_BYTES)),
+            secured(webhook, &for_webhook).serve(service(
+                "webhook",
+                admission,
+                &forwarder,
+                webhook::MAX_BODY_BYTES
+            )),
+            secured(peer, &for_peers).serve(service(
+                "peer",
+                for_replicas,
+                &forwarder,
+                extender::MAX_BODY_BYTES
+            )),
+            extender.serve(service("extender", verbs, &forwarder, extender::MAX_BODY_BYTES)),
         )
     };
     let reloading = async {

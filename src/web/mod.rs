@@ -1,66 +1,99 @@
-//! The plain HTTP port: probes, and a read-only JSON view of queues and applications.
+//! The HTTP port: the dashboard, the JSON API, YARN's REST API, the metrics and the probes.
+//!
+//! A handler gets a [`call::Call`], which is the only way to the report and checks who asks. Large
+//! answers are made at a [`desk::Desk`], away from the threads that serve admission.
+
+mod api;
+mod apps;
+mod call;
+mod desk;
+mod metrics;
+mod pages;
+mod problem;
+mod trend;
+mod yarn;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get};
-use axum::{Json, Router};
-use serde::Serialize;
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, header};
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::get;
+use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
-use crate::report::Report;
+pub use trend::run as keep_trends;
 
-const INDEX: &str = "Sparkyard\n\n/api/v1/queues\n/api/v1/apps\n/api/v1/status\n/healthz\n/readyz\n";
+use crate::allocator::Time;
+use crate::cluster::{Cluster, now};
+use crate::policy::Policy;
+use problem::Problem;
 
-#[derive(Serialize)]
-struct List<T> {
-    items: Vec<T>,
+/// The largest body is an order that names a queue.
+pub const MAX_BODY_BYTES: usize = 16 << 10;
+
+/// Trusted Types make the browser refuse to parse any string as markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+/// What the handlers share.
+pub struct Site {
+    cluster: Arc<Cluster>,
+    anonymous_read: bool,
+    started: Time,
+    readers: desk::Desk,
+    /// Apart, so that neither people nor scrapers can crowd the others out.
+    scrapers: desk::Desk,
+    trends: Mutex<trend::Trends>,
 }
 
-/// Queue and user names are not for everyone, so the API is closed without `anonymous_read`.
-pub fn router(cluster: Arc<Cluster>, anonymous_read: bool) -> Router {
-    Router::new()
-        .route("/", get(INDEX))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(async |State(cluster): State<Arc<Cluster>>| when_ready(&cluster, || "ok\n")))
-        .route("/api/v1/queues", list(anonymous_read, |report| report.queues.clone()))
-        .route("/api/v1/apps", list(anonymous_read, |report| report.apps.clone()))
-        .route("/api/v1/status", get(status))
-        .with_state(cluster)
-}
+impl Site {
+    pub fn new(cluster: Arc<Cluster>, anonymous_read: bool) -> Arc<Self> {
+        let (readers, scrapers, trends) = Default::default();
+        Arc::new(Self { cluster, anonymous_read, started: now(), readers, scrapers, trends })
+    }
 
-/// This replica's own state, which names no queue or user.
-async fn status(State(cluster): State<Arc<Cluster>>) -> Json<serde_json::Value> {
-    let standing = cluster.standing();
-    Json(serde_json::json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "leader": standing.holder,
-        "term": standing.term,
-        "deciding": cluster.is_deciding(),
-        "drift": cluster.drift.load(std::sync::atomic::Ordering::Relaxed),
-    }))
-}
+    fn policy(&self) -> Arc<Policy> {
+        self.cluster.ledger().policy().clone()
+    }
 
-fn when_ready<R: IntoResponse>(cluster: &Cluster, answer: impl FnOnce() -> R) -> Response {
-    if cluster.is_serving() {
-        answer().into_response()
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n").into_response()
+    fn require_serving(&self) -> Result<(), Problem> {
+        self.cluster.is_serving().then_some(()).ok_or_else(|| Problem::unavailable("starting or stopping"))
     }
 }
 
-fn list<T: Serialize + 'static>(is_open: bool, read: fn(&Report) -> Vec<T>) -> MethodRouter<Arc<Cluster>> {
-    get(move |State(cluster): State<Arc<Cluster>>| async move {
-        if !is_open {
-            return (
-                StatusCode::FORBIDDEN,
-                "the API is closed; start sparkyard serve with --anonymous-read\n",
-            )
-                .into_response();
-        }
-        let report = cluster.report_now().await;
-        when_ready(&cluster, || Json(List { items: read(&report) }))
-    })
+/// Whether only the leader has the whole answer to a request for this path.
+pub fn is_leaders(path: &str) -> bool {
+    path.starts_with("/ws/v1/") || path.starts_with("/api/v1/") && path != "/api/v1/status"
+}
+
+pub fn router(site: Arc<Site>) -> Router {
+    let ready = async |State(site): State<Arc<Site>>| {
+        site.require_serving().map(|()| "ok\n").map_err(|problem| (problem.status, problem.message + "\n"))
+    };
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics::scrape))
+        .merge(pages::router())
+        .merge(api::router())
+        .merge(yarn::router())
+        .fallback(async || Problem::not_found("there is no such route; docs/reference.md lists them"))
+        .layer(map_response(harden))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(site)
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
 }

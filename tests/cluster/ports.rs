@@ -57,8 +57,12 @@ fn own_files_are_reloaded_and_the_peer_port_wants_sparkyards_name() {
             .for_each(|file| std::fs::write(path(file), authority.read(file)).unwrap())
     };
     mount(&first);
-    let flags =
-        format!("--tls-cert={} --tls-key={} --tls-ca={}", path("tls.crt"), path("tls.key"), path("ca.crt"));
+    let flags = format!(
+        "--anonymous-read=false --tls-cert={} --tls-key={} --tls-ca={}",
+        path("tls.crt"),
+        path("tls.key"),
+        path("ca.crt")
+    );
     let yard = Yard::with(Options {
         policy: Some(policy("queues: [{name: default}]")),
         flags,
@@ -68,13 +72,18 @@ fn own_files_are_reloaded_and_the_peer_port_wants_sparkyards_name() {
 
     let peer = yard.tls_port(yard.replicas()[0].peer);
     let call = json!({"Pod": {}, "NodeNames": ["node-1"]});
-    let as_client = |authority: &Authority, file: &str| {
+    let client = |authority: &Authority, file: &str| {
         let (certificate, key) =
             (authority.read(&format!("{file}.crt")), authority.read(&format!("{file}.key")));
-        xtask::api::Api::with_certificate(&peer.url, &yard.ca_bundle(), &certificate, &key)
-            .unwrap()
-            .post("/extender/filter", &call)
+        xtask::api::Api::with_certificate(&peer.url, &yard.ca_bundle(), &certificate, &key).unwrap()
     };
+    let as_client =
+        |authority: &Authority, file: &str| client(authority, file).post("/extender/filter", &call);
+    let unread = client(&first, "tls").get("/api/v1/apps").unwrap_err().to_string();
+    assert!(
+        unread.starts_with("401: this needs a Kubernetes token"),
+        "a certificate names no reader: {unread}"
+    );
     assert_eq!(as_client(&first, "tls").unwrap()["NodeNames"], json!(["node-1"]));
     for refused in
         [peer.post("/extender/filter", &call), as_client(&first, "colleague"), as_client(&second, "tls")]

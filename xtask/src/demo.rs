@@ -88,11 +88,7 @@ pub fn run(keep: bool) -> Result<()> {
 fn play(cluster: &Cluster) -> Result<()> {
     spark::create_namespace(&cluster.api)?;
     let mut out = std::io::stdout();
-    writeln!(
-        out,
-        "\n4 nodes, 16 cores. Each pod takes one core. Live figures: {}/api/v1/queues",
-        cluster.web.url
-    )?;
+    writeln!(out, "\n4 nodes, 16 cores. Each pod takes one core. Dashboard: {}/", cluster.web.url)?;
     writeln!(out, "  # used   + borrowed   o held for executors   - guaranteed, idle   . may be borrowed")?;
     let (mut jobs, mut script, start) = (Jobs::new(&cluster.api), SCRIPT.iter().peekable(), Instant::now());
     let (mut shown, mut shown_at) = (String::new(), start);
@@ -184,9 +180,12 @@ fn farewell(cluster: &Cluster) -> String {
     --conf spark.kubernetes.submission.waitAppCompletion=false --class Main local:///app.jar
   {kubectl} get pods -n spark -o wide -L sparkyard.io/queue
 
+The dashboard is at {url}/. To kill or move a job there, sign in with the token in that kubeconfig.
+
 Stop it with: cargo xtask cluster down --dir {dir}
 ",
         kubeconfig = in_dir("kubeconfig"),
+        url = cluster.web.url,
         server = cluster.api.url,
         kubectl = in_dir("bin/kubectl"),
         dir = quote(cluster.dir.clone()),

@@ -50,23 +50,16 @@ fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     Ok(folder)
 }
 
-fn pip_install(package: &str, folder: &Path) -> Result<()> {
+fn pip_install(arguments: &[&str], folder: &Path) -> Result<()> {
     let mut python = PathBuf::from("python3");
     if output(Command::new(&python).args(["-m", "pip", "--version"])).is_err() {
         let venv = cached("pip", |folder| run(Command::new("python3").args(["-m", "venv"]).arg(folder)));
         python = venv.context("Python has neither pip nor venv; install python3-pip")?.join("bin/python");
     }
     run(Command::new(python)
-        .args([
-            "-m",
-            "pip",
-            "install",
-            "--disable-pip-version-check",
-            "--no-compile",
-            "--no-deps",
-            package,
-            "--target",
-        ])
+        .args(["-m", "pip", "install", "--disable-pip-version-check", "--no-compile"])
+        .args(arguments)
+        .arg("--target")
         .arg(folder))
 }
 
@@ -79,7 +72,8 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
                 .arg(prefix)
                 .args(packages)),
             None => {
-                let rattler = cached("py-rattler", |folder| pip_install("py-rattler==0.30.0", folder))?;
+                let rattler =
+                    cached("py-rattler", |folder| pip_install(&["--no-deps", "py-rattler==0.30.0"], folder))?;
                 run(Command::new("python3")
                     .env("PYTHONPATH", rattler)
                     .args(["-c", RATTLER])
@@ -112,8 +106,10 @@ pub fn kubernetes() -> Result<PathBuf> {
 
 /// `SPARK_HOME` of an unmodified Spark.
 pub fn spark(version: &str) -> Result<PathBuf> {
-    Ok(cached(&format!("pyspark-{version}"), |folder| pip_install(&format!("pyspark=={version}"), folder))?
-        .join("pyspark"))
+    Ok(cached(&format!("pyspark-{version}"), |folder| {
+        pip_install(&["--no-deps", &format!("pyspark=={version}")], folder)
+    })?
+    .join("pyspark"))
 }
 
 /// `JAVA_HOME` of a Java 17, the one release that Spark 3.5 and 4.x both support.
@@ -127,6 +123,30 @@ pub fn java() -> Result<PathBuf> {
         None => conda("openjdk-17", &["openjdk=17"])?.join("java"),
     };
     java.canonicalize()?.ancestors().nth(2).map(Path::to_owned).context("java is not inside a Java home")
+}
+
+/// Python, able to import this release of a package from PyPI.
+pub fn python_with(package: &str, version: &str) -> Result<Command> {
+    let install = |folder: &Path| pip_install(&[&format!("{package}=={version}")], folder);
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", cached(&format!("{package}-{version}"), install)?).env("NO_PROXY", "127.0.0.1");
+    Ok(python)
+}
+
+/// A Chromium or Chrome. Neither conda-forge nor PyPI has one, so it must be installed already.
+pub fn chromium() -> Result<PathBuf> {
+    let on_path = || {
+        ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(|name| which::which(name).ok())
+    };
+    var_os("SPARKYARD_CHROMIUM")
+        .map(PathBuf::from)
+        .or_else(on_path)
+        .context("the dashboard's tests need Chromium; install it, or set SPARKYARD_CHROMIUM to its path")
+}
+
+/// Prometheus's checker.
+pub fn promtool() -> Result<Command> {
+    Ok(Command::new(conda("prometheus", &["prometheus"])?.join("promtool")))
 }
 
 /// Cargo, in the checkout.

@@ -40,6 +40,9 @@ spec:
             - --tls-key=/certificate/tls.key
             - --tls-ca=/certificate/ca.crt
             {{- end }}
+            {{- if .Values.anonymousRead }}
+            - --anonymous-read
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -91,7 +94,10 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
+metadata:
+  name: sparkyard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "sparkyard.selector" . }}
 spec:
   selector: {{ include "sparkyard.selector" . }}
   ports:

@@ -1,0 +1,125 @@
+//! The routes under `/api/v1`, and those of them that are not about applications.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::extract::{Path, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::{Problem, Site, apps};
+use crate::cluster::now;
+use crate::policy::names::full_path;
+use crate::policy::text::quoted;
+use crate::policy::{DEFAULT_PARTITION, Ordering as Order};
+
+#[derive(Serialize)]
+struct List<T> {
+    items: Vec<T>,
+}
+
+pub fn router() -> Router<Arc<Site>> {
+    Router::new()
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/session", get(session))
+        .route("/api/v1/queues", get(queues))
+        .route("/api/v1/queues/{path}", get(queue))
+        .route("/api/v1/apps", get(apps::list))
+        .route("/api/v1/apps/{name}", get(apps::one))
+        .route("/api/v1/apps/{name}/orders", post(apps::order))
+        .route("/api/v1/nodes", get(nodes))
+        .route("/api/v1/usage", get(usage))
+        .route("/api/v1/policy", get(policy))
+}
+
+/// This replica's own state, which names no queue or user.
+async fn status(State(site): State<Arc<Site>>) -> Json<Value> {
+    let (cluster, standing) = (&site.cluster, site.cluster.standing());
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "leader": standing.holder,
+        "term": standing.term,
+        "deciding": cluster.is_deciding(),
+        "drift": cluster.drift.load(Ordering::Relaxed),
+    }))
+}
+
+/// Who the caller is, and what every page has to warn of.
+async fn session(call: Call) -> Result<Json<Value>, Problem> {
+    let (sees_all, cluster) = (call.sees_all().await?, &call.site.cluster);
+    let identity = call.identity().await.ok();
+    let has_policy_error = cluster.policy_state.lock().error.is_some();
+    Ok(Json(json!({
+        "user": identity.as_ref().map(|identity| &identity.requester.user),
+        "seesAll": sees_all,
+        "deciding": cluster.is_deciding(),
+        "hasPolicy": cluster.has_policy(),
+        "hasPolicyError": has_policy_error,
+        "version": env!("CARGO_PKG_VERSION"),
+        "at": now(),
+    })))
+}
+
+async fn queues(call: Call) -> Result<Response, Problem> {
+    let report = call.everything().await?;
+    call.site.readers.json(move || List { items: report.queues.clone() }).await
+}
+
+#[derive(Deserialize)]
+struct InPartition {
+    partition: Option<String>,
+}
+
+async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, Problem> {
+    let (report, path, site) = (call.everything().await?, full_path(&name), call.site.clone());
+    let partition = call.query::<InPartition>()?.partition.unwrap_or_else(|| DEFAULT_PARTITION.to_owned());
+    let found = report.queue(&path, &partition).cloned().ok_or_else(|| {
+        let (name, partition) = (quoted(&name), quoted(&partition));
+        Problem::not_found(format!("partition {partition} has no queue {name}; /api/v1/queues lists them"))
+    })?;
+    let make = move || {
+        let policy = site.policy();
+        let spec = policy.lineage(&path).queue;
+        let (settings, limits) = (&spec.settings, spec.limits);
+        json!({
+            "queue": found,
+            "settings": {
+                "ordering": if settings.ordering == Order::Fifo { "fifo" } else { "fair" },
+                "preemptible": settings.preemptible,
+                "maxDriverShare": settings.max_driver_share,
+                "minUserShare": settings.min_user_share,
+                "userLimitFactor": settings.user_limit_factor,
+                "maxRunningApps": limits.running,
+                "maxRunningAppsPerUser": limits.running_per_user,
+                "maxApps": limits.apps,
+                "maxAppsPerUser": limits.apps_per_user,
+            },
+            "trend": site.trends.lock().of(&path, &partition),
+        })
+    };
+    call.site.readers.json(make).await
+}
+
+async fn nodes(call: Call) -> Result<Response, Problem> {
+    let report = call.everything().await?;
+    call.site.readers.json(move || List { items: report.nodes.clone() }).await
+}
+
+async fn usage(call: Call) -> Result<Response, Problem> {
+    let report = call.everything().await?;
+    call.site.readers.json(move || List { items: report.usage.clone() }).await
+}
+
+async fn policy(call: Call) -> Result<Response, Problem> {
+    call.require_viewer().await?;
+    let (state, policy) = (call.site.cluster.policy_state.lock().clone(), call.site.policy());
+    let make = move || {
+        let warnings: Vec<_> = policy.warnings.iter().map(ToString::to_string).collect();
+        json!({"text": state.text, "since": state.since, "error": state.error, "warnings": warnings})
+    };
+    call.site.readers.json(make).await
+}

@@ -1,0 +1,226 @@
+//! `/api/v1/apps`: searching, sorting and paging, one application in full, and orders to it.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::extract::rejection::JsonRejection;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::{VariantArray, VariantNames};
+
+use super::Problem;
+use super::call::{Call, may_order};
+use crate::allocator::{AppState, AppView, Order};
+use crate::policy::text::quoted;
+use crate::report::Filter;
+
+const PODS_SHOWN: usize = 500;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Parameters {
+    search: String,
+    state: String,
+    queue: String,
+    user: String,
+    waiting: bool,
+    sort: String,
+    offset: usize,
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "camelCase")]
+enum SortKey {
+    Name,
+    User,
+    Queue,
+    State,
+    Priority,
+    Submitted,
+    WaitSeconds,
+    RunSeconds,
+    Cpu,
+    Memory,
+    CoreSeconds,
+}
+
+impl SortKey {
+    fn compare(self, a: &AppView, b: &AppView) -> Ordering {
+        match self {
+            Self::Name => a.name.cmp(&b.name),
+            Self::User => a.user.cmp(&b.user),
+            Self::Queue => a.queue.cmp(&b.queue),
+            Self::State => a.state.cmp(&b.state),
+            Self::Priority => a.priority.cmp(&b.priority),
+            Self::Submitted => a.submitted.cmp(&b.submitted),
+            Self::WaitSeconds => a.wait_seconds.cmp(&b.wait_seconds),
+            Self::RunSeconds => a.run_seconds.cmp(&b.run_seconds),
+            Self::Cpu => a.used.cpu().cmp(&b.used.cpu()),
+            Self::Memory => a.used.memory().cmp(&b.used.memory()),
+            Self::CoreSeconds => a.spent.core_seconds.cmp(&b.spent.core_seconds),
+        }
+    }
+}
+
+/// The items of a list with commas.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A parameter as a filter's list: empty lets everything through.
+pub fn at_most_one(text: &str) -> Vec<String> {
+    Some(text.to_owned()).filter(|text| !text.is_empty()).into_iter().collect()
+}
+
+struct Selection {
+    filter: Filter,
+    states: Vec<AppState>,
+    only_waiting: bool,
+    /// With whether it falls.
+    sort: Option<(SortKey, bool)>,
+    offset: usize,
+    limit: usize,
+}
+
+#[derive(Serialize)]
+struct Page {
+    items: Vec<Arc<AppView>>,
+    /// Before `offset` and `limit`.
+    total: usize,
+    /// By state, and of those that wait, before `state` and `waiting` too.
+    counts: BTreeMap<&'static str, usize>,
+}
+
+impl Selection {
+    fn new(asked: Parameters) -> Result<Self, Problem> {
+        let unknown = |what: &str, value: &str, known: &[&str]| {
+            Problem::bad_request(format!(
+                "{what} {} is not known; use one of {}",
+                quoted(value),
+                known.join(", ")
+            ))
+        };
+        let known_states: Vec<&str> = AppState::VARIANTS.iter().map(Into::into).collect();
+        let state = |name| AppState::from_str(name).map_err(|_| unknown("state", name, &known_states));
+        let key = asked.sort.strip_prefix('-').unwrap_or(&asked.sort);
+        let sort = (!asked.sort.is_empty()).then(|| SortKey::from_str(key));
+        let sort = sort.transpose().map_err(|_| unknown("sort", key, SortKey::VARIANTS))?;
+        Ok(Self {
+            states: items(&asked.state).map(state).collect::<Result<_, _>>()?,
+            only_waiting: asked.waiting,
+            sort: sort.map(|key| (key, asked.sort.starts_with('-'))),
+            offset: asked.offset,
+            limit: asked.limit.unwrap_or(usize::MAX),
+            filter: Filter {
+                queues: at_most_one(&asked.queue),
+                users: at_most_one(&asked.user),
+                search: asked.search,
+                ..Filter::default()
+            },
+        })
+    }
+
+    fn page<'a>(&self, apps: impl Iterator<Item = &'a Arc<AppView>>) -> Page {
+        let (mut picked, mut counts) = (Vec::new(), BTreeMap::new());
+        for app in apps.filter(|app| self.filter.admits(app)) {
+            *counts.entry(app.state.into()).or_default() += 1;
+            *counts.entry("waiting").or_default() += usize::from(app.wait.is_some());
+            if (self.states.is_empty() || self.states.contains(&app.state))
+                && (!self.only_waiting || app.wait.is_some())
+            {
+                picked.push(app);
+            }
+        }
+        if let Some((key, falls)) = self.sort {
+            picked.sort_by(|a, b| if falls { key.compare(b, a) } else { key.compare(a, b) });
+        }
+        let total = picked.len();
+        Page {
+            items: picked.into_iter().skip(self.offset).take(self.limit).cloned().collect(),
+            total,
+            counts,
+        }
+    }
+}
+
+pub async fn list(call: Call) -> Result<Response, Problem> {
+    let (report, sight) = call.apps().await?;
+    let selection = Selection::new(call.query()?)?;
+    let make = move || selection.page(report.apps.iter().filter(|app| sight.covers(&app.namespace)));
+    call.site.readers.json(make).await
+}
+
+pub async fn one(call: Call, Path(name): Path<String>) -> Result<Response, Problem> {
+    let (report, app) = call.app(&name, None).await?;
+    let mut why = report.why(&app);
+    let sight = call.sight(why.holders.iter().map(|holder| holder.namespace.clone()).collect()).await?;
+    why.more_holders += why.holders.extract_if(.., |holder| !sight.covers(&holder.namespace)).count();
+    let (site, identity) = (call.site.clone(), call.identity().await.ok());
+    let make = move || {
+        let is_live = !app.state.has_ended();
+        let pods = if is_live { site.cluster.ledger().pod_views(&app, PODS_SHOWN) } else { Vec::new() };
+        let may_order =
+            is_live && identity.is_some_and(|who| may_order(&site.policy(), &who.requester, &app));
+        json!({"app": app, "why": why, "pods": pods, "mayOrder": may_order})
+    };
+    call.site.readers.json(make).await
+}
+
+/// The body must be declared as JSON, which a form on another site cannot do.
+pub async fn order(
+    call: Call,
+    Path(name): Path<String>,
+    order: Result<Json<Order>, JsonRejection>,
+) -> Result<Json<Value>, Problem> {
+    let who = call.identity().await?;
+    let Json(order) = order.map_err(|_| {
+        Problem::bad_request(
+            r#"send {"action": "kill"}, {"action": "move", "queue": NAME} or {"action": "priority", "priority": N}, as application/json"#,
+        )
+    })?;
+    let (_, app) = call.app(&name, Some(&who.requester)).await?;
+    let amendment = call.site.cluster.order(&app, order, &who.requester).await?;
+    let message = amendment.describe().1;
+    Ok(Json(
+        json!({"uid": app.uid, "queue": amendment.queue, "priority": amendment.priority, "message": message}),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(query: &str) -> Result<Page, String> {
+        let app = |(name, state, run_seconds): (&str, _, _)| {
+            Arc::new(AppView { name: name.into(), state, run_seconds, ..AppView::default() })
+        };
+        let apps =
+            [("b-etl", AppState::Running, 9), ("c", AppState::Failed, 10), ("a-ETL", AppState::Failed, 2)];
+        let asked = axum::extract::Query::try_from_uri(&format!("/?{query}").parse().unwrap()).unwrap().0;
+        Ok(Selection::new(asked).map_err(|problem| problem.message)?.page(apps.map(app).iter()))
+    }
+
+    #[test]
+    fn filters_come_before_sorting_and_sorting_before_paging() {
+        let names =
+            |query| page(query).unwrap().items.iter().map(|app| &*app.name).collect::<Vec<_>>().join(" ");
+        assert_eq!(names(""), "b-etl c a-ETL");
+        assert_eq!(names("sort=-runSeconds&offset=1&limit=1"), "b-etl");
+        assert_eq!(names("search=etl&sort=name"), "a-ETL b-etl");
+        assert_eq!(names("offset=18446744073709551615"), "");
+        let failed = page("state=failed,KILLED&limit=0").unwrap();
+        assert_eq!((failed.total, failed.counts["FAILED"], failed.counts["RUNNING"]), (2, 2, 1));
+    }
+
+    #[test]
+    fn a_wrong_word_is_answered_with_the_right_ones() {
+        assert!(page("state=done").err().unwrap().contains("use one of SUBMITTED, ACCEPTED"));
+        assert!(page("sort=-size").err().unwrap().contains("\"size\" is not known; use one of name, user"));
+    }
+}

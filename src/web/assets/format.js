@@ -1,0 +1,56 @@
+// Amounts, times and names as people read them.
+
+const formats = [0, 1, 2].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+export const number = (value) => formats[Math.abs(value) >= 100 ? 0 : Math.abs(value) >= 1 ? 1 : 2].format(value);
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const resourceName = (resource) =>
+  ({ cpu: "CPU", memory: "Memory", "nvidia.com/gpu": "GPU" })[resource] ?? resource;
+
+/** The unit that suits amounts of about `size`, so that all figures of one column share it. */
+export function unitFor(resource, size) {
+  const power = Math.min(5, Math.max(0, Math.floor(Math.log2(size / 2 || 1) / 10)));
+  const [divisor, name] =
+    resource === "cpu" ? [1000, "cores"] : resource === "memory" ? [1024 ** power, BYTE_UNITS[power]] : [1, ""];
+  return { name, show: (value) => number(value / divisor) };
+}
+
+export function amount(resource, value = 0) {
+  const unit = unitFor(resource, value);
+  if (resource === "cpu") return count(value / 1000, "core");
+  return `${unit.show(value)} ${unit.name || resourceName(resource)}`;
+}
+
+/** The names in any of these vectors: CPU, memory, then the others. */
+export function resourcesIn(...vectors) {
+  const names = new Set(vectors.flatMap((vector) => Object.keys(vector)));
+  return [...["cpu", "memory"].filter((name) => names.delete(name)), ...[...names].sort()];
+}
+
+export const amounts = (vector) =>
+  resourcesIn(vector).map((resource) => amount(resource, vector[resource])).join(", ") || "–";
+
+export function duration(seconds) {
+  const [days, hours, minutes] = [seconds / 86400, (seconds % 86400) / 3600, (seconds % 3600) / 60].map(Math.floor);
+  if (days) return `${days}d ${hours}h`;
+  if (hours) return `${hours}h ${minutes}m`;
+  return minutes ? `${minutes}m ${Math.floor(seconds % 60)}s` : `${Math.max(0, Math.floor(seconds))}s`;
+}
+
+const two = (value) => String(value).padStart(2, "0");
+
+export function clock(millis) {
+  const date = new Date(millis);
+  return [date.getHours(), date.getMinutes(), date.getSeconds()].map(two).join(":");
+}
+
+/** In the reader's time zone, with the day unless it is today. */
+export function moment(millis) {
+  const date = new Date(millis);
+  const day = [date.getFullYear(), date.getMonth() + 1, date.getDate()].map(two).join("-");
+  return date.toDateString() === new Date().toDateString() ? clock(millis) : `${day} ${clock(millis)}`;
+}

@@ -1,0 +1,148 @@
+// The pieces that several pages share.
+
+import { here, replace } from "./client.js";
+import { h, render } from "./dom.js";
+import { number, sentence } from "./format.js";
+
+export const PAGE_SIZE = 50;
+
+const TONES = {
+  good: ["FINISHED", "Ready"],
+  active: ["RUNNING", "Running"],
+  waiting: ["SUBMITTED", "ACCEPTED", "Waiting", "Granted", "Starting", "Cordoned", "stopped", "draining"],
+  bad: ["FAILED", "NotReady"],
+};
+
+export function badge(word) {
+  const tone = Object.keys(TONES).find((name) => TONES[name].includes(word));
+  return h("span.badge", { class: tone }, word === word.toUpperCase() ? sentence(word.toLowerCase()) : word);
+}
+
+/** Somebody's text, cut to its column, in full on hover. */
+export const clipped = (text, href) => h(href ? "a.clipped" : "span.clipped", { title: text, href }, text);
+
+export const empty = (title, ...more) => h("div.empty", h("strong", title), more.length > 0 && h("p", more));
+
+export const notice = (tone, ...content) => h("div.notice", { class: tone, role: "status" }, content);
+
+export const card = (title, ...content) => h("section.card", { key: title }, h("h2", title), content);
+
+export const tile = (label, value, ...more) => h("div.tile", h("span.label", label), h("strong", value), more);
+
+/** Pairs of a label and a value; those without a value are left out. */
+export const facts = (pairs) =>
+  h("dl.facts", pairs.filter(([, value]) => value || value === 0).map(([label, value]) => [h("dt", label), h("dd", value)]));
+
+export const legend = (entries) =>
+  h("ul.legend", entries.map(([kind, label]) => h("li", h("i", { class: kind }), label)));
+
+/** Segments of `[kind, from, to]` on a scale from 0 to `size`. */
+export function bar(size, label, segments) {
+  const at = (value) => (size ? Math.min(100, (100 * value) / size) : 0);
+  const segment = ([kind, from, to]) =>
+    to > from && h("i", { key: kind, class: kind, style: `left:${at(from)}%;width:${at(to) - at(from)}%` });
+  return h("div.bar", { role: "img", "aria-label": label, title: label }, segments.map(segment));
+}
+
+/** Links of `[label, changes, isCurrent]`, of which one is chosen. */
+export const choices = (name, entries) =>
+  h(
+    "nav.choices",
+    { "aria-label": name, key: name },
+    entries.map(([label, changes, isCurrent]) => h("a", { href: here(changes), "aria-current": isCurrent && "true" }, label)),
+  );
+
+let typing;
+
+export function filterBox(name, label, parameters) {
+  const oninput = ({ target }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => target.isConnected && replace({ [name]: target.value, page: "" }), 150);
+  };
+  const value = parameters[name] ?? "";
+  return h("input", { key: name, name, type: "search", placeholder: label, "aria-label": label, value, oninput });
+}
+
+/** Columns are `{title, cell, isNumber, sort}`. One with `sort` links to its order; numbers fall first. */
+export function table(columns, rows, keyOf, order = "") {
+  const heading = ({ title, isNumber, sort }) => {
+    const direction = sort && { [sort]: "ascending", [`-${sort}`]: "descending" }[order];
+    const falls = direction ? direction === "ascending" : isNumber;
+    const content = sort ? h("a", { href: here({ sort: (falls ? "-" : "") + sort, page: "" }) }, title) : title;
+    return h("th", { scope: "col", class: isNumber && "number", "aria-sort": direction }, content);
+  };
+  const row = (item) =>
+    h(
+      "tr",
+      { key: keyOf(item), class: item.isSelected && "selected" },
+      columns.map(({ cell, isNumber, kind }) => h("td", { class: isNumber ? "number" : kind }, cell(item))),
+    );
+  return h("div.scroll", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(row))));
+}
+
+export const pageNumber = (parameters) => Math.min(1e6, Math.max(1, parseInt(parameters.page, 10) || 1));
+
+export function pager(page, total, size = PAGE_SIZE) {
+  const last = Math.max(1, Math.ceil(total / size));
+  const step = (label, to) =>
+    h("a.button", { href: to === page ? null : here({ page: to }), "aria-disabled": to === page && "true" }, label);
+  const range = page > last ? "None" : `${number((page - 1) * size + 1)}–${number(Math.min(total, page * size))}`;
+  return (
+    (last > 1 || page > 1) &&
+    h(
+      "nav.pager",
+      { "aria-label": "Pages" },
+      h("span", `${range} of ${number(total)}`),
+      step("First", 1),
+      step("Previous", Math.min(last, Math.max(1, page - 1))),
+      step("Next", Math.min(last, page + 1)),
+      step("Last", last),
+    )
+  );
+}
+
+/** A table that is sorted and paged here, by its columns' `by`. */
+export function localTable(columns, rows, keyOf, parameters, usualOrder) {
+  const order = parameters.sort || usualOrder;
+  const by = columns.find(({ sort }) => sort === order.replace(/^-/, ""))?.by ?? (() => 0);
+  const sign = order.startsWith("-") ? -1 : 1;
+  const sorted = rows.toSorted((a, b) => sign * ((by(a) > by(b)) - (by(a) < by(b))));
+  const page = pageNumber(parameters);
+  return [table(columns, sorted.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), keyOf, order), pager(page, rows.length)];
+}
+
+/** Asks in a dialog, which stays open and shows the message if `submit` throws. */
+export function ask({ title, text, field, verb, isDangerous, submit }) {
+  const dialog = document.querySelector("dialog");
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    draw({ isBusy: true });
+    try {
+      await submit(event.target.elements.answer?.value.trim());
+      dialog.close();
+    } catch (error) {
+      draw({ error });
+    }
+  };
+  const draw = ({ isBusy, error }) =>
+    render(
+      dialog,
+      h(
+        "form",
+        { onsubmit },
+        h("h2", { id: "dialog-title" }, title),
+        h("p", text),
+        field && h("label", field.label, h("input", { name: "answer", type: field.type, required: true, autocomplete: "off" })),
+        error && h("div.notice.bad", { key: "error", role: "alert" }, sentence(error.message)),
+        h(
+          "div.buttons",
+          h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+          h("button", { class: isDangerous ? "danger" : "primary", disabled: isBusy }, verb),
+        ),
+      ),
+    );
+  dialog.onclose = () => dialog.open || render(dialog);
+  render(dialog);
+  draw({});
+  dialog.showModal();
+}

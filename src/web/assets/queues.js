@@ -1,0 +1,207 @@
+// The tree of queues, and the chosen one in full.
+
+import { chart } from "./chart.js";
+import { call, here, link, reload } from "./client.js";
+import { h } from "./dom.js";
+import { amounts, count, number, percent, resourceName, resourcesIn, unitFor } from "./format.js";
+import { badge, bar, choices, clipped, empty, facts, filterBox, legend, pageNumber, pager, table, tile } from "./parts.js";
+
+const ROWS_PER_PAGE = 200;
+const USERS_SHOWN = 20;
+/** In a larger tree, parents start closed. */
+const OPEN_UP_TO = 60;
+const toggled = new Set();
+
+export const title = () => "Queues";
+
+export async function load({ parameters: { queue, partition } }) {
+  const gone = (error) => (error.status === 404 ? null : Promise.reject(error));
+  const one = call(`queues/${encodeURIComponent(queue || "root")}`, { partition }).catch(gone);
+  const [{ items }, chosen] = await Promise.all([call("queues"), one]);
+  return { items, chosen };
+}
+
+function figures(queue, resource) {
+  const names = ["guarantee", "maximum", "used", "held", "waiting", "borrowed"];
+  return Object.fromEntries(names.map((name) => [name, queue[name][resource] ?? 0]));
+}
+
+/** With no `size`, the bar is as long as suits this queue. */
+function queueBar(queue, resource, unit, size) {
+  const all = figures(queue, resource);
+  const { guarantee, maximum, used, held, waiting } = all;
+  const taken = used + held;
+  const label = Object.entries(all).map(([name, value]) => `${name} ${unit.show(value)}`);
+  const fitted = Math.max(taken, Math.min(maximum, Math.max(1.5 * guarantee, taken + waiting))) || maximum;
+  return bar(size ?? fitted, `${resourceName(resource)}: ${label.join(", ")} ${unit.name}`, [
+    ["maximum", 0, maximum],
+    ["guarantee", 0, guarantee],
+    ["used", 0, Math.min(used, guarantee)],
+    ["borrowed", guarantee, used],
+    ["held", used, taken],
+    ["waiting", taken, taken + waiting],
+    ["mark", 0, guarantee],
+    ["cap", 0, maximum],
+  ]);
+}
+
+function resourceColumn(root, resource, isFitted) {
+  const size = root.maximum[resource] ?? 0;
+  const unit = unitFor(resource, size);
+  const cell = (queue) => {
+    const { guarantee, used, held, waiting, borrowed } = figures(queue, resource);
+    const extra = (kind, value) => value > 0 && h("span", { class: `is-${kind}` }, `${unit.show(value)} ${kind}`);
+    return [
+      queueBar(queue, resource, unit, isFitted ? null : size),
+      h(
+        "div.figures",
+        h("span", h("b", unit.show(used)), ` of ${unit.show(guarantee)}`),
+        extra("borrowed", borrowed),
+        extra("held", held),
+        extra("waiting", waiting),
+      ),
+    ];
+  };
+  return { title: [resourceName(resource), h("span.muted", ` ${unit.name}`)], kind: "gauge", cell };
+}
+
+/** Depth first, without what is closed or does not match. */
+function rowsOf(queues, search, chosenPath) {
+  const children = Map.groupBy(queues, ({ path }) => path.slice(0, Math.max(0, path.lastIndexOf("."))));
+  const walk = (queue, depth) => {
+    const below = queue.leaf ? [] : (children.get(queue.path) ?? []);
+    const startsOpen = depth === 0 || queues.length <= OPEN_UP_TO || chosenPath?.startsWith(`${queue.path}.`) === true;
+    const isOpen = search !== "" || startsOpen !== toggled.has(queue.path);
+    const rest = isOpen ? below.toSorted((a, b) => a.path.localeCompare(b.path)).flatMap((child) => walk(child, depth + 1)) : [];
+    const row = { ...queue, depth, isOpen, hasChildren: below.length > 0, isSelected: queue.path === chosenPath };
+    return rest.length || queue.path.toLowerCase().includes(search) ? [row, ...rest] : [];
+  };
+  return walk(children.get("")[0], 0);
+}
+
+function nameCell(queue) {
+  const onclick = () => {
+    if (!toggled.delete(queue.path)) toggled.add(queue.path);
+    reload();
+  };
+  const label = `Queues in ${queue.path}`;
+  return h(
+    "div.branch",
+    { style: `padding-left:${queue.depth * 16}px` },
+    queue.hasChildren ? h("button.twist", { onclick, "aria-expanded": String(queue.isOpen), "aria-label": label }) : h("span.twist"),
+    h("a.clipped.lead", { href: here({ queue: queue.path }), title: queue.path }, queue.path.split(".").pop()),
+    queue.stopped && badge("stopped"),
+    queue.origin !== "configured" && badge(queue.origin),
+  );
+}
+
+function appsCell({ path, runningApps, waitingApps }) {
+  const to = (more) => link("apps", { queue: path, ...more });
+  return [
+    h("a", { href: to({ state: "SUBMITTED,ACCEPTED,RUNNING" }), class: !runningApps && "muted" }, `${number(runningApps)} running`),
+    waitingApps > 0 && h("div.figures", h("a.is-waiting", { href: to({ waiting: true }) }, `${number(waitingApps)} waiting`)),
+  ];
+}
+
+function tiles(root, resources) {
+  const ofResource = (resource) => {
+    const { maximum, used } = figures(root, resource);
+    const unit = unitFor(resource, maximum);
+    return tile(resourceName(resource), percent(used, maximum), `${unit.show(used)} of ${unit.show(maximum)} ${unit.name}`);
+  };
+  return h(
+    "div.tiles",
+    resources.map(ofResource),
+    tile("Running", count(root.runningApps, "application"), count(root.grantedPods, "pod")),
+    tile(
+      "Waiting",
+      count(root.waitingPods, "pod"),
+      root.waitingPods ? h("a", { href: link("apps", { waiting: true }) }, "See why") : "Nothing is held up",
+    ),
+  );
+}
+
+function users({ path, users }) {
+  const busiest = users.toSorted((a, b) => (b.used.cpu ?? 0) - (a.used.cpu ?? 0)).slice(0, USERS_SHOWN);
+  const columns = [
+    { title: "User", cell: ({ name }) => clipped(name, link("apps", { queue: path, user: name })) },
+    { title: "Apps", isNumber: true, cell: (user) => user.runningApps + user.waitingApps },
+    { title: "Uses", cell: (user) => amounts(user.used) },
+    { title: "Waits for", cell: (user) => amounts(user.waiting) },
+  ];
+  return [
+    h("h3", users.length > USERS_SHOWN ? `The ${USERS_SHOWN} busiest of ${users.length} users` : "Users"),
+    users.length ? table(columns, busiest, ({ name }) => name) : h("p.muted", "Nobody has an application here."),
+  ];
+}
+
+function panel({ queue, settings, trend }, resources) {
+  const { maxDriverShare, minUserShare, preemptible, ordering, userLimitFactor, ...limits } = settings;
+  const ofLeaf = {
+    ordering,
+    preemptible: String(preemptible),
+    maxDriverShare: percent(maxDriverShare, 1),
+    minUserShare: percent(minUserShare, 1),
+    userLimitFactor,
+  };
+  return [
+    h("h2", clipped(queue.path), h("a.aside", { href: link("apps", { queue: queue.path }) }, "Applications")),
+    resources.map((resource) => chart(queue, resource, trend)),
+    queue.leaf && users(queue),
+    queue.path !== "root" && [
+      h("h3", "Limits"),
+      facts([
+        ["Guarantee", amounts(queue.guarantee)],
+        ["Maximum", amounts(queue.maximum)],
+        ...Object.entries({ ...(queue.leaf && ofLeaf), ...limits }),
+      ]),
+    ],
+  ];
+}
+
+export function view({ items, chosen }, { parameters }) {
+  const partitions = [...new Set(items.map((queue) => queue.partition))];
+  const partition = parameters.partition || "default";
+  const queues = items.filter((queue) => queue.partition === partition);
+  const root = queues.find((queue) => queue.path === "root");
+  if (!root) return empty("There is no such partition", h("a", { href: link("queues") }, "Show the default one"));
+  const resources = resourcesIn({ cpu: 0, memory: 0 }, root.maximum);
+  const isFitted = parameters.scale === "queue";
+  const rows = rowsOf(queues, (parameters.search ?? "").trim().toLowerCase(), parameters.queue);
+  const page = pageNumber(parameters);
+  const columns = [
+    { title: "Queue", cell: nameCell },
+    ...resources.map((resource) => resourceColumn(root, resource, isFitted)),
+    { title: "Applications", isNumber: true, cell: appsCell },
+  ];
+  const toPartition = (name) => [name, { partition: name, queue: "", page: "" }, name === partition];
+  return [
+    tiles(root, resources),
+    h(
+      "div.split",
+      h(
+        "section.card",
+        h(
+          "div.toolbar",
+          filterBox("search", "Find a queue", parameters),
+          partitions.length > 1 && [h("span.label", "Partition"), choices("Partition", partitions.map(toPartition))],
+          h("span.label.push", "Scale"),
+          choices("Scale", [["cluster", { scale: "" }, !isFitted], ["queue", { scale: "queue" }, isFitted]]),
+        ),
+        rows.length
+          ? table(columns, rows.slice((page - 1) * ROWS_PER_PAGE, page * ROWS_PER_PAGE), (row) => `${row.path} ${row.leaf}`)
+          : empty("No queue matches"),
+        pager(page, rows.length, ROWS_PER_PAGE),
+        legend([
+          ["used", "used"],
+          ["borrowed", "borrowed"],
+          ["held", "held for executors"],
+          ["waiting", "waiting"],
+          ["guarantee", "guaranteed, idle"],
+          ["maximum", "may be borrowed, up to the maximum"],
+        ]),
+      ),
+      h("aside.card", chosen ? panel(chosen, resources) : empty("This queue does not exist here", "A created queue goes when it is idle.")),
+    ),
+  ];
+}

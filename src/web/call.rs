@@ -1,0 +1,238 @@
+//! One request: who sends it, what they may see, and which application they mean.
+//!
+//! The token is the only proof, on every port. A follower passes it on and the leader checks it, so
+//! a certificate for the peer port gives no right to read or to order.
+
+use std::collections::{BTreeSet, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri, header};
+use futures::future::try_join_all;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Problem, Site};
+use crate::allocator::{AppView, Name};
+use crate::cluster::{Identity, Right};
+use crate::policy::Policy;
+use crate::policy::names::is_object_name;
+use crate::policy::text::quoted;
+use crate::report::Report;
+use crate::spark::contract::Requester;
+
+/// Each costs a call to the API server.
+const MAX_NAMESPACES_ASKED: usize = 250;
+const CANDIDATES_SHOWN: usize = 5;
+
+pub struct Call {
+    pub site: Arc<Site>,
+    token: Option<String>,
+    uri: Uri,
+}
+
+impl FromRequestParts<Arc<Site>> for Call {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(head: &mut Parts, site: &Arc<Site>) -> Result<Self, Infallible> {
+        let credentials = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let token = (credentials.and_then(|text| text.split_once(' ')))
+            .filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty())
+            .map(|(_, token)| token.trim().to_owned());
+        Ok(Self { site: site.clone(), token, uri: head.uri.clone() })
+    }
+}
+
+/// The namespaces whose applications a caller may see.
+pub enum Sight {
+    All,
+    Only(HashSet<Name>),
+}
+
+impl Sight {
+    pub fn covers(&self, namespace: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(namespaces) => namespaces.contains(namespace),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Scope {
+    namespace: Option<String>,
+}
+
+/// Whether the caller owns the application or administers its queue. The order itself checks again.
+pub fn may_order(policy: &Policy, Requester { user, groups, .. }: &Requester, app: &AppView) -> bool {
+    *app.user == **user || policy.lineage(&app.queue).may_administer(user, &policy.groups_of(user, groups))
+}
+
+impl Call {
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        let read = Query::try_from_uri(&self.uri).map(|Query(query)| query);
+        read.map_err(|error| Problem::bad_request(error.body_text()))
+    }
+
+    /// The `namespace` parameter, which every route for applications takes.
+    fn namespace(&self) -> Result<Option<Name>, Problem> {
+        match self.query::<Scope>()?.namespace.filter(|name| !name.is_empty()) {
+            Some(name) if !is_object_name(&name) => Err(Problem::bad_request(format!(
+                "{} is no namespace's name; check its spelling",
+                quoted(&name)
+            ))),
+            name => Ok(name.map(Name::from)),
+        }
+    }
+
+    pub async fn identity(&self) -> Result<Arc<Identity>, Problem> {
+        let unknown = |message| Problem::new(StatusCode::UNAUTHORIZED, message);
+        let token = self.token.as_ref().ok_or_else(|| {
+            unknown("this needs a Kubernetes token; send it in the header Authorization: Bearer TOKEN")
+        })?;
+        let identity = self.site.cluster.identify(token).await?;
+        identity.ok_or_else(|| unknown("the API server does not accept this token; it may have expired"))
+    }
+
+    pub async fn sees_all(&self) -> Result<bool, Problem> {
+        Ok(self.site.anonymous_read
+            || self.site.cluster.allows(&*self.identity().await?, Right::SeeAll).await?)
+    }
+
+    pub async fn require_viewer(&self) -> Result<(), Problem> {
+        if self.sees_all().await? {
+            return Ok(());
+        }
+        Err(Problem::forbidden(format!(
+            "user {} may see only the applications of namespaces in which they may list pods; \
+             ask an administrator for the Role sparkyard-viewer in namespace {}",
+            quoted(&self.identity().await?.requester.user),
+            self.site.cluster.options.namespace
+        )))
+    }
+
+    async fn report(&self) -> Result<Arc<Report>, Problem> {
+        self.site.require_serving()?;
+        Ok(self.site.cluster.report_now().await)
+    }
+
+    /// The report, for a caller who may see all of it.
+    pub async fn everything(&self) -> Result<Arc<Report>, Problem> {
+        self.require_viewer().await?;
+        self.report().await
+    }
+
+    /// Which of these namespaces the caller may see.
+    pub async fn sight(&self, namespaces: BTreeSet<Name>) -> Result<Sight, Problem> {
+        if self.sees_all().await? {
+            return Ok(Sight::All);
+        }
+        let (cluster, who) = (&self.site.cluster, self.identity().await?);
+        if cluster.allows(&who, Right::ListPods(None)).await? {
+            return Ok(Sight::All);
+        }
+        if namespaces.len() > MAX_NAMESPACES_ASKED {
+            return Err(Problem::bad_request(format!(
+                "more than {MAX_NAMESPACES_ASKED} namespaces have applications; name yours in the filter namespace"
+            )));
+        }
+        let asked =
+            namespaces.iter().map(|name| cluster.allows(&who, Right::ListPods(Some(name.to_string()))));
+        let answers = try_join_all(asked).await?;
+        Ok(Sight::Only(
+            namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name)).collect(),
+        ))
+    }
+
+    /// The report, and the part of its applications that the caller may see and asks for.
+    pub async fn apps(&self) -> Result<(Arc<Report>, Sight), Problem> {
+        let sees_all = self.sees_all().await?;
+        let report = self.report().await?;
+        let sight = match self.namespace()? {
+            Some(name) if self.sight([name.clone()].into()).await?.covers(&name) => {
+                Sight::Only([name].into())
+            }
+            Some(name) => {
+                return Err(Problem::forbidden(format!(
+                    "user {} may not list pods in namespace {name}, and so cannot see its applications",
+                    quoted(&self.identity().await?.requester.user)
+                )));
+            }
+            None if sees_all => Sight::All,
+            None => {
+                let namespaces: HashSet<_> = report.apps.iter().map(|app| &app.namespace).collect();
+                self.sight(namespaces.into_iter().cloned().collect()).await?
+            }
+        };
+        Ok((report, sight))
+    }
+
+    /// The one application of this name. One that is out of sight is not found, unless it is `by`'s to order.
+    pub async fn app(
+        &self,
+        name: &str,
+        by: Option<&Requester>,
+    ) -> Result<(Arc<Report>, Arc<AppView>), Problem> {
+        self.sees_all().await?;
+        let (report, namespace, policy) = (self.report().await?, self.namespace()?, self.site.policy());
+        let mut found: Vec<_> = report.find(name).cloned().collect();
+        // Users choose the other names, and could choose another application's UID.
+        if found.iter().any(|app| *app.uid == *name) {
+            found.retain(|app| *app.uid == *name);
+        }
+        found.retain(|app| namespace.as_ref().is_none_or(|namespace| app.namespace == *namespace));
+        let sight = self.sight(found.iter().map(|app| app.namespace.clone()).collect()).await?;
+        found.retain(|app| sight.covers(&app.namespace) || by.is_some_and(|by| may_order(&policy, by, app)));
+        Ok((report, the_one(name, found)?))
+    }
+}
+
+/// Within a namespace, a name that was used again means its live run, or else its latest. Across
+/// namespaces nothing is guessed: a repeated kill would go on to somebody else's job.
+fn the_one(name: &str, found: Vec<Arc<AppView>>) -> Result<Arc<AppView>, Problem> {
+    let first = found.first().ok_or_else(|| {
+        Problem::not_found(format!("there is no application {} that you may see; check its id", quoted(name)))
+    })?;
+    let rivals: Vec<_> = found[1..]
+        .iter()
+        .filter(|other| other.namespace != first.namespace || !other.state.has_ended())
+        .collect();
+    if rivals.is_empty() {
+        return Ok(first.clone());
+    }
+    let listed = [first].into_iter().chain(rivals).take(CANDIDATES_SHOWN);
+    let listed: Vec<_> = listed.map(|app| format!("{} in namespace {}", app.uid, app.namespace)).collect();
+    let message =
+        format!("several applications are called {}; use a uid: {}", quoted(name), listed.join(", "));
+    Err(Problem::new(StatusCode::CONFLICT, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allocator::AppState::{self, Killed, Running};
+
+    #[test]
+    fn a_reused_name_means_the_live_run_and_never_another_namespaces() {
+        let pick = |apps: &[(&str, &str, AppState)]| {
+            let app = |(uid, namespace, state): &(&str, &str, AppState)| {
+                Arc::new(AppView {
+                    uid: (*uid).into(),
+                    namespace: (*namespace).into(),
+                    state: *state,
+                    ..AppView::default()
+                })
+            };
+            the_one("job", apps.iter().map(app).collect())
+                .map_or_else(|problem| problem.message, |app| app.uid.to_string())
+        };
+        assert_eq!(pick(&[("1", "a", Running), ("2", "a", Killed)]), "1");
+        assert!(
+            pick(&[("1", "b", Running), ("2", "a", Killed)]).ends_with("1 in namespace b, 2 in namespace a")
+        );
+        assert!(pick(&[("1", "a", Running), ("2", "a", Running)]).starts_with("several applications"));
+        assert!(pick(&[]).starts_with("there is no application"));
+    }
+}

@@ -1,0 +1,96 @@
+//! Where answers are put together: one at a time, on a thread of its own, within a bound on the
+//! memory that slow readers can keep in use.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Problem;
+
+/// Answers up to this size are always sent.
+const SMALL_BYTES: usize = 64 << 10;
+/// For all larger ones that are on their way.
+const BUDGET_BYTES: usize = 64 << 20;
+
+pub struct Desk {
+    turn: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
+}
+
+impl Default for Desk {
+    fn default() -> Self {
+        Self { turn: Arc::new(Semaphore::new(1)), budget: Arc::new(Semaphore::new(BUDGET_BYTES)) }
+    }
+}
+
+/// Gives its share of the budget back once it has been sent, or its reader has gone.
+struct Outgoing {
+    bytes: Vec<u8>,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn broken(error: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the answer could not be made: {error}"))
+}
+
+impl Desk {
+    pub async fn json<T: Serialize>(
+        &self,
+        make: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<Response, Problem> {
+        self.write("application/json", || serde_json::to_vec(&make()).map_err(broken)).await
+    }
+
+    pub async fn text<E: std::fmt::Display>(
+        &self,
+        content_type: &'static str,
+        make: impl FnOnce() -> Result<String, E> + Send + 'static,
+    ) -> Result<Response, Problem> {
+        self.write(content_type, || make().map(String::into_bytes).map_err(broken)).await
+    }
+
+    async fn write(
+        &self,
+        content_type: &'static str,
+        make: impl FnOnce() -> Result<Vec<u8>, Problem> + Send + 'static,
+    ) -> Result<Response, Problem> {
+        // The task keeps the turn, so a reader that hangs up cannot start a second one.
+        let turn = self.turn.clone().acquire_owned().await;
+        let mut bytes = tokio::task::spawn_blocking(move || (make(), turn).0).await.map_err(broken)??;
+        bytes.shrink_to_fit();
+        let size = if bytes.len() <= SMALL_BYTES { 0 } else { bytes.len().min(BUDGET_BYTES) };
+        let _share = self.budget.clone().try_acquire_many_owned(size as u32).map_err(|_| {
+            Problem::unavailable(
+                "too many large answers are being sent; try again, or ask for less with limit",
+            )
+        })?;
+        Ok(([(header::CONTENT_TYPE, content_type)], Bytes::from_owner(Outgoing { bytes, _share }))
+            .into_response())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn unread_answers_use_up_the_budget_for_large_ones_only() {
+        let desk = Desk::default();
+        let of = |size: usize| desk.write("text/plain", move || Ok(vec![0; size]));
+        let unread = of(BUDGET_BYTES).await.unwrap();
+        assert!(of(SMALL_BYTES + 1).await.unwrap_err().message.starts_with("too many large answers"));
+        assert!(of(SMALL_BYTES).await.is_ok());
+        drop(unread);
+        assert!(of(SMALL_BYTES + 1).await.is_ok());
+    }
+}
