@@ -68,7 +68,7 @@ def empty(page):
 
 def busy(page):
     visit(page, "queues", "7 of 8 cores", "latest change is not in force")
-    expect(row(page, "adhoc")).to_contain_text("4 of 22 borrowed2 waiting")
+    expect(row(page, "adhoc")).to_contain_text("4 of 2, max 42 borrowed2 waiting")
     expect(row(page, "ml")).to_contain_text("1 of 31 held")
     gauge = row(page, "adhoc").locator(".bar").first
     width = gauge.bounding_box()["width"]

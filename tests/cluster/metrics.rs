@@ -56,7 +56,7 @@ fn promtool_accepts_the_rules_and_queries_and_the_chart_ships_them_on_request() 
 fn the_metrics_are_true_and_name_no_user() {
     let yard = Yard::start(
         1,
-        "preemption: {after: 1s}\nplacement: [{queue: $requested}, {queue: users.$user}]\n\
+        "preemption: {after: 1s}\nplacement: [{queue: $requested}, {queue: users.$user, create: true}]\n\
          queues: [{name: etl, capacity: 50%, maxCapacity: 50%}, {name: users, capacity: 50%, childTemplate: {}}]",
     );
     for number in 1..=4 {

@@ -53,8 +53,10 @@ fn hide_an_app(yard: &Yard) {
 fn tokens_decide_what_is_seen_and_who_may_kill_move_and_change_priority() {
     let [owner, admin] = ["owner", "admin"].map(account);
     let queues = format!(
-        "minExecutors: 0\nqueues:\n- {{name: a, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
-         - {{name: b, acl: {{admin: {{users: ['{admin}']}}}}}}\n- {{name: small, maxCapacity: {{cpu: 1}}}}\n\
+        "minExecutors: 0\nmaxDriverShare: 100%\nqueues:\n\
+         - {{name: a, capacity: 50%, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
+         - {{name: b, capacity: 50%, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
+         - {{name: small, maxCapacity: {{cpu: 1}}}}\n\
          - {{name: closed, acl: {{submit: {{users: [carol]}}}}}}"
     );
     let flags = "--anonymous-read=false".to_owned();
@@ -172,4 +174,5 @@ fn tokens_decide_what_is_seen_and_who_may_kill_move_and_change_priority() {
         }
     }
     eventually([0; 4], || yard.counts(jobs));
+    assert_fails(order(&as_owner, "json-owner", move_to("a")), 409, "has ended");
 }

@@ -144,9 +144,19 @@ pub fn chromium() -> Result<PathBuf> {
         .context("the dashboard's tests need Chromium; install it, or set SPARKYARD_CHROMIUM to its path")
 }
 
-/// Prometheus's checker.
+/// Prometheus's checker. conda-forge has none, so Debian's package is unpacked, which needs no root
+/// and starts no server. Older Debians have it in the package `prometheus`.
 pub fn promtool() -> Result<Command> {
-    Ok(Command::new(conda("prometheus", &["prometheus"])?.join("promtool")))
+    let unpack = |folder: &Path| {
+        let scratch = tempfile::tempdir()?;
+        let download =
+            |package| run(Command::new("apt-get").args(["download", package]).current_dir(&scratch));
+        download("promtool").or_else(|_| download("prometheus")).context("put promtool on PATH")?;
+        let package = fs::read_dir(&scratch)?.next().context("apt-get downloaded nothing")??;
+        run(Command::new("dpkg-deb").arg("--extract").arg(package.path()).arg(folder))
+    };
+    let unpacked = |_| cached("promtool", unpack).map(|folder| folder.join("usr/bin/promtool"));
+    Ok(Command::new(which::which("promtool").or_else(unpacked)?))
 }
 
 /// Cargo, in the checkout.

@@ -118,11 +118,11 @@ export function view({ app, why, pods, mayOrder }, address, session) {
         `${hours(app.memoryMibSeconds / 1024)} GiB-hours`,
         app.gpuSeconds > 0 && `, ${hours(app.gpuSeconds)} GPU-hours`,
       ),
-      tile("Preempted", count(app.preemptions, "pod"), `at most ${count(app.peakExecutors, "executor")}`),
+      tile("Preempted", count(app.preemptions, "pod"), "to give other queues their guarantee"),
     ),
     h(
       "div.split",
-      h("div", podsCard(app, pods, address, session), attempts(app), card("Timeline", h("ol.timeline", why.timeline.map(step)))),
+      h("div", card("Timeline", h("ol.timeline", why.timeline.map(step))), podsCard(app, pods, address, session), attempts(app)),
       card(
         "Details",
         facts([
@@ -137,6 +137,7 @@ export function view({ app, why, pods, mayOrder }, address, session) {
           [app.source?.kind, app.source && `${app.source.name}, attempt ${app.source.attempt}`],
           ["Driver size", size(app.driverSize)],
           ["Executor size", size(app.executorSize)],
+          ["Most executors", app.peakExecutors],
           ["Diagnostics", !app.wait && app.diagnostics],
         ]),
       ),

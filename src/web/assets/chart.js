@@ -10,6 +10,12 @@ const COLOURS = 6;
 
 const lastName = (path) => path.slice(path.lastIndexOf(".") + 1);
 
+/** The next round number whose half is round too. */
+function roundedUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((step) => step * power).find((round) => round >= value);
+}
+
 export function chart(queue, resource, trend) {
   const all = trend.series.filter((series) => series.resource === resource);
   const own = all.find((series) => series.queue === queue.path);
@@ -18,10 +24,11 @@ export function chart(queue, resource, trend) {
   const padded = (values = []) => [...Array(length - values.length).fill(0), ...values];
   const [used, waiting, zero] = [padded(own?.used), padded(own?.waiting), padded()];
   const guarantee = queue.guarantee[resource] ?? 0;
-  const peak = Math.max(guarantee, ...used) || queue.maximum[resource] || 1;
+  const peak = Math.max(guarantee, ...used) || queue.maximum[resource] || unitFor(resource, 2 ** 31).divisor * 2;
   // A long backlog would flatten everything else.
-  const top = Math.min(2 * peak, Math.max(peak, ...used.map((value, index) => value + waiting[index])));
-  const unit = unitFor(resource, top);
+  const highest = Math.min(2 * peak, Math.max(peak, ...used.map((value, index) => value + waiting[index])));
+  const unit = unitFor(resource, highest);
+  const top = roundedUp(highest / unit.divisor) * unit.divisor;
 
   const x = (index) => LEFT + ((WIDTH - LEFT) * index) / (length - 1);
   const y = (value) => BOTTOM - ((BOTTOM - TOP) * Math.min(value, top)) / top;
@@ -32,11 +39,14 @@ export function chart(queue, resource, trend) {
   const timeAt = (index) => clock((trend.end || Date.now()) - (length - 1 - index) * trend.stepSeconds * 1000);
 
   const children = all.filter((series) => series !== own).sort((a, b) => a.queue.localeCompare(b.queue));
-  const colour = (index) => `series-${index % COLOURS}`;
+  const names = [...new Set(trend.series.map((series) => series.queue))].filter((name) => name !== queue.path).sort();
+  // A child has one colour in all charts, unless there are too few colours for that.
+  const colour = (index) => `series-${names.length > COLOURS ? index % COLOURS : names.indexOf(children[index].queue)}`;
   let stacked = zero;
   const layers = children.map((child, index) => area(colour(index), stacked, (stacked = plus(stacked, padded(child.used)))));
   const hasRest = used.some((value, index) => value > stacked[index] * 1.001);
   const restKind = children.length ? "foreign" : "used";
+  const hasBorrowed = !children.length && used.some((value) => value > guarantee * 1.001);
   const level = (kind, value) => h("line", { class: kind, x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) });
   const readout = (value, index) =>
     h(
@@ -58,6 +68,7 @@ export function chart(queue, resource, trend) {
       ]),
       area("waiting", used, plus(used, waiting)),
       hasRest && area(restKind, stacked, used),
+      hasBorrowed && area("borrowed", used.map((value) => Math.min(value, guarantee)), used),
       layers,
       guarantee > 0 && level("guarantee", guarantee),
       h("text", { x: LEFT, y: HEIGHT - 3 }, timeAt(0)),
@@ -67,8 +78,9 @@ export function chart(queue, resource, trend) {
     legend([
       ...children.map((child, index) => [colour(index), lastName(child.queue)]),
       ...(hasRest ? [[restKind, children.length ? "others" : "used"]] : []),
-      ["waiting", "waiting"],
-      ["dashed", queue.path === "root" ? "size" : "guarantee"],
+      ...(hasBorrowed ? [["borrowed", "borrowed"]] : []),
+      ...(waiting.some(Boolean) ? [["waiting", "waiting"]] : []),
+      ...(queue.path === "root" ? [] : [["dashed", "guarantee"]]),
     ]),
   );
 }

@@ -28,7 +28,7 @@ export const appLink = (uid) => link(`apps/${encodeURIComponent(uid)}`);
 
 /** The address as `page`, an `item` that is still encoded, and `parameters`. */
 export function route() {
-  const [, page, item, query] = location.hash.match(/^(?:#\/?([^/?]*)\/?([^/?]*)[^?]*\??(.*))?/);
+  const [, page, item, query] = location.hash.match(/^(?:#\/?([^/?]*)\/?([^/?\\]*)[^?]*\??(.*))?/);
   return { page: page || "", item: item || "", parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 

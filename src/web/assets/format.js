@@ -8,6 +8,9 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** The long start that all service accounts share would hide the part that tells them apart. */
+export const shortUser = (user) => user.replace(/^system:serviceaccount:/, "…:");
+
 export const resourceName = (resource) =>
   ({ cpu: "CPU", memory: "Memory", "nvidia.com/gpu": "GPU" })[resource] ?? resource;
 
@@ -16,7 +19,7 @@ export function unitFor(resource, size) {
   const power = Math.min(5, Math.max(0, Math.floor(Math.log2(size / 2 || 1) / 10)));
   const [divisor, name] =
     resource === "cpu" ? [1000, "cores"] : resource === "memory" ? [1024 ** power, BYTE_UNITS[power]] : [1, ""];
-  return { name, show: (value) => number(value / divisor) };
+  return { name, divisor, show: (value) => number(value / divisor) };
 }
 
 export function amount(resource, value = 0) {

@@ -2,7 +2,7 @@
 
 import { here, replace } from "./client.js";
 import { h, render } from "./dom.js";
-import { number, sentence } from "./format.js";
+import { number, sentence, shortUser } from "./format.js";
 
 export const PAGE_SIZE = 50;
 
@@ -19,7 +19,7 @@ export function badge(word) {
 }
 
 /** Somebody's text, cut to its column, in full on hover. */
-export const clipped = (text, href) => h(href ? "a.clipped" : "span.clipped", { title: text, href }, text);
+export const clipped = (text, href) => h(href ? "a.clipped" : "span.clipped", { title: text, href }, shortUser(text));
 
 export const empty = (title, ...more) => h("div.empty", h("strong", title), more.length > 0 && h("p", more));
 

@@ -32,7 +32,7 @@ function queueBar(queue, resource, unit, size) {
   const { guarantee, maximum, used, held, waiting } = all;
   const taken = used + held;
   const label = Object.entries(all).map(([name, value]) => `${name} ${unit.show(value)}`);
-  const fitted = Math.max(taken, Math.min(maximum, Math.max(1.5 * guarantee, taken + waiting))) || maximum;
+  const fitted = Math.max(Math.min(maximum, 1.5 * guarantee), Math.min(taken + waiting, 1.5 * maximum), taken) || maximum;
   return bar(size ?? fitted, `${resourceName(resource)}: ${label.join(", ")} ${unit.name}`, [
     ["maximum", 0, maximum],
     ["guarantee", 0, guarantee],
@@ -40,8 +40,8 @@ function queueBar(queue, resource, unit, size) {
     ["borrowed", guarantee, used],
     ["held", used, taken],
     ["waiting", taken, taken + waiting],
+    ["cap", 0, maximum <= (size ?? fitted) ? maximum : 0],
     ["mark", 0, guarantee],
-    ["cap", 0, maximum],
   ]);
 }
 
@@ -49,20 +49,20 @@ function resourceColumn(root, resource, isFitted) {
   const size = root.maximum[resource] ?? 0;
   const unit = unitFor(resource, size);
   const cell = (queue) => {
-    const { guarantee, used, held, waiting, borrowed } = figures(queue, resource);
+    const { guarantee, maximum, used, held, waiting, borrowed } = figures(queue, resource);
     const extra = (kind, value) => value > 0 && h("span", { class: `is-${kind}` }, `${unit.show(value)} ${kind}`);
     return [
       queueBar(queue, resource, unit, isFitted ? null : size),
       h(
         "div.figures",
-        h("span", h("b", unit.show(used)), ` of ${unit.show(guarantee)}`),
+        h("span", h("b", unit.show(used)), ` of ${unit.show(guarantee)}`, maximum < size && `, max ${unit.show(maximum)}`),
         extra("borrowed", borrowed),
         extra("held", held),
         extra("waiting", waiting),
       ),
     ];
   };
-  return { title: [resourceName(resource), h("span.muted", ` ${unit.name}`)], kind: "gauge", cell };
+  return { title: [resourceName(resource), h("span.muted", ` ${unit.name} used of guaranteed`)], kind: "gauge", cell };
 }
 
 /** Depth first, without what is closed or does not match. */
