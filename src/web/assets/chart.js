@@ -5,7 +5,6 @@ import { amount, clock, resourceName, unitFor } from "./format.js";
 import { legend } from "./parts.js";
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [400, 132, 36, 8, 114];
-const FEWEST_SAMPLES = 13;
 const COLOURS = 6;
 
 const lastName = (path) => path.slice(path.lastIndexOf(".") + 1);
@@ -19,12 +18,13 @@ function roundedUp(value) {
 export function chart(queue, resource, trend) {
   const all = trend.series.filter((series) => series.resource === resource);
   const own = all.find((series) => series.queue === queue.path);
-  const length = Math.max(FEWEST_SAMPLES, ...trend.series.map((series) => series.used.length));
-  // Every series ends now, and begins with its first use.
-  const padded = (values = []) => [...Array(length - values.length).fill(0), ...values];
+  // Every series ends now and begins with its first use. Nothing is known of the time before the longest.
+  const known = Math.max(1, ...trend.series.map((series) => series.used.length));
+  const length = Math.max(2, known);
+  const padded = (values = []) => [...Array(length - values.length).fill(known === 1 ? (values[0] ?? 0) : 0), ...values];
   const [used, waiting, zero] = [padded(own?.used), padded(own?.waiting), padded()];
   const guarantee = queue.guarantee[resource] ?? 0;
-  const peak = Math.max(guarantee, ...used) || queue.maximum[resource] || unitFor(resource, 2 ** 31).divisor * 2;
+  const peak = Math.max(guarantee, ...used) || queue.maximum[resource] || unitFor(resource, 0).divisor * 2;
   // A long backlog would flatten everything else.
   const highest = Math.min(2 * peak, Math.max(peak, ...used.map((value, index) => value + waiting[index])));
   const unit = unitFor(resource, highest);

@@ -16,7 +16,7 @@ export const resourceName = (resource) =>
 
 /** The unit that suits amounts of about `size`, so that all figures of one column share it. */
 export function unitFor(resource, size) {
-  const power = Math.min(5, Math.max(0, Math.floor(Math.log2(size / 2 || 1) / 10)));
+  const power = Math.min(5, Math.max(0, Math.floor(Math.log2(size / 2 || 2 ** 30) / 10)));
   const [divisor, name] =
     resource === "cpu" ? [1000, "cores"] : resource === "memory" ? [1024 ** power, BYTE_UNITS[power]] : [1, ""];
   return { name, divisor, show: (value) => number(value / divisor) };

@@ -65,11 +65,13 @@ export function filterBox(name, label, parameters) {
 
 /** Columns are `{title, cell, isNumber, sort}`. One with `sort` links to its order; numbers fall first. */
 export function table(columns, rows, keyOf, order = "") {
-  const heading = ({ title, isNumber, sort }) => {
+  const gauges = columns.filter(({ kind }) => kind === "gauge").length;
+  const heading = ({ title, isNumber, sort, kind }) => {
     const direction = sort && { [sort]: "ascending", [`-${sort}`]: "descending" }[order];
     const falls = direction ? direction === "ascending" : isNumber;
     const content = sort ? h("a", { href: here({ sort: (falls ? "-" : "") + sort, page: "" }) }, title) : title;
-    return h("th", { scope: "col", class: isNumber && "number", "aria-sort": direction }, content);
+    const style = kind === "gauge" ? `width:${Math.min(36, 72 / gauges)}%` : null;
+    return h("th", { scope: "col", style, class: isNumber && "number", "aria-sort": direction }, content);
   };
   const row = (item) =>
     h(

@@ -174,7 +174,11 @@ export function view({ items, chosen }, { parameters }) {
     ...resources.map((resource) => resourceColumn(root, resource, isFitted)),
     { title: "Applications", isNumber: true, cell: appsCell },
   ];
-  const toPartition = (name) => [name, { partition: name, queue: "", page: "" }, name === partition];
+  const toPartition = (name) => {
+    const { waitingPods } = items.find((queue) => queue.partition === name);
+    const elsewhere = name !== partition && waitingPods > 0 && h("span.count.is-waiting", `${number(waitingPods)} waiting`);
+    return [[name, elsewhere], { partition: name, queue: "", page: "" }, name === partition];
+  };
   return [
     tiles(root, resources),
     h(
