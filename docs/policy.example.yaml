@@ -31,6 +31,9 @@ partitions:
     tolerations: [{key: nvidia.com/gpu, operator: Exists}]
     scalesTo: {cpu: 128, memory: 1Ti, nvidia.com/gpu: 16}
 
+trustedSubmitters:
+  - system:serviceaccount:spark-operator:spark-operator-controller
+
 placement:
   - queue: $requested
   - {namespaces: [airflow-*], queue: warehouse.nightly}
@@ -43,7 +46,7 @@ queues:
     acl:
       submit: {groups: [warehouse, "system:serviceaccounts:airflow-prod"]}
     queues:
-      - {name: nightly, capacity: 3w, maxRunningApps: 30}
+      - {name: nightly, capacity: 3w, maxRunningApps: 30, maxAttempts: 3}
       - {name: ingest, capacity: 1w, scoring: spread, minExecutors: all}
   - name: research
     capacity: 20%

@@ -24,6 +24,7 @@ images: {default: r.io/spark:4, byVersion: {'3.5': r.io/spark:3.5}, rewrite: {ex
 resources:
   driver: {cpuLimitFactor: 2, max: {cpu: 4, memory: 16Gi}}
   executor: {requests: {ephemeral-storage: 1Gi}, limits: {memory: 1Gi}, max: {cpu: 8}}
+trustedSubmitters: [system:serviceaccount:spark-operator:spark-operator-controller]
 partitions:
   gpu: {nodeSelector: {pool: gpu}, tolerations: [{key: gpu, operator: Exists}]}
 queues:

@@ -98,6 +98,8 @@ levels! {
         hold_timeout: Span,
         /// How long after its submission an application is ended.
         max_lifetime: SpanOrUnlimited,
+        /// How many times an operator may run one application; later drivers are refused.
+        max_attempts: std::num::NonZeroU32,
         /// Further applications in and below this queue wait.
         max_running_apps: u32,
         /// Further applications of one user in and below this queue wait.
@@ -140,6 +142,8 @@ levels! {
         pub partitions: Option<BTreeMap<Text, At<Partition>>>,
         /// Extra groups and limits of single users.
         pub users: Option<BTreeMap<Text, User>>,
+        /// The user names of Spark operators, whose pods count as those of whoever applied the resource.
+        pub trusted_submitters: Option<Vec<At<Text>>>,
     }
 
     /// A queue, or the template of created queues.

@@ -104,6 +104,7 @@ pub struct Policy {
     excluded_nodes: Vec<String>,
     placement: Vec<placement::Rule>,
     users: BTreeMap<String, User>,
+    trusted_submitters: Vec<String>,
 }
 
 impl Policy {
@@ -147,7 +148,12 @@ impl Policy {
             groups: strings(&file.groups),
             max_running_apps: file.max_running_apps,
         };
+        let trusted = file.trusted_submitters.iter().flatten();
+        for name in trusted.clone().filter(|name| name.value.0.contains(['*', '?'])) {
+            found.error(name.at, "a trusted submitter is no pattern; write the operator's whole user name");
+        }
         Self {
+            trusted_submitters: trusted.map(|name| name.value.0.clone()).collect(),
             root: tree::Builder { partitions: &partitions, calculator, preempts, found, count: 0 }.root(file),
             calculator,
             minimum_allocation: file.minimum_allocation.iter().flat_map(|step| step.0.clone()).collect(),
@@ -186,6 +192,15 @@ impl Policy {
     /// How many applications a user may run in the whole cluster, where the policy names the user.
     pub fn max_running_apps_of(&self, user: &str) -> Option<u32> {
         self.users.get(user)?.max_running_apps
+    }
+
+    /// Whether this user is an operator that creates pods for others.
+    pub fn trusts(&self, user: &str) -> bool {
+        self.trusted_submitters.iter().any(|trusted| trusted == user)
+    }
+
+    pub fn trusts_anyone(&self) -> bool {
+        !self.trusted_submitters.is_empty()
     }
 
     pub fn takes_node(&self, name: &str) -> bool {

@@ -145,6 +145,15 @@ impl Policy {
         Err(Refusal::NotPlaced { user: job.user.to_owned(), remedy: one_of(&self.root) })
     }
 
+    /// Whether the same job could get another queue from another user.
+    pub fn places_by_user(&self) -> bool {
+        let personal = ["$user", GROUP, PRIMARY_GROUP, SECONDARY_GROUP];
+        self.placement.iter().any(|rule| {
+            let names_one = |queue: &String| personal.iter().any(|variable| queue.contains(variable));
+            rule.users.is_some() || rule.groups.is_some() || rule.queue.as_ref().is_some_and(names_one)
+        })
+    }
+
     /// Finds a leaf by its full path, its path below root, its label value or its own name.
     pub fn find_leaf(&self, name: &str, exists: &dyn Fn(&str) -> bool) -> Result<String, Refusal> {
         let path = full_path(name);

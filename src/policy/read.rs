@@ -94,6 +94,9 @@ fn explain(error: &Error) -> Problem {
         Error::InvalidScalar { ty, .. } if ty.starts_with(['u', 'i']) => {
             format!("expected a whole number{}", if ty.starts_with('u') { ", zero or more" } else { "" })
         }
+        Error::SerdeInvalidValue { expected, .. } if expected.contains("nonzero") => {
+            "expected a whole number, 1 or more".to_owned()
+        }
         Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } | Error::AliasReplayStackDepthExceeded { .. } => {
             format!(
                 "the YAML is too deep or its aliases expand too far; stay within {MAX_YAML_DEPTH} levels and {MAX_YAML_NODES} values"

@@ -113,6 +113,36 @@ pub enum Refusal {
     NoSuchTarget { cause: Box<Refusal> },
     #[error("Sparkyard has no leader just now; try again in a few seconds")]
     NoLeader,
+    #[error("{}: {cause}", super::text::one_line(field))]
+    InField { field: String, cause: Box<Refusal> },
+    #[error("{} has a value that Spark would not take; correct it", quoted(key))]
+    BadSetting { key: String },
+    #[error("the label {key} is the operator's to write; remove it")]
+    ReservedLabel { key: &'static str },
+    #[error(
+        "spark-submit would take the application's file for an option; name a file, and put options into sparkConf"
+    )]
+    OptionForFile,
+    #[error(
+        "this is attempt {attempt}, above the maxAttempts of {max} of queue {queue}; mend the job, then delete its resource and apply it again"
+    )]
+    TooManyAttempts { attempt: u32, max: u32, queue: String },
+    #[error("the driver {} of this application already exists; nothing more is needed", quoted(name))]
+    DriverExists { name: String },
+    #[error(
+        "the driver claims to be for both {one} and {other}; remove the owner reference or label that the job adds"
+    )]
+    TwoSources { one: String, other: String },
+    #[error(
+        "the driver has the label of {resource} but no owner reference to it; enable the operator's webhook"
+    )]
+    NotOwned { resource: String },
+    #[error("{resource}, for which this was made, is gone from the namespace; apply it again")]
+    SourceGone { resource: String },
+    #[error(
+        "{resource} cannot be read ({cause}), so its user is unknown; try again, or ask an administrator to check Sparkyard's ClusterRole"
+    )]
+    SourceUnreadable { resource: String, cause: String },
     #[error("the policy is invalid: {problems}")]
     BadPolicy { problems: String },
     #[error("the request cannot be read ({cause}); send a valid object")]
@@ -124,5 +154,17 @@ impl Refusal {
     pub fn fault(&self) -> String {
         let sentence = self.to_string();
         sentence.rsplit_once("; ").map_or(&*sentence, |(fault, _)| fault).to_owned()
+    }
+}
+
+impl Refusal {
+    /// The same refusal, as that of a field in an operator's resource.
+    pub fn in_field(self, field: String) -> Self {
+        Self::InField { field, cause: Box::new(self) }
+    }
+
+    /// The refusal without its field.
+    pub fn cause(&self) -> &Self {
+        if let Self::InField { cause, .. } = self { cause } else { self }
     }
 }

@@ -35,6 +35,7 @@ pub struct Settings {
     pub schedule_timeout: Duration,
     pub hold_timeout: Duration,
     pub max_lifetime: Option<Duration>,
+    pub max_attempts: Option<u32>,
 }
 
 impl Default for Settings {
@@ -59,6 +60,7 @@ impl Default for Settings {
             schedule_timeout: Duration::from_mins(1),
             hold_timeout: Duration::from_mins(5),
             max_lifetime: None,
+            max_attempts: None,
         }
     }
 }
@@ -95,6 +97,7 @@ impl Settings {
             schedule_timeout: own.schedule_timeout.map_or(self.schedule_timeout, |span| span.0),
             hold_timeout: own.hold_timeout.map_or(self.hold_timeout, |span| span.0),
             max_lifetime: own.max_lifetime.map_or(self.max_lifetime, |span| span.0.map(|span| span.0)),
+            max_attempts: own.max_attempts.map(|max| max.get()).or(self.max_attempts),
             ..self.clone()
         };
         if let Some(weights) = own.user_weights {

@@ -11,6 +11,11 @@ pub fn quoted(text: &str) -> String {
     format!("{short:?}")
 }
 
+/// The same without the quotes, for a name with somebody's text in it.
+pub fn one_line(text: &str) -> String {
+    quoted(text).trim_matches('"').to_owned()
+}
+
 /// The candidate that `typed` is most likely a slip for.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > LONGEST_QUOTE {

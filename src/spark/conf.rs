@@ -1,4 +1,4 @@
-//! The settings in a driver's `spark.properties` that decide what its executors will look like.
+//! The settings in a driver's `spark.properties` that decide what its pods will look like.
 //!
 //! The file can hold credentials, so no error repeats a value from it.
 
@@ -6,16 +6,23 @@ use std::collections::BTreeMap;
 
 use java_properties::{LineContent, PropertiesIter};
 
+use crate::policy::Role;
 use crate::resources::{Amount, CPU, MEMORY, MIB, Resources, parse_amount};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{key} has a value that Spark would not take")]
 pub struct BadSetting {
-    key: String,
+    pub key: String,
 }
 
 #[derive(Default)]
 pub struct SparkConf(BTreeMap<String, String>);
+
+impl FromIterator<(String, String)> for SparkConf {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(settings: I) -> Self {
+        Self(settings.into_iter().collect())
+    }
+}
 
 /// Spark's size notation, in which every unit is binary. `unit` applies to a bare number.
 pub fn parse_size(text: &str, unit: Amount) -> Option<Amount> {
@@ -68,8 +75,8 @@ impl SparkConf {
         self.read(key, |text| Some(parse_size(text, unit)? / MIB))
     }
 
-    pub fn executor_image(&self) -> Option<&str> {
-        self.text("spark.kubernetes.executor.container.image")
+    pub fn image(&self, role: Role) -> Option<&str> {
+        self.text(&format!("spark.kubernetes.{role}.container.image"))
             .or(self.text("spark.kubernetes.container.image"))
     }
 
@@ -85,40 +92,43 @@ impl SparkConf {
         Ok((initial.unwrap_or(0), count("spark.dynamicAllocation.maxExecutors")?.unwrap_or(u32::MAX)))
     }
 
-    /// The requests of Spark's own container in an executor.
-    pub fn executor_requests(&self, spark_version: &str) -> Result<Resources, BadSetting> {
+    /// The requests of Spark's own container in a pod of this role.
+    pub fn requests(&self, role: Role, spark_version: &str) -> Result<Resources, BadSetting> {
         let cores = |key: &str| self.read(key, |text| parse_amount(CPU, text).ok());
-        let cpu = cores("spark.kubernetes.executor.request.cores")?
-            .or(cores("spark.executor.cores")?)
+        let cpu = cores(&format!("spark.kubernetes.{role}.request.cores"))?
+            .or(cores(&format!("spark.{role}.cores"))?)
             .unwrap_or(1000);
         let mut requests: Resources =
-            [(CPU, cpu), (MEMORY, self.executor_memory(spark_version)? * MIB)].into_iter().collect();
-        for (key, vendor) in self.below("spark.executor.resource.") {
+            [(CPU, cpu), (MEMORY, self.memory(role, spark_version)? * MIB)].into_iter().collect();
+        for (key, vendor) in self.below(&format!("spark.{role}.resource.")) {
             let Some(device) = key.strip_suffix(".vendor") else { continue };
             let amount = self
-                .read(&format!("spark.executor.resource.{device}.amount"), |text| text.parse::<u32>().ok())?;
+                .read(&format!("spark.{role}.resource.{device}.amount"), |text| text.parse::<u32>().ok())?;
             requests.set(&format!("{vendor}/{device}"), amount.unwrap_or(0).into());
         }
         Ok(requests)
     }
 
-    /// Heap, overhead, off-heap and Python memory together, in MiB.
-    fn executor_memory(&self, spark_version: &str) -> Result<Amount, BadSetting> {
+    /// Heap and overhead, and for an executor off-heap and Python memory, together, in MiB.
+    fn memory(&self, role: Role, spark_version: &str) -> Result<Amount, BadSetting> {
         let kind = self.text("spark.kubernetes.resource.type");
         let factor = |key: &str| {
             self.read(key, |text| text.parse::<f64>().ok().filter(|factor| (0.0..1e6).contains(factor)))
         };
-        let factor = factor("spark.executor.memoryOverheadFactor")?
+        let factor = factor(&format!("spark.{role}.memoryOverheadFactor"))?
             .or(factor("spark.kubernetes.memoryOverheadFactor")?);
         let factor = factor.unwrap_or(if matches!(kind, Some("python" | "r")) { 0.4 } else { 0.1 });
-        let heap = self.mebibytes("spark.executor.memory", MIB)?.unwrap_or(1024);
+        let heap = self.mebibytes(&format!("spark.{role}.memory"), MIB)?.unwrap_or(1024);
         let least = if spark_version.starts_with("3.") {
             None
         } else {
-            self.mebibytes("spark.executor.minMemoryOverhead", MIB)?
+            self.mebibytes(&format!("spark.{role}.minMemoryOverhead"), MIB)?
         };
-        let overhead = self.mebibytes("spark.executor.memoryOverhead", MIB)?;
+        let overhead = self.mebibytes(&format!("spark.{role}.memoryOverhead"), MIB)?;
         let overhead = overhead.unwrap_or(((factor * heap as f64) as Amount).max(least.unwrap_or(384)));
+        if role == Role::Driver {
+            return Ok(heap + overhead);
+        }
         let off_heap = if self.is_on("spark.memory.offHeap.enabled") {
             self.mebibytes("spark.memory.offHeap.size", 1)?
         } else {

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub const ROLE_LABEL: &str = "spark-role";
+/// The role of a SparkConnect's server, which is a driver in all but name.
+pub const CONNECT_SERVER: &str = "connect-server";
 pub const APP_ID_LABEL: &str = "spark-app-selector";
 pub const APP_NAME_LABEL: &str = "spark-app-name";
 pub const VERSION_LABEL: &str = "spark-version";
@@ -32,7 +34,8 @@ pub const QUEUE_PATH: &str = "sparkyard.io/queue-path";
 pub const DRIVER: &str = "sparkyard.io/driver";
 /// The [`crate::policy::Terms`] of the job's executors.
 pub const EXECUTOR_TERMS: &str = "sparkyard.io/executor-terms";
-/// The [`Requester`] who wrote the template of a StatefulSet, Deployment or ReplicaSet.
+/// The [`Requester`] who wrote the template of a StatefulSet, Deployment or ReplicaSet, or applied
+/// an operator's resource.
 pub const CREATOR: &str = "sparkyard.io/creator";
 /// The [`Requester`] of an executor whose driver could not be looked up yet.
 pub const UNSETTLED: &str = "sparkyard.io/unsettled";

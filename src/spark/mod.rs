@@ -3,6 +3,7 @@
 pub mod conf;
 pub mod contract;
 pub mod observe;
+pub mod operators;
 pub mod outfit;
 pub mod pod;
 pub mod sizing;

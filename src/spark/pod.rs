@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::contract::{GATE, ROLE_LABEL};
+use super::contract::{CONNECT_SERVER, GATE, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
 use crate::policy::{ContainerSize, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
@@ -24,7 +24,8 @@ pub fn role(pod: &Pod) -> Option<Role> {
 }
 
 pub fn role_named(label: &str) -> Option<Role> {
-    [Role::Driver, Role::Executor].into_iter().find(|role| role.as_str() == label)
+    let named = [Role::Driver, Role::Executor].into_iter().find(|role| role.as_str() == label);
+    named.or((label == CONNECT_SERVER).then_some(Role::Driver))
 }
 
 pub fn gates(pod: &Pod) -> impl Iterator<Item = &str> {
@@ -46,8 +47,10 @@ pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
         let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
         let has_app_id =
             container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
+        let starts_server =
+            container.args.iter().flatten().any(|line| line.contains("start-connect-server.sh"));
         (
-            runs_role && has_app_id,
+            runs_role && has_app_id || starts_server,
             container.name.strip_prefix("spark-kubernetes-") == Some(role.as_str()),
             runs_role,
         )

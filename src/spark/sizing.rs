@@ -10,8 +10,8 @@ use super::conf::{BadSetting, SparkConf};
 use super::outfit::{self, append, entry};
 use super::pod;
 use crate::allocator::{Shape, Sizing};
-use crate::policy::{AUTO, Refusal, Role, Terms, from_yaml};
-use crate::resources::{format_amount, is_extended};
+use crate::policy::{AUTO, MinExecutors, Refusal, Role, Terms, from_yaml};
+use crate::resources::{Resources, format_amount, is_extended};
 
 const PROPERTIES_KEY: &str = "spark.properties";
 const TEMPLATE_KEY: &str = "podspec-configmap-key";
@@ -43,7 +43,8 @@ pub fn predict(
 ) -> Result<(Pod, Sizing), SizingError> {
     let template =
         template.map(from_yaml::<Value>).transpose().map_err(|_| SizingError::Template)?.unwrap_or_default();
-    let mut raw = json!({"spec": executor_spec(conf, &template["spec"], spark_version)?});
+    let requests = conf.requests(Role::Executor, spark_version)?;
+    let mut raw = json!({"spec": pod_spec(conf, &template["spec"], Role::Executor, &requests)});
     let read = |raw: &Value| Pod::deserialize(raw).map_err(|_| SizingError::Template);
     let written = read(&raw)?;
     outfit::apply(&mut raw, &written, Role::Executor, terms)?;
@@ -66,25 +67,45 @@ pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     }
 }
 
-/// Only the parts of the template that bear on size, place and images.
-fn executor_spec(conf: &SparkConf, template: &Value, spark_version: &str) -> Result<Value, BadSetting> {
-    let containers =
-        |list: &str| template[list].as_array().into_iter().flatten().map(essentials).collect::<Vec<_>>();
+/// Refuses a job whose driver and first executors could never run together. `counts` are how many
+/// executors it starts with, and how many it can come to have.
+pub fn check_start(
+    terms: &Terms,
+    driver: &Resources,
+    executor: &Resources,
+    least: MinExecutors,
+    (initial, most): (u32, u32),
+) -> Result<(), Refusal> {
+    let count = match least {
+        MinExecutors::Auto => 1,
+        MinExecutors::All => initial.max(1),
+        MinExecutors::Count(count) => count.min(most).max(1),
+    };
+    let who_asks = format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
+    terms.check_ceilings(&who_asks, &(driver + &executor.times(count)))
+}
+
+/// Only the parts of the template that bear on size, place and images. `requests` are for Spark's container.
+pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resources) -> Value {
+    let own_name = format!("spark-kubernetes-{role}");
+    let containers = |list: &str| {
+        let written = template[list].as_array().into_iter().flatten();
+        written.map(|container| essentials(container, &own_name)).collect::<Vec<_>>()
+    };
     let mut others = containers("containers");
-    let named = conf.text("spark.kubernetes.executor.podTemplateContainerName");
+    let named = conf.text(&format!("spark.kubernetes.{role}.podTemplateContainerName"));
     let index = others.iter().position(|container| container["name"].as_str() == named).unwrap_or(0);
-    let mut own =
-        if others.is_empty() { json!({"name": "spark-kubernetes-executor"}) } else { others.remove(index) };
-    *entry(&mut own, &["args"]) = json!(["executor"]);
+    let mut own = if others.is_empty() { json!({"name": own_name}) } else { others.remove(index) };
+    *entry(&mut own, &["args"]) = json!([role.as_str()]);
     *entry(&mut own, &["env"]) = json!([{"name": "SPARK_APPLICATION_ID"}]);
-    *entry(&mut own, &["image"]) = conf.executor_image().unwrap_or(AUTO).into();
+    *entry(&mut own, &["image"]) = conf.image(role).unwrap_or(AUTO).into();
     let mut spec = json!({
         "initContainers": containers("initContainers"),
         "nodeName": template["nodeName"],
         "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"]},
         "tolerations": template["tolerations"],
     });
-    for (name, amount) in conf.executor_requests(spark_version)?.iter() {
+    for (name, amount) in requests.iter() {
         *entry(&mut own, &["resources", "requests", name]) = format_amount(name, amount).into();
         // Many clusters add this toleration at admission; a real executor corrects the hold if not.
         if is_extended(name) {
@@ -99,20 +120,19 @@ fn executor_spec(conf: &SparkConf, template: &Value, spark_version: &str) -> Res
         .into_iter()
         .flatten()
         .map(|(key, value)| (key.as_str(), as_text(value)));
-    let of_conf = conf
-        .below("spark.kubernetes.node.selector.")
-        .chain(conf.below("spark.kubernetes.executor.node.selector."));
+    let of_role = format!("spark.kubernetes.{role}.node.selector.");
+    let of_conf = conf.below("spark.kubernetes.node.selector.").chain(conf.below(&of_role));
     for (key, value) in of_template.chain(of_conf.map(|(key, value)| (key, value.into()))) {
         *entry(&mut spec, &["nodeSelector", key]) = value;
     }
     others.push(own);
     *entry(&mut spec, &["containers"]) = others.into();
-    Ok(spec)
+    spec
 }
 
 /// A container as the API server will default it: a limit stands in for a missing request.
-fn essentials(container: &Value) -> Value {
-    let name = container["name"].as_str().unwrap_or("spark-kubernetes-executor");
+fn essentials(container: &Value, default_name: &str) -> Value {
+    let name = container["name"].as_str().unwrap_or(default_name);
     let mut essentials =
         json!({"name": name, "image": container["image"], "restartPolicy": container["restartPolicy"]});
     for (from, to) in [("limits", "limits"), ("limits", "requests"), ("requests", "requests")] {

@@ -53,9 +53,10 @@ fn the_overhead_minimum_counts_from_spark_4() {
     let conf = SparkConf::parse(
         "spark.executor.minMemoryOverhead=1g\nspark.app.name=\\uD83D\\uDE00\nspark.executor.memory = 2G ",
     );
-    assert_eq!(conf.executor_requests("4.0.1"), Ok(resources("cpu=1 memory=3Gi")));
-    assert_eq!(conf.executor_requests("3.5.7"), Ok(resources("cpu=1 memory=2432Mi")));
-    let error = SparkConf::parse("spark.executor.memory=hunter2").executor_requests("4.0.1").unwrap_err();
+    assert_eq!(conf.requests(Role::Executor, "4.0.1"), Ok(resources("cpu=1 memory=3Gi")));
+    assert_eq!(conf.requests(Role::Executor, "3.5.7"), Ok(resources("cpu=1 memory=2432Mi")));
+    let error =
+        SparkConf::parse("spark.executor.memory=hunter2").requests(Role::Executor, "4.0.1").unwrap_err();
     assert_eq!(error.to_string(), "spark.executor.memory has a value that Spark would not take");
 }
 

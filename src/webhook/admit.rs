@@ -58,12 +58,20 @@ impl Admission {
     }
 }
 
+/// Whether the number of applications that a queue has now can refuse a job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counts {
+    Checked,
+    Ignored,
+}
+
 pub fn admit(
     ledger: &Allocator,
     pod: &Pod,
     role: Role,
     requester: &Requester,
     driver: Option<&Arc<Job>>,
+    counts: Counts,
 ) -> Result<Admission, Refusal> {
     let policy = ledger.policy();
     if let Some(job) = driver {
@@ -93,7 +101,12 @@ pub fn admit(
         }
     }
     let queue = placed?;
-    ledger.check_new_app(&queue, user, &groups)?;
+    match ledger.check_new_app(&queue, user, &groups) {
+        Err(
+            Refusal::TooManyApps { .. } | Refusal::TooManyAppsOfUser { .. } | Refusal::TooManyQueues { .. },
+        ) if counts == Counts::Ignored => {}
+        verdict => verdict?,
+    }
     let partition = choose_partition(policy, &queue, pod)?;
     let terms_of = |role| {
         policy.terms(&queue, &partition, role, label(pod, contract::VERSION_LABEL).unwrap_or_default())

@@ -6,10 +6,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::driver::{self, LOOKUP_DEADLINE, Lookup};
+use super::operators::drivers::tell_refused;
 use super::review::{Answer, Request, Verdict, typed};
 use crate::allocator::{AppKey, Job};
 use crate::cluster::{Cluster, POLICY_NAME, within};
-use crate::policy::{MinExecutors, Refusal, Role};
+use crate::policy::{Refusal, Role};
 use crate::spark::outfit;
 use crate::spark::sizing::{self, SizingError};
 
@@ -31,10 +32,11 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     if let Some(owner) = owner.filter(|_| request.operation == "CREATE" && cluster.has_policy())
         && let Lookup::Found(job) = driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid).await
         && job.conf.properties.as_deref() == Some(&request.name)
+        && let Err(cause) = check_executors(cluster, &job, &config_map).await
     {
-        check_executors(cluster, &job, &config_map)
-            .await
-            .map_err(|cause| Refusal::ExecutorsRefused { cause: Box::new(cause) })?;
+        let refusal = Refusal::ExecutorsRefused { cause: Box::new(cause) };
+        job.source.iter().for_each(|source| tell_refused(cluster, request, source, &refusal));
+        return Err(refusal);
     }
     Ok(Answer::default())
 }
@@ -63,11 +65,6 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
     };
     outfit::check(&executor, Role::Executor, &terms)?;
-    let count = match job.min_executors_under(&policy) {
-        MinExecutors::Auto => 1,
-        MinExecutors::All => sizing.initial.max(1),
-        MinExecutors::Count(count) => count.min(sizing.most).max(1),
-    };
-    let who_asks = format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
-    terms.check_ceilings(&who_asks, &(&driver + &sizing.executor.requests.times(count)))
+    let (least, counts) = (job.min_executors_under(&policy), (sizing.initial, sizing.most));
+    sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)
 }

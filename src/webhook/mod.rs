@@ -1,12 +1,13 @@
 //! The admission webhook: `/mutate` settles a Spark pod's queue, user, images and size, and
 //! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
-//! `/orders` authorises a kill, a move or a change of priority.
+//! Both also take the resources of Spark operators. `/orders` authorises a kill, a move or a change of priority.
 
 mod admit;
 mod adopt;
 mod config_maps;
 mod driver;
 mod mutate;
+mod operators;
 mod orders;
 mod review;
 mod seal;
@@ -79,6 +80,9 @@ async fn handle(body: &[u8], judge: impl AsyncFnOnce(&Request) -> Verdict) -> Re
 }
 
 async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
+    if let Some(kind) = request.operator_kind() {
+        return operators::resources::mutate(cluster, request, kind).await;
+    }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
             driver::telling(cluster, request, mutate::new_pod(cluster, request).await).await
@@ -91,6 +95,9 @@ async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
 }
 
 async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
+    if let Some(kind) = request.operator_kind() {
+        return operators::resources::validate(cluster, request, kind).await;
+    }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
             driver::telling(cluster, request, validate::new_pod(cluster, request).await).await

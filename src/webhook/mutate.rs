@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::admit::{Admission, admit};
+use super::admit::{Admission, Counts, admit};
 use super::driver::{self, Lookup};
+use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict};
 use super::{require_policy, seal, workloads};
 use crate::allocator::{AppKey, Shape};
@@ -27,29 +28,46 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     seal::remove(&mut raw);
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::changing(&request.object, &raw)) };
     require_policy(cluster)?;
+    let origin = Origin::of(cluster, request, &pod, role).await?;
+    let pod = if origin.pass_on(&mut raw) { request.pod_in(&raw)? } else { pod };
+    let verdict = rewrite(cluster, request, raw, &pod, role, &origin).await;
+    origin.telling(cluster, request, &pod, verdict).await
+}
+
+async fn rewrite(
+    cluster: &Cluster,
+    request: &Request,
+    mut raw: Value,
+    pod: &Pod,
+    role: Role,
+    origin: &Origin,
+) -> Verdict {
     // With our gate added, the API server would refuse this itself, and less clearly.
-    outfit::check_no_node(&pod)?;
+    outfit::check_no_node(pod)?;
     let sender = request.sender();
-    let creator = workloads::creator(&sender, &pod);
-    let requester = creator.as_ref().unwrap_or(&sender);
-    let admission = decide(cluster, &pod, role, requester).await?;
-    check_not_forged(&pod, admission.as_ref(), requester, creator.is_some())?;
+    let creator = workloads::creator(&sender, pod);
+    let requester = creator.as_ref().or(origin.applier.as_ref()).unwrap_or(&sender);
+    let admission = decide(cluster, pod, role, requester).await?;
+    check_not_forged(pod, admission.as_ref(), requester, creator.is_some(), origin)?;
     match &admission {
-        Some(admission) => record(&mut raw, &pod, role, admission)?,
+        Some(admission) => {
+            origin.check_attempt(cluster, &admission.queue)?;
+            record(&mut raw, pod, role, admission)?;
+        }
         None => {
             annotate(&mut raw, contract::USER, Some(requester.user.clone()));
             annotate(&mut raw, contract::UNSETTLED, Some(encode(requester)));
         }
     }
     let now = Timestamp::now();
-    if observe::submitted(&pod).is_none_or(|stamp| now.duration_since(stamp).abs() > SAME_REQUEST) {
+    if observe::submitted(pod).is_none_or(|stamp| now.duration_since(stamp).abs() > SAME_REQUEST) {
         annotate(&mut raw, contract::SUBMITTED, Some(format!("{now:.6}")));
     }
     if let Some(name) = &cluster.options.scheduler_name {
         *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
     }
     let joining = admission.as_ref().filter(|admission| admission.joins.is_some());
-    if !pod::is_gated(&pod) && !joining.is_some_and(|admission| may_skip_gate(cluster, &pod, admission)) {
+    if !pod::is_gated(pod) && !joining.is_some_and(|admission| may_skip_gate(cluster, pod, admission)) {
         append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
     }
     if let Some(admission) = joining.filter(|admission| admission.driver.is_some()) {
@@ -86,7 +104,7 @@ pub async fn decide(
         Lookup::None => None,
         Lookup::Unknown => return Ok(None),
     };
-    admit(&cluster.ledger(), pod, role, requester, driver.as_ref()).map(Some)
+    admit(&cluster.ledger(), pod, role, requester, driver.as_ref(), Counts::Checked).map(Some)
 }
 
 pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
@@ -128,6 +146,7 @@ fn check_not_forged(
     admission: Option<&Admission>,
     requester: &Requester,
     has_creator: bool,
+    origin: &Origin,
 ) -> Result<(), Refusal> {
     let is_plausible = |key: &str, value: &str| match key {
         contract::USER => {
@@ -135,21 +154,22 @@ fn check_not_forged(
         }
         contract::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
         contract::CREATOR => has_creator,
+        contract::SOURCE => origin.source.is_some(),
         contract::SUBMITTED | contract::QUEUE_PATH | contract::EXECUTOR_TERMS | contract::UNSETTLED => true,
         contract::SEAL => true,
         contract::ORDER => admission.is_some_and(|admission| admission.is_amended()),
         _ => !key.starts_with(contract::PREFIX) || contract::SETTABLE.contains(&key),
     };
-    let Some((key, _)) =
-        pod.metadata.annotations.iter().flatten().find(|(key, value)| !is_plausible(key, value))
-    else {
-        return Ok(());
-    };
+    let forged = pod.metadata.annotations.iter().flatten().find(|(key, value)| !is_plausible(key, value));
+    forged.map_or(Ok(()), |(key, _)| Err(reserved_annotation(key)))
+}
+
+pub fn reserved_annotation(key: &str) -> Refusal {
     let names = contract::SETTABLE.map(|known| known.trim_start_matches(contract::PREFIX));
     let hint = match suggestion(key.trim_start_matches(contract::PREFIX), names) {
         _ if key == contract::QUEUE_LABEL => ", and set the queue as a label".to_owned(),
         Some(close) => format!(", or write {}{close}", contract::PREFIX),
         None => String::new(),
     };
-    Err(Refusal::ReservedAnnotation { key: key.clone(), hint })
+    Refusal::ReservedAnnotation { key: key.to_owned(), hint }
 }

@@ -10,6 +10,7 @@ use tracing::info;
 
 use crate::policy::{Refusal, Role};
 use crate::spark::contract::{BoundPod, ROLE_LABEL, Requester};
+use crate::spark::operators::Kind;
 use crate::spark::pod::role_named;
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
@@ -43,6 +44,8 @@ pub struct Request {
 
 #[derive(Deserialize)]
 pub struct Resource {
+    #[serde(default)]
+    pub group: String,
     pub resource: String,
 }
 
@@ -84,10 +87,19 @@ impl Request {
 
     /// The object if it is a Spark pod, in the request's namespace.
     pub fn spark_pod(&self) -> Result<Option<(Pod, Role)>, Refusal> {
-        let Some(role) = role_in(&self.object) else { return Ok(None) };
-        let mut pod: Pod = typed(&self.object)?;
+        role_in(&self.object).map(|role| Ok((self.pod_in(&self.object)?, role))).transpose()
+    }
+
+    pub fn pod_in(&self, raw: &Value) -> Result<Pod, Refusal> {
+        let mut pod: Pod = typed(raw)?;
         pod.metadata.namespace = Some(self.namespace.clone());
-        Ok(Some((pod, role)))
+        Ok(pod)
+    }
+
+    /// The kind of the object, if it is an operator's resource that is being written.
+    pub fn operator_kind(&self) -> Option<Kind> {
+        let is_written = self.sub_resource.is_empty() && self.object.is_object();
+        Kind::served_as(&self.resource.group, &self.resource.resource).filter(|_| is_written)
     }
 
     pub fn respond(&self, verdict: Verdict) -> Value {

@@ -33,7 +33,7 @@ queues:
 const DRIVER: &str = "spark-4.3.0/jvm-image-auto.driver-pod";
 const EXECUTOR: &str = "spark-4.3.0/jvm-image-auto.executor-pod";
 
-fn request(name: &str) -> Value {
+pub(super) fn request(name: &str) -> Value {
     recorded(name)["request"].take()
 }
 
@@ -44,7 +44,7 @@ fn changed(name: &str, change: impl FnOnce(&mut Value)) -> Value {
 }
 
 /// The object after the patch in the response, or the refusal.
-async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> Result<Value, String> {
+pub(super) async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> Result<Value, String> {
     let typed = Request::deserialize(request).unwrap();
     let verdict = if mutating {
         super::mutation(cluster, &typed).await
@@ -67,7 +67,7 @@ async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> Result<Valu
 }
 
 /// Mutates twice and validates, as the API server may.
-async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
+pub(super) async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
     let mut request = request.clone();
     request["object"] = call(cluster, &request, true).await?;
     assert_eq!(
@@ -78,7 +78,7 @@ async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
     call(cluster, &request, false).await
 }
 
-fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
+pub(super) fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
     pod["metadata"]["uid"] = uid.clone();
     let news = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
     cluster.update(|ledger| ledger.observe(news, now()));

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 
 use super::mutate::decide;
+use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict, typed};
 use super::{require_policy, workloads};
 use crate::allocator::AppKey;
@@ -15,18 +16,28 @@ use crate::spark::{contract, observe, outfit};
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
     require_policy(cluster)?;
-    outfit::check_no_node(&pod)?;
+    let origin = Origin::of(cluster, request, &pod, role).await?;
+    let verdict = check_new(cluster, request, &pod, role, &origin).await;
+    if verdict.is_ok() {
+        origin.note_unknown_user(cluster, request);
+    }
+    origin.telling(cluster, request, &pod, verdict).await
+}
+
+async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, origin: &Origin) -> Verdict {
+    outfit::check_no_node(pod)?;
+    origin.check_final(pod)?;
     let sender = request.sender();
-    let requester = workloads::creator(&sender, &pod).unwrap_or(sender);
+    let requester = workloads::creator(&sender, pod).or(origin.applier.clone()).unwrap_or(sender);
     let intact = |is_intact: bool, what: &str| {
         if is_intact { Ok(()) } else { Err(Refusal::Altered { what: what.to_owned() }) }
     };
     // An unsettled pod is checked when it is settled, before it can run.
-    if annotation(&pod, contract::UNSETTLED).is_none() {
-        let job = observe::job(&pod, role);
-        match decide(cluster, &pod, role, &requester).await? {
+    if annotation(pod, contract::UNSETTLED).is_none() {
+        let job = observe::job(pod, role);
+        match decide(cluster, pod, role, &requester).await? {
             Some(admission) => {
-                outfit::check(&pod, role, &admission.terms)?;
+                outfit::check(pod, role, &admission.terms)?;
                 // A move can come between the two calls. The leader relabels the pod then.
                 let is_no_newer =
                     job.amended_at() <= admission.joins.as_ref().and_then(|app| app.amended_at());
@@ -38,20 +49,20 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
                 intact(*job.user == admission.user, "the annotation sparkyard.io/user")?;
                 intact(*job.partition == admission.partition, "the annotation sparkyard.io/partition")?;
                 intact(
-                    annotation(&pod, contract::DRIVER) == admission.driver.as_deref(),
+                    annotation(pod, contract::DRIVER) == admission.driver.as_deref(),
                     "the annotation sparkyard.io/driver",
                 )?;
             }
-            None => outfit::check(&pod, role, &terms_of(cluster, &pod, role))?,
+            None => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
         }
     }
     let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_ref());
     let is_filtered = role == Role::Executor
-        && annotation(&pod, contract::UNSETTLED).is_none()
+        && annotation(pod, contract::UNSETTLED).is_none()
         && scheduler.is_some_and(|name| cluster.options.scheduler_name.as_ref() == Some(name));
-    intact(pod::is_gated(&pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
-    intact(!observe::is_released(&pod), "the annotation sparkyard.io/released")?;
-    intact(annotation(&pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
+    intact(pod::is_gated(pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
+    intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
+    intact(annotation(pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
     Ok(Answer::default())
 }
 

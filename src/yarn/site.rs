@@ -59,7 +59,7 @@ impl Site {
         for (resource, key) in [(MEMORY, "maximum-allocation-mb"), (CPU, "maximum-allocation-vcores")] {
             pod_max.extend(size(properties, resource, key)?.map(|size| (resource.to_owned(), size)));
         }
-        let keys = vec![
+        let mut keys = vec![
             ("resourceCalculator", Yaml::plain(if is_dominant { "dominant" } else { "memory" })),
             ("minimumAllocation", Yaml::map(step)),
             ("keptRoom", Yaml::plain("headroom")),
@@ -67,6 +67,14 @@ impl Site {
             ("minExecutors", Yaml::plain(0)),
             ("maxPriority", Yaml::plain(max_priority)),
         ];
+        // The global key is the ceiling; where it is not set, the default for applications is that too.
+        let attempts = |key: &str| properties.site(&format!("yarn.resourcemanager.am.{key}"));
+        if let Some(property) = attempts("global.max-attempts").or_else(|| attempts("max-attempts")) {
+            match count(property)? {
+                Some(0) => return Err(property.invalid("a number above 0")),
+                max => keys.extend(max.map(|max| ("maxAttempts", Yaml::plain(max)))),
+            }
+        }
         if !properties.has_site {
             for (name, assumption) in [
                 ("yarn.acl.enable", "ACLs were enforced"),

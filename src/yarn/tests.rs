@@ -111,6 +111,16 @@ fn an_invalid_file_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
+fn the_ceiling_on_attempts_carries_over() {
+    let policy = |site: &str| import(&lines(TWO), Some(site)).map(|imported| imported.policy);
+    let default = "yarn.resourcemanager.am.max-attempts=2";
+    assert!(policy(default).unwrap().contains("\nmaxAttempts: 2\n"));
+    let both = format!("{default}\nyarn.resourcemanager.am.global.max-attempts=5");
+    assert!(policy(&both).unwrap().contains("\nmaxAttempts: 5\n"));
+    assert!(policy("yarn.resourcemanager.am.max-attempts=0").unwrap_err().message.contains("above 0"));
+}
+
+#[test]
 fn bombs_are_refused_quickly() {
     let deep: String = (0..40)
         .map(|depth| format!("root{0}.queues=q\nroot{0}.q.capacity=100\n", ".q".repeat(depth)))

@@ -1,0 +1,86 @@
+//! The record, on a resource, of who applied it.
+//!
+//! It is tied to the resource's name and to the spec that this person wrote, so it is void once the
+//! resource has been changed or copied while the webhooks were not installed.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Kind;
+use crate::policy::names::short_hash;
+use crate::spark::contract::{CREATOR, QUEUE_LABEL, Requester, SETTABLE, USER, decode, encode};
+use crate::spark::outfit::entry;
+
+/// Fields that say when a job runs or is cleared away, not what it runs. Controllers set them too.
+const INCIDENTAL: [&str; 2] = ["suspend", "timeToLiveSeconds"];
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    #[serde(flatten)]
+    applier: Requester,
+    name: String,
+    /// Either of these shows that the spec is still the same. A new default in the CRD changes the
+    /// digest, and a CRD with no status subresource raises the generation with each status.
+    generation: i64,
+    digest: String,
+}
+
+/// Its name, or before the API server has generated one, the start of it.
+pub(super) fn name_of(resource: &Value) -> &str {
+    let text = |key: &str| resource["metadata"][key].as_str().filter(|name| !name.is_empty());
+    text("name").or(text("generateName")).unwrap_or_default()
+}
+
+fn digest(resource: &Value) -> String {
+    let mut spec = resource["spec"].clone();
+    spec.as_object_mut()
+        .into_iter()
+        .for_each(|spec| spec.retain(|key, _| !INCIDENTAL.contains(&key.as_str())));
+    short_hash(&spec.to_string(), 16)
+}
+
+pub fn has_same_spec(resource: &Value, old: &Value) -> bool {
+    !old.is_null() && digest(resource) == digest(old)
+}
+
+/// Whether an update leaves alone all that decides what runs, and in which queue.
+pub fn is_same_job(resource: &Value, old: &Value) -> bool {
+    let is_kept = |map: &str, key: &str| resource["metadata"][map][key] == old["metadata"][map][key];
+    has_same_spec(resource, old)
+        && is_kept("labels", QUEUE_LABEL)
+        && Kind::WITH_DRIVER.iter().all(|(_, key)| is_kept("labels", key))
+        && SETTABLE.iter().all(|key| is_kept("annotations", key))
+}
+
+/// Whether an update writes the stamp itself, which is how a person takes over a resource that has none.
+pub fn is_claimed(resource: &Value, old: &Value) -> bool {
+    let [new, old] = [resource, old].map(|it| &it["metadata"]["annotations"][CREATOR]);
+    !new.is_null() && new != old
+}
+
+/// Who applied the resource as it is now, if that is known.
+pub fn applier(resource: &Value) -> Option<Requester> {
+    let metadata = &resource["metadata"];
+    let stamp: Stamp = decode(metadata["annotations"][CREATOR].as_str()?)?;
+    let is_own = metadata["name"] == stamp.name || metadata["generateName"] == stamp.name;
+    (is_own && (metadata["generation"] == stamp.generation || stamp.digest == digest(resource)))
+        .then_some(stamp.applier)
+}
+
+/// Stamps a resource that is about to replace `old`, or takes its stamp off.
+pub fn write(resource: &mut Value, old: &Value, applier: Option<&Requester>) {
+    let Some(applier) = applier else {
+        let annotations = resource.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+        return annotations.into_iter().for_each(|all| all.retain(|key, _| key != CREATOR && key != USER));
+    };
+    let generation = old["metadata"]["generation"].as_i64().unwrap_or(0);
+    let stamp = Stamp {
+        applier: Requester { pod: None, ..applier.clone() },
+        name: name_of(resource).to_owned(),
+        generation: generation.saturating_add((resource["spec"] != old["spec"]).into()),
+        digest: digest(resource),
+    };
+    *entry(resource, &["metadata", "annotations", CREATOR]) = encode(&stamp).into();
+    // For people to read; nothing believes it.
+    *entry(resource, &["metadata", "annotations", USER]) = applier.user.as_str().into();
+}

@@ -1,0 +1,182 @@
+//! Ties a driver to the resource that an operator made it for.
+//!
+//! Owner references and labels are claims, so the resource's user and identity carry over only when
+//! the request comes from one of the policy's `trustedSubmitters`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::fetch;
+use crate::allocator::{Name, Source};
+use crate::cluster::{Cluster, Event, Severity, within};
+use crate::policy::names::{is_label_value, is_object_name};
+use crate::policy::text::quoted;
+use crate::policy::{Refusal, Role};
+use crate::spark::contract::{self, Requester, decode, encode};
+use crate::spark::operators::{Claim, Kind, Plan, stamp};
+use crate::spark::outfit::entry;
+use crate::spark::pod::annotation;
+use crate::webhook::driver::LOOKUP_DEADLINE;
+use crate::webhook::review::{Request, Verdict};
+
+/// An operator may try a refused pod again within milliseconds.
+const REPEAT_AFTER: Duration = Duration::from_secs(30);
+
+/// When each resource, by its UID, was last given each message.
+static TOLD: Mutex<BTreeMap<(Name, String), Instant>> = Mutex::new(BTreeMap::new());
+
+/// What is known of the resource behind a new pod; nothing, for most pods.
+#[derive(Default)]
+pub struct Origin {
+    resource: Option<(Kind, Value)>,
+    /// Only from a trusted operator.
+    pub source: Option<Source>,
+    pub applier: Option<Requester>,
+    is_owned: bool,
+}
+
+impl Origin {
+    pub async fn of(cluster: &Cluster, request: &Request, pod: &Pod, role: Role) -> Result<Self, Refusal> {
+        if role != Role::Driver {
+            return Ok(Self::default());
+        }
+        let claim = Claim::of_driver(&pod.metadata);
+        if !cluster.ledger().policy().trusts(&request.sender().user) {
+            // Anybody may ask for the queue that a resource names.
+            let Ok(Some(claim)) = claim else { return Ok(Self::default()) };
+            let resource = fetch(cluster, &request.namespace, claim).await.ok();
+            return Ok(Self { resource: resource.map(|found| (claim.kind, found)), ..Self::default() });
+        }
+        let claim = claim
+            .map_err(|[one, other]| Refusal::TwoSources { one: one.to_string(), other: other.to_string() })?;
+        let Some(claim) = claim else { return Ok(Self::default()) };
+        let resource = fetch(cluster, &request.namespace, claim).await?;
+        Ok(Self {
+            source: Some(claim.kind.source(&resource)),
+            applier: stamp::applier(&resource),
+            resource: Some((claim.kind, resource)),
+            is_owned: claim.uid.is_some(),
+        })
+    }
+
+    /// Gives the driver what its resource asks for and its operator leaves out. Says whether there is one.
+    pub fn pass_on(&self, raw: &mut Value) -> bool {
+        let Some((kind, resource)) = &self.resource else { return false };
+        let plan = Plan::read(*kind, resource);
+        let labels = plan.entries(Role::Driver, "label").filter(|(key, _)| *key == contract::QUEUE_LABEL);
+        let annotations =
+            plan.entries(Role::Driver, "annotation").filter(|(key, _)| contract::SETTABLE.contains(key));
+        for (map, (key, setting)) in
+            labels.map(|it| ("labels", it)).chain(annotations.map(|it| ("annotations", it)))
+        {
+            let own = entry(raw, &["metadata", map, key]);
+            if own.as_str().is_none_or(str::is_empty) {
+                *own = setting.value.as_str().into();
+            }
+        }
+        if *kind == Kind::Kubeflow {
+            // Its webhook adds the selector, perhaps after this one has tied the pod to a partition.
+            for (key, setting) in plan.entries(Role::Driver, "node.selector") {
+                *entry(raw, &["spec", "nodeSelector", key]) = setting.value.as_str().into();
+            }
+        }
+        if let Some(source) = &self.source {
+            *entry(raw, &["metadata", "annotations", contract::SOURCE]) = encode(source).into();
+            // Kubeflow's drivers come with the version of the operator's own spark-submit.
+            let version = plan.spark_version();
+            if *kind == Kind::Kubeflow && !version.is_empty() && is_label_value(version) {
+                *entry(raw, &["metadata", "labels", contract::VERSION_LABEL]) = version.into();
+            }
+        }
+        true
+    }
+
+    pub fn check_attempt(&self, cluster: &Cluster, queue: &str) -> Result<(), Refusal> {
+        let Some(Source { attempt, .. }) = self.source else { return Ok(()) };
+        let max = cluster.ledger().policy().lineage(queue).queue.settings.max_attempts;
+        match max.filter(|max| attempt > *max) {
+            Some(max) => Err(Refusal::TooManyAttempts { attempt, max, queue: queue.to_owned() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks the pod as it will be stored.
+    pub fn check_final(&self, pod: &Pod) -> Result<(), Refusal> {
+        let written = source_of(pod);
+        if written.as_ref().map(|source| &source.uid) != self.source.as_ref().map(|source| &source.uid) {
+            return Err(Refusal::Altered { what: format!("the annotation {}", contract::SOURCE) });
+        }
+        // A label does for the first pass, as the operator's webhook may have yet to add the owner.
+        match self.source.as_ref().filter(|_| !self.is_owned) {
+            Some(source) => {
+                Err(Refusal::NotOwned { resource: format!("{} {}", source.kind, quoted(&source.name)) })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Tells the resource if its driver has been admitted as the operator's own.
+    pub fn note_unknown_user(&self, cluster: &Cluster, request: &Request) {
+        if let Some(source) = self.source.as_ref().filter(|_| self.applier.is_none()) {
+            let message = format!(
+                "the job counts as user {}, as its spec was applied while Sparkyard was not installed; to make it yours from its next run, set the annotation {} to any text",
+                quoted(&request.sender().user),
+                contract::CREATOR
+            );
+            tell(cluster, request, source, "UserUnknown", message);
+        }
+    }
+
+    /// Passes a verdict on a driver through, and tells the resource if it is a refusal.
+    pub async fn telling(
+        &self,
+        cluster: &Cluster,
+        request: &Request,
+        pod: &Pod,
+        verdict: Verdict,
+    ) -> Verdict {
+        let (Err(refusal), Some(source)) = (&verdict, &self.source) else { return verdict };
+        // An operator that submits twice must not be told that its running job has failed.
+        let name = pod.metadata.name.as_deref().unwrap_or_default();
+        if is_object_name(name)
+            && let Ok(twin) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get(name)).await
+            && source_of(&twin).is_some_and(|other| other.uid == source.uid)
+        {
+            return Err(Refusal::DriverExists { name: name.to_owned() });
+        }
+        tell_refused(cluster, request, source, refusal);
+        verdict
+    }
+}
+
+fn source_of(pod: &Pod) -> Option<Source> {
+    annotation(pod, contract::SOURCE).and_then(decode)
+}
+
+/// The operator keeps a refusal in its log, or deep in a stack trace.
+pub fn tell_refused(cluster: &Cluster, request: &Request, source: &Source, refusal: &Refusal) {
+    tell(cluster, request, source, "Refused", format!("attempt {} was refused: {refusal}", source.attempt));
+}
+
+fn tell(cluster: &Cluster, request: &Request, source: &Source, reason: &'static str, message: String) {
+    let mut told = TOLD.lock();
+    told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+    let key = (source.uid.clone(), message.clone());
+    if request.dry_run || told.contains_key(&key) {
+        return;
+    }
+    told.insert(key, Instant::now());
+    let about = ObjectReference {
+        api_version: Some(source.api_version.to_string()),
+        kind: Some(source.kind.to_string()),
+        namespace: Some(request.namespace.clone()),
+        name: Some(source.name.to_string()),
+        uid: Some(source.uid.to_string()),
+        ..ObjectReference::default()
+    };
+    cluster.report(Event::new(about, Severity::Warning, reason, message));
+}

@@ -1,0 +1,86 @@
+//! Admits an operator's resource. Whoever decides what it runs becomes its user.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use super::{fetch, preview};
+use crate::cluster::Cluster;
+use crate::policy::Refusal;
+use crate::spark::contract::{CREATOR, Requester, SETTABLE};
+use crate::spark::operators::{Claim, Kind, defaults, stamp};
+use crate::spark::outfit::entry;
+use crate::webhook::require_policy;
+use crate::webhook::review::{Answer, Request, Verdict, typed};
+
+enum Author {
+    Sender,
+    /// An operator has made it from this schedule.
+    Schedule(Value),
+    /// The update is an operator's, or leaves the job as it is.
+    Unchanged,
+}
+
+impl Author {
+    /// `resource` is the request's object, with what Sparkyard fills in.
+    async fn of(cluster: &Cluster, request: &Request, kind: Kind, resource: &Value) -> Result<Self, Refusal> {
+        let old = &request.old_object;
+        let is_taken_over = stamp::is_claimed(resource, old) && stamp::applier(old).is_none();
+        if stamp::is_same_job(resource, old) && !is_taken_over {
+            return Ok(Self::Unchanged);
+        }
+        require_policy(cluster)?;
+        if !cluster.ledger().policy().trusts(&request.sender().user) {
+            return Ok(Self::Sender);
+        }
+        if !old.is_null() {
+            return Ok(Self::Unchanged);
+        }
+        let metadata: ObjectMeta = typed(&resource["metadata"])?;
+        match Claim::of_run(&metadata).filter(|_| kind == Kind::Kubeflow) {
+            Some(claim) => fetch(cluster, &request.namespace, claim).await.map(Self::Schedule),
+            None => Ok(Self::Sender),
+        }
+    }
+
+    fn applier(&self, request: &Request) -> Option<Requester> {
+        match self {
+            Self::Sender => Some(Requester { pod: None, ..request.sender() }),
+            Self::Schedule(schedule) => stamp::applier(schedule),
+            Self::Unchanged => stamp::applier(&request.old_object),
+        }
+    }
+}
+
+pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
+    let (mut resource, old) = (request.object.clone(), &request.old_object);
+    // Kubeflow's operator starts a job over when its spec changes, so only a change brings another.
+    if !stamp::has_same_spec(&resource, old) {
+        defaults::fill(kind, &mut resource, old);
+    }
+    let author = Author::of(cluster, request, kind, &resource).await?;
+    if let Author::Schedule(schedule) = &author {
+        // The operator copies a schedule's labels, but not its annotations.
+        for key in SETTABLE {
+            if let Some(value) = schedule["metadata"]["annotations"].get(key) {
+                *entry(&mut resource, &["metadata", "annotations", key]) = value.clone();
+            }
+        }
+    }
+    stamp::write(&mut resource, old, author.applier(request).as_ref());
+    Ok(Answer::changing(&request.object, &resource))
+}
+
+pub async fn validate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
+    let author = Author::of(cluster, request, kind, &request.object).await?;
+    let applier = author.applier(request);
+    if stamp::applier(&request.object) != applier {
+        return Err(Refusal::Altered { what: format!("the annotation {CREATOR}") });
+    }
+    match (author, applier) {
+        (Author::Sender, Some(applier)) => {
+            Ok(Answer { warnings: preview::check(cluster, request, kind, &applier)?, ..Answer::default() })
+        }
+        // A run that the policy no longer allows fails at its driver, where its author can see why.
+        _ => Ok(Answer::default()),
+    }
+}
