@@ -53,7 +53,9 @@ fn start() -> Yard {
             json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
         let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
-        let crd = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+        let approval = json!({"api-approved.kubernetes.io": "unapproved"});
+        let metadata = json!({"name": format!("{plural}.{group}"), "annotations": approval});
+        let crd = json!({"metadata": metadata, "spec": spec});
         yard.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd).unwrap();
         eventually(true, || yard.user("alice").list(path).is_ok());
     }
@@ -173,6 +175,7 @@ fn a_resource_is_checked_when_applied_and_belongs_to_whoever_wrote_its_spec() {
     let unknown = replay(&yard, PODS, "kubeflow/pi.driver-pod", &[&stored]).unwrap();
     assert_eq!(filing(&unknown), format!("{OPERATOR} root.default pi 1"));
     eventually_says("Warning UserUnknown: the job counts as user", || yard.events("pi"));
+    yard.api.delete(&format!("{PODS}/pi-driver?gracePeriodSeconds=0")).unwrap();
     merge(&alice, &path, json!({"metadata": {"annotations": {"sparkyard.io/creator": "me"}}})).unwrap();
     assert_eq!(driver(), "alice root.default pi 1");
 
