@@ -104,6 +104,9 @@ rules:
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # An operator's resource says who applied it. These need not exist.
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
+  - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
   # The caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -254,7 +257,7 @@ spec:
         - {name: scheduler, configMap: {name: sparkyard-scheduler}}
 ---
 # Source: sparkyard/templates/webhooks.yaml
-# Only Spark pods, and workloads that make them, depend on these webhooks.
+# Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -270,7 +273,7 @@ webhooks:
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
@@ -283,7 +286,7 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: sparkyard.io/seal, operator: Exists}
-        - {key: spark-role, operator: NotIn, values: [driver, executor]}
+        - {key: spark-role, operator: NotIn, values: [driver, executor, connect-server]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
@@ -294,7 +297,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     failurePolicy: Fail
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
     matchConditions:
@@ -313,9 +316,33 @@ webhooks:
       - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: makes-spark-pods
-        expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+        expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
       - name: template-changes
         expression: oldObject == null || object.spec.?template != oldObject.spec.?template
+  - name: operators.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ["*"]
+        resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
+        operations: [CREATE, UPDATE]
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+    # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
+    matchConditions:
+      - name: is-not-being-deleted
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: the-job-or-its-stamp-changes
+        expression: >-
+          oldObject == null || object.?spec != oldObject.?spec
+          || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
+            .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+            object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
 ---
 # Source: sparkyard/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -330,7 +357,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     failurePolicy: Fail
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
@@ -362,6 +389,29 @@ webhooks:
           ).join('|')
       - name: not-a-rescue
         expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+  - name: operators.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ["*"]
+        resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
+        operations: [CREATE, UPDATE]
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+    # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
+    matchConditions:
+      - name: is-not-being-deleted
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: the-job-or-its-stamp-changes
+        expression: >-
+          oldObject == null || object.?spec != oldObject.?spec
+          || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
+            .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+            object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
   # Fails open, so that a policy can be mended while Sparkyard is down.
   - name: policy.sparkyard.io
     clientConfig:
@@ -382,14 +432,15 @@ webhooks:
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    # A refusal is an Event on an operator's resource.
+    sideEffects: NoneOnDryRun
     failurePolicy: Ignore
     timeoutSeconds: 5
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
     matchConditions:
       - name: is-a-drivers-configuration
-        expression: object.metadata.?name.orValue('').matches('^spark-drv-.*-conf-map$')
+        expression: object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv)-conf-map$')
 ---
 # Source: sparkyard/templates/guard.yaml
 # What must not change on a Spark pod. The API server checks this itself, so kubelets, deletes and
@@ -412,8 +463,8 @@ spec:
     - name: is-or-becomes-a-spark-pod
       expression: >-
         oldObject == null
-        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
-        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
+        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
   variables:
     - {name: labels, expression: "object.metadata.?labels.orValue({})"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}

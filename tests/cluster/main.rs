@@ -10,6 +10,7 @@ mod failover;
 mod install;
 mod lifecycle;
 mod nodes;
+mod operators;
 mod policy;
 mod ports;
 mod preemption;

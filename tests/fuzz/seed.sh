@@ -20,7 +20,7 @@ for call in ../fixtures/kube-scheduler/*.json; do
   jq -c "$trim" "$call" >"corpus/extender/${call##*/}.seed"
 done
 
-for review in ../fixtures/spark-*/*.*.json; do
+for review in ../fixtures/{spark-*,kubeflow,apache}/*.*.json; do
   scenario=${review%.*.json}
   name=$(tr / _ <<<"${scenario#../fixtures/}").seed
   jq -e .request "$review" >/dev/null || continue

@@ -18,8 +18,8 @@ spec:
     - name: is-or-becomes-a-spark-pod
       expression: >-
         oldObject == null
-        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
-        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor']
+        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
+        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
   variables:
     - {name: labels, expression: "object.metadata.?labels.orValue({})"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}

@@ -15,6 +15,9 @@ rules:
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # An operator's resource says who applied it. These need not exist.
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
+  - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
   # The caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
