@@ -18,6 +18,9 @@ rules:
   # Who calls the dashboard and the APIs, and what they may see.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  # An operator's resource says who applied it. These need not exist.
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
+  - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
   # The caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
