@@ -104,6 +104,9 @@ rules:
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Who calls the dashboard and the APIs, and what they may see.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # An operator's resource says who applied it. These need not exist.
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
   - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
@@ -168,7 +171,10 @@ subjects: [{kind: ServiceAccount, name: sparkyard, namespace: "sparkyard-system"
 # Source: sparkyard/templates/deployment.yaml
 apiVersion: v1
 kind: Service
-metadata: {name: sparkyard, namespace: "sparkyard-system"}
+metadata:
+  name: sparkyard
+  namespace: "sparkyard-system"
+  labels: {app.kubernetes.io/name: sparkyard}
 spec:
   selector: {app.kubernetes.io/name: sparkyard}
   ports:

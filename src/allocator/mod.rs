@@ -41,6 +41,7 @@ pub use history::{Moment, Spent};
 pub use lifecycle::Ending;
 pub use model::*;
 pub use orders::{Amendment, Order};
+pub use queues::Origin;
 pub use view::{NodeState, NodeView, QueueView};
 pub use wait::{Rivals, Wait};
 

@@ -1,5 +1,6 @@
 //! The allocator's link to a real cluster: watches feed it, and its actions become API calls.
 
+mod access;
 mod actions;
 mod archive;
 mod audit;
@@ -7,6 +8,7 @@ mod certificates;
 mod events;
 mod grants;
 mod lease;
+mod meters;
 mod notices;
 mod orders;
 mod policy;
@@ -28,10 +30,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, watch as channel};
 use tokio::task::JoinSet;
 
+pub use access::{Identity, Right};
 pub use actions::{delete_pod, only};
 pub use archive::{ArchiveError, HEARTBEAT, STATUS_NAME, read_history, read_status};
 pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
 pub use events::{Event, Severity};
+pub use meters::configured_queue;
 pub use orders::OrderError;
 pub use policy::PolicyState;
 pub use watch::{list_all, partition_sizes};
@@ -56,8 +60,6 @@ pub struct Options {
     /// `None` where no scheduler calls the extender.
     pub scheduler_name: Option<String>,
     pub audit_interval: Duration,
-    /// Whether anyone may read the API, so that a follower may fetch the leader's answer for them.
-    pub shares_api: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -99,6 +101,8 @@ pub struct Cluster {
     revision: AtomicU64,
     reports: reports::Reports,
     told: refusals::Told,
+    reviews: access::Reviews,
+    pub meters: meters::Meters,
     pub policy_state: Mutex<PolicyState>,
     progress: channel::Sender<Progress>,
     /// Bounds the calls that actions make, so that a burst cannot flood the API server.
@@ -174,6 +178,8 @@ impl Cluster {
             revision: AtomicU64::new(0),
             reports: reports::Reports::default(),
             told: refusals::Told::default(),
+            reviews: access::Reviews::default(),
+            meters: meters::Meters::default(),
             policy_state: Mutex::default(),
             progress: channel::Sender::default(),
             calls: Semaphore::new(CONCURRENT_CALLS),

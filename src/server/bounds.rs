@@ -18,6 +18,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tower::Layer;
 
+use crate::resources::{Amount, MEMORY, format_amount};
+
 const CONNECTIONS_PER_PORT: usize = 2048;
 /// The API server opens one connection for each call that is under way.
 const CONNECTIONS_PER_ADDRESS: usize = 512;
@@ -88,7 +90,10 @@ pub async fn limit_body(State(bodies): State<Arc<Bodies>>, request: Request, nex
     if size > bodies.max {
         return (
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is larger than this port's limit of {} MiB\n", bodies.max >> 20),
+            format!(
+                "the body is larger than this port's limit of {}\n",
+                format_amount(MEMORY, bodies.max as Amount)
+            ),
         )
             .into_response();
     }

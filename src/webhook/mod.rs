@@ -41,33 +41,45 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
         .route(
             "/mutate",
             post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&body, async |request| mutation(&cluster, request).await).await
+                handle(&cluster, "/mutate", &body, async |request| mutation(&cluster, request).await).await
             }),
         )
         .route(
             "/validate",
             post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&body, async |request| validation(&cluster, request).await).await
+                handle(&cluster, "/validate", &body, async |request| validation(&cluster, request).await)
+                    .await
             }),
         )
         // A route of its own, so that a release which knows no orders refuses them all.
         .route(
             "/orders",
             post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&body, async |request| orders::judge(&cluster, request)).await
+                handle(&cluster, "/orders", &body, async |request| orders::judge(&cluster, request)).await
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(cluster)
 }
 
-async fn handle(body: &[u8], judge: impl AsyncFnOnce(&Request) -> Verdict) -> Response {
+async fn handle(
+    cluster: &Cluster,
+    route: &'static str,
+    body: &[u8],
+    judge: impl AsyncFnOnce(&Request) -> Verdict,
+) -> Response {
     if count_values(body) > MAX_VALUES {
         return (StatusCode::PAYLOAD_TOO_LARGE, format!("the review has more than {MAX_VALUES} values\n"))
             .into_response();
     }
     match serde_json::from_slice::<Review>(body) {
-        Ok(Review { request }) => Json(request.respond(judge(&request).await)).into_response(),
+        Ok(Review { request }) => {
+            let verdict = judge(&request).await;
+            if !request.dry_run {
+                cluster.meters.note_admission(route, verdict.as_ref().err());
+            }
+            Json(request.respond(verdict)).into_response()
+        }
         Err(error) => {
             let place = format!("line {}, column {}", error.line(), error.column());
             (

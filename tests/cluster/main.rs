@@ -6,9 +6,11 @@
 mod admission;
 mod applications;
 mod commands;
+mod dashboard;
 mod failover;
 mod install;
 mod lifecycle;
+mod metrics;
 mod nodes;
 mod operators;
 mod policy;
@@ -18,4 +20,6 @@ mod queues;
 mod reports;
 mod shortcuts;
 mod spark_submit;
+mod web;
 mod yard;
+mod yarn_rest;
