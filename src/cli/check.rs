@@ -161,26 +161,11 @@ impl Tree<'_> {
 }
 
 fn table(rows: &[Row]) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header([
-        "QUEUE",
-        "PARTITION",
-        "CAPACITY",
-        "MAX CAPACITY",
-        "GUARANTEE",
-        "MAXIMUM",
-    ]);
-    for row in rows {
+    let cells = |row: &Row| {
         let name = format!("{}{}", "  ".repeat(row.path.matches('.').count()), names::last_name(&row.path));
-        table.add_row([
-            &name,
-            &row.partition,
-            &row.capacity,
-            &row.max_capacity,
-            &row.effective[0],
-            &row.effective[1],
-        ]);
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt() + "\n"
+        let [guarantee, maximum] = row.effective.clone();
+        [name, row.partition.clone(), row.capacity.clone(), row.max_capacity.clone(), guarantee, maximum]
+    };
+    let header = ["QUEUE", "PARTITION", "CAPACITY", "MAX CAPACITY", "GUARANTEE", "MAXIMUM"];
+    super::screen::table(&header, rows.iter().map(cells))
 }

@@ -3,16 +3,28 @@
 
 mod check;
 mod files;
+mod find;
 mod import;
 mod kubeconfig;
+mod lists;
+mod operators;
+mod orders;
 mod release;
+mod screen;
 mod serve;
+mod session;
+mod submit;
+mod tables;
+mod top;
+mod why;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::allocator::Order;
 use crate::policy::Policy;
 
 /// YARN-style capacity queues for Spark on Kubernetes
@@ -27,6 +39,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run spark-submit with YARN's --queue, say why the job waits, and fail if it fails
+    Submit(submit::Args),
+    /// Say what holds a job, or how it ended
+    Why(why::Args),
+    /// List applications
+    Apps(lists::Apps),
+    /// List queues, with their guarantees and use
+    Queues(lists::Queues),
+    /// List nodes, with their use and held room
+    Nodes(lists::Common),
+    /// Watch the busy queues and the largest applications
+    Top(top::Args),
+    /// List what each queue and user has used, by month
+    Usage(lists::Costs),
+    /// End applications
+    Kill(orders::Kill),
+    /// Move a running or waiting application to another queue
+    Move(orders::Move),
+    /// Change an application's priority
+    Priority(orders::Priority),
     /// Run the admission webhook, the allocator and the scheduler extender
     Serve(Box<serve::Args>),
     /// Switch Sparkyard off and let every waiting pod through, in an emergency or to uninstall
@@ -34,6 +66,8 @@ enum Command {
     /// Work with policy files
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -46,23 +80,61 @@ enum PolicyCommand {
     Schema,
 }
 
+/// What the user typed to run this.
+fn program() -> &'static str {
+    let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    if path.file_stem().is_some_and(|name| name == "kubectl-sparkyard") {
+        "kubectl sparkyard"
+    } else {
+        "sparkyard"
+    }
+}
+
+fn parse(arguments: &[OsString]) -> Cli {
+    let matches = Cli::command().bin_name(program()).get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match &cli.command {
+        Command::Submit(args) => args.with_own_options_first(arguments).map_or(cli, |sorted| parse(&sorted)),
+        _ => cli,
+    }
+}
+
 pub fn run() -> ExitCode {
-    let Cli { connection, command } = Cli::parse();
+    let Cli { connection, command } = parse(&std::env::args_os().collect::<Vec<_>>());
     crate::tls::install_provider();
+    let order = |names: &[String], order, common| block_on(orders::run(names, order, &common, &connection));
     let result = match command {
+        Command::Submit(args) => return block_on(submit::run(&args, &connection)).unwrap_or_else(fail),
+        Command::Why(args) => block_on(why::run(&args, &connection)),
+        Command::Apps(args) => block_on(lists::apps(&args, &connection)),
+        Command::Queues(args) => block_on(lists::queues(&args, &connection)),
+        Command::Nodes(args) => block_on(lists::nodes(&args, &connection)),
+        Command::Top(args) => block_on(top::run(&args, &connection)),
+        Command::Usage(args) => block_on(lists::usage(&args, &connection)),
+        Command::Kill(args) => order(&args.names, Order::Kill, args.common),
+        Command::Move(args) => order(&[args.name], Order::Move { queue: args.queue.into() }, args.common),
+        Command::Priority(args) => {
+            order(&[args.name], Order::Priority { priority: args.priority }, args.common)
+        }
+        Command::Completions { shell } => completions(shell),
         Command::Release(args) => block_on(release::run(args, &connection)),
         Command::Serve(args) => block_on(serve::run(*args, &connection)),
         Command::Policy(PolicyCommand::Check(args)) => check::run(&args, &connection),
         Command::Policy(PolicyCommand::Import(args)) => import::run(&args),
         Command::Policy(PolicyCommand::Schema) => print(&format!("{:#}\n", Policy::schema().as_value())),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    result.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {}", screen::plain_lines(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "sparkyard", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }
 
 fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -17,12 +17,20 @@ pub struct Filter {
 
 impl Filter {
     pub fn admits(&self, app: &AppView) -> bool {
-        let is_in = |queue: &String| refers_to(queue, &app.queue) || is_within(&app.queue, &full_path(queue));
         (self.states.is_empty() || self.states.contains(&app.state))
-            && (self.queues.is_empty() || self.queues.iter().any(is_in))
-            && (self.users.is_empty() || self.users.iter().any(|user| **user == *app.user))
+            && self.admits_queue(&app.queue)
+            && self.admits_user(&app.user)
             && self.namespace.as_ref().is_none_or(|namespace| **namespace == *app.namespace)
             && (self.search.is_empty() || self.is_found_in(app))
+    }
+
+    pub fn admits_queue(&self, path: &str) -> bool {
+        let is_in = |queue: &String| refers_to(queue, path) || is_within(path, &full_path(queue));
+        self.queues.is_empty() || self.queues.iter().any(is_in)
+    }
+
+    pub fn admits_user(&self, name: &str) -> bool {
+        self.users.is_empty() || self.users.iter().any(|user| user == name)
     }
 
     fn is_found_in(&self, app: &AppView) -> bool {

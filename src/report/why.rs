@@ -169,6 +169,9 @@ fn span(seconds: u64) -> humantime::FormattedDuration {
 
 fn standing(app: &AppView) -> String {
     let how = match (app.state, &*app.final_status) {
+        (AppState::Submitted | AppState::Accepted | AppState::Running, _) if app.waiting_pods > 0 => {
+            return format!("{} of its pods wait, and Sparkyard has not said why yet", app.waiting_pods);
+        }
         (AppState::Submitted | AppState::Accepted, _) => {
             return "it has room in its queue, and is starting".to_owned();
         }
@@ -178,8 +181,12 @@ fn standing(app: &AppView) -> String {
         (AppState::Finished, "SUCCEEDED") => "it succeeded",
         (AppState::Finished, _) => "it ended",
     };
-    let times =
-        format!("{how} after waiting {} and running {}", span(app.wait_seconds), span(app.run_seconds));
+    let times = match app.ended {
+        Some(_) => {
+            format!("{how} after waiting {} and running {}", span(app.wait_seconds), span(app.run_seconds))
+        }
+        None => how.to_owned(),
+    };
     match &app.diagnostics {
         Some(cause) if app.state == AppState::Killed => format!("{times}: {cause}"),
         _ => times,
@@ -192,7 +199,11 @@ fn timeline(run: &AppView) -> Vec<Moment> {
     };
     let attempt =
         run.source.as_ref().map(|source| format!("attempt {} ", source.attempt)).unwrap_or_default();
-    let cost = format!("{} core-seconds, at most {} executors", run.spent.core_seconds, run.peak_executors);
+    // A view that was made from pods alone has no costs.
+    let cost = match (run.spent.core_seconds, run.peak_executors) {
+        (0, 0) => String::new(),
+        (seconds, executors) => format!(", with {seconds} core-seconds, at most {executors} executors"),
+    };
     let first =
         moment(Some(run.submitted), "Submitted", format!("{attempt}submitted by user {}", quoted(&run.user)));
     // Kubernetes' stamps have whole seconds, so a start can seem to come before its grant.
@@ -202,6 +213,6 @@ fn timeline(run: &AppView) -> Vec<Moment> {
     ];
     let mut between: Vec<_> = run.moments.iter().cloned().chain(marks.into_iter().flatten()).collect();
     between.sort_by_key(|moment| moment.at);
-    let last = moment(run.ended, "Ended", format!("{}, with {cost}", run.final_status));
+    let last = moment(run.ended, "Ended", format!("{}{cost}", run.final_status));
     first.into_iter().chain(between).chain(last).collect()
 }

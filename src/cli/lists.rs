@@ -1,0 +1,194 @@
+//! `sparkyard queues`, `apps`, `nodes` and `usage`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use strum::VariantArray;
+
+use super::kubeconfig::Connection;
+use super::screen::{self, Output};
+use super::session::{self, Home, NoReport, Session, failure};
+use super::tables;
+use crate::allocator::{AppState, AppView, Name, Spent};
+use crate::cluster::now;
+use crate::policy::text::quoted;
+use crate::report::{Filter, Usage};
+use crate::spark::outline;
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub home: Home,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Queues {
+    /// Only this queue and those below it, with their users
+    queue: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Whose {
+    /// Only these queues and those below them
+    #[arg(short, long, value_name = "QUEUE", value_delimiter = ',')]
+    queue: Vec<String>,
+    /// Only this user; may be repeated
+    #[arg(short, long, value_name = "USER")]
+    user: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    whose: Whose,
+    /// Only this namespace [default: all]
+    #[arg(short, long, value_name = "NAME", value_parser = session::namespace)]
+    namespace: Option<String>,
+    /// kubectl's flag, for what is the default here
+    #[arg(short = 'A', long, hide = true, conflicts_with = "namespace")]
+    all_namespaces: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Apps {
+    /// Only those with this text in their name, id, user, queue or namespace
+    search: Option<String>,
+    /// Only these states
+    #[arg(
+        short,
+        long,
+        value_name = "STATE",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "live"
+    )]
+    #[arg(value_parser = ["live", "ended", "all", "submitted", "accepted", "running", "finished", "failed", "killed"])]
+    state: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Costs {
+    /// Only this month, in UTC
+    #[arg(long, value_name = "YYYY-MM", value_parser = month)]
+    month: Option<String>,
+    /// Sum each month by queue alone, or by user alone
+    #[arg(long, value_name = "COLUMN", value_parser = ["queue", "user"])]
+    by: Option<String>,
+    #[command(flatten)]
+    whose: Whose,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn month(text: &str) -> Result<String, &'static str> {
+    let is_valid = humantime::parse_rfc3339(&format!("{text}-01T00:00:00Z")).is_ok();
+    is_valid.then(|| text.to_owned()).ok_or("write it as 2026-03")
+}
+
+impl Whose {
+    fn filter(&self) -> Filter {
+        Filter { queues: self.queue.clone(), users: self.user.clone(), ..Filter::default() }
+    }
+}
+
+impl Selection {
+    pub fn filter(&self) -> Filter {
+        Filter { namespace: self.namespace.clone(), ..self.whose.filter() }
+    }
+}
+
+pub async fn queues(args: &Queues, connection: &Connection) -> anyhow::Result<()> {
+    let report = Session::open(connection, &args.common.home).await?.report(false).await?;
+    let filter = Filter { queues: args.queue.iter().cloned().collect(), ..Filter::default() };
+    let queues: Vec<_> = report.queues.iter().filter(|queue| filter.admits_queue(&queue.view.path)).collect();
+    if let Some(name) = &args.queue {
+        ensure!(
+            !queues.is_empty(),
+            "there is no queue {}; `{} queues` lists them",
+            quoted(name),
+            super::program()
+        );
+    }
+    args.common.output.print_items(&queues, || {
+        let has_users = args.queue.is_some() && queues.iter().any(|queue| !queue.users.is_empty());
+        tables::queues(&queues)
+            + &if has_users { format!("\n{}", tables::users(&queues)) } else { String::new() }
+    })
+}
+
+pub async fn nodes(args: &Common, connection: &Connection) -> anyhow::Result<()> {
+    let report = Session::open(connection, &args.home).await?.report(false).await?;
+    args.output.print_items(&report.nodes, || tables::nodes(&report.nodes))
+}
+
+pub async fn apps(args: &Apps, connection: &Connection) -> anyhow::Result<()> {
+    let session = Session::open(connection, &args.common.home).await?;
+    let is_wanted = |state: &AppState| {
+        let words = ["all", if state.has_ended() { "ended" } else { "live" }, (*state).into()];
+        args.state.iter().any(|wanted| words.iter().any(|word| wanted.eq_ignore_ascii_case(word)))
+    };
+    let filter = Filter {
+        states: AppState::VARIANTS.iter().copied().filter(is_wanted).collect(),
+        search: args.search.clone().unwrap_or_default(),
+        ..args.selection.filter()
+    };
+    let mut apps = match session.report(true).await {
+        Ok(report) => report.apps,
+        Err(cause @ NoReport::Forbidden(_)) => apps_of_pods(&session, &filter, &cause).await?,
+        Err(other) => return Err(other.into()),
+    };
+    apps.retain(|app| filter.admits(app));
+    if apps.is_empty() && !args.common.output.is_json() {
+        screen::note(format_args!("No applications match, with --state {}.", args.state.join(",")));
+        return Ok(());
+    }
+    args.common.output.print_items(&apps, || tables::apps(apps.iter().map(|app| &**app), now()))
+}
+
+async fn apps_of_pods(
+    session: &Session,
+    filter: &Filter,
+    cause: &NoReport,
+) -> anyhow::Result<Vec<Arc<AppView>>> {
+    let namespace = session.namespace(filter.namespace.as_deref())?;
+    let pods = session.spark_pods(&namespace, None).await.map_err(|error| match error.code() {
+        Some(403) => anyhow::anyhow!("{cause}, or name with -n a namespace whose pods you may list"),
+        _ => failure("list pods", &error),
+    })?;
+    screen::warn(format_args!(
+        "this is only what the pods of namespace {namespace} show, without costs: {cause}"
+    ));
+    let mut apps = outline::apps(&pods, now());
+    apps.sort_by_key(|app| app.state.has_ended());
+    Ok(apps.into_iter().map(Arc::new).collect())
+}
+
+pub async fn usage(args: &Costs, connection: &Connection) -> anyhow::Result<()> {
+    let report = Session::open(connection, &args.common.home).await?.report(true).await?;
+    let filter = args.whose.filter();
+    let is_wanted = |row: &Usage| {
+        args.month.as_ref().is_none_or(|month| *month == row.month)
+            && filter.admits_queue(&row.queue)
+            && filter.admits_user(&row.user)
+    };
+    let kept = |column: &str, name: Name| {
+        if args.by.as_ref().is_none_or(|by| by == column) { name } else { "*".into() }
+    };
+    let mut sums = BTreeMap::<_, (u64, Spent)>::new();
+    for row in report.usage.into_iter().filter(is_wanted) {
+        let sum = sums.entry((row.month, kept("queue", row.queue), kept("user", row.user))).or_default();
+        *sum = (sum.0.saturating_add(row.runs), sum.1.plus(row.spent));
+    }
+    let row = |((month, queue, user), (runs, spent))| Usage { month, queue, user, runs, spent };
+    let rows: Vec<_> = sums.into_iter().map(row).collect();
+    args.common.output.print_items(&rows, || tables::usage(&rows))
+}

@@ -1,0 +1,223 @@
+//! `sparkyard kill`, `move` and `priority`. Each is one patch of a pod, which the webhook
+//! authorises from the caller's identity.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
+use serde::Serialize;
+use serde_json::json;
+
+use super::find::{Found, Search, Wanted};
+use super::kubeconfig::Connection;
+use super::operators::{KIND, Resource};
+use super::screen::{self, Output, plain};
+use super::session::{Scope, Session, failure, refusal_of};
+use crate::allocator::{Amendment, AppView, Name, Order};
+use crate::cluster::{CallError, DEADLINE, within};
+use crate::policy::text::{quoted, some_of};
+use crate::spark::contract::{ORDER, decode, encode};
+use crate::spark::{observe, pod};
+
+/// Executors come and go, so a client-mode order may need another.
+const PODS_TRIED: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Kill {
+    /// An application's id or name, one of its pods, or its SparkApplication
+    #[arg(required = true, value_name = "NAME")]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Move {
+    /// An application's id or name, one of its pods, or its SparkApplication
+    pub name: String,
+    /// The leaf queue to move it to
+    pub queue: String,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Priority {
+    /// An application's id or name, one of its pods, or its SparkApplication
+    pub name: String,
+    /// Higher goes first, within its queue
+    #[arg(allow_negative_numbers = true)]
+    pub priority: i32,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Serialize)]
+struct Receipt {
+    namespace: Name,
+    id: Name,
+    uid: Name,
+    queue: Name,
+    priority: i32,
+    by: Name,
+    message: String,
+}
+
+/// Gives the order to each application, also after one has failed.
+pub async fn run(
+    names: &[String],
+    order: Order,
+    common: &Common,
+    connection: &Connection,
+) -> anyhow::Result<()> {
+    let session = Session::open(connection, &common.scope.home).await?;
+    let search = Search::new(&session, true).await?;
+    let (mut receipts, mut errors) = (Vec::new(), Vec::new());
+    for name in names {
+        match give(&search, name, &order, &common.scope).await {
+            Ok(receipt) => receipts.push(receipt),
+            Err(error) if names.len() > 1 => errors.push(plain(&format!("{name}: {error:#}"))),
+            Err(error) => return Err(error),
+        }
+    }
+    let line = |done: &Receipt| plain(&format!("{}/{} {}", done.namespace, done.id, done.message)) + "\n";
+    common.output.print_items(&receipts, || receipts.iter().map(line).collect())?;
+    ensure!(errors.is_empty(), errors.join("\nerror: "));
+    Ok(())
+}
+
+async fn give(search: &Search<'_>, name: &str, order: &Order, scope: &Scope) -> anyhow::Result<Receipt> {
+    let wanted = Wanted::new(name, scope, search.session)?;
+    let found = search.find(&wanted).await?;
+    let app = the_live_one(search, &wanted, &found)?;
+    let (amendment, target) = write(search.session, &found, app, order).await?;
+    if *order == Order::Kill {
+        warn_of_survivors(search.session, app, &target).await;
+    }
+    Ok(Receipt {
+        namespace: app.namespace.clone(),
+        id: app.id.clone(),
+        uid: app.uid.clone(),
+        priority: amendment.priority.unwrap_or(app.priority),
+        message: amendment.describe().1,
+        queue: amendment.queue,
+        by: amendment.by,
+    })
+}
+
+/// An order never goes to a guess.
+fn the_live_one<'a>(search: &Search, wanted: &Wanted, found: &'a Found) -> anyhow::Result<&'a AppView> {
+    let latest = found.apps.first().ok_or_else(|| search.nothing_called(wanted, found))?;
+    let live: Vec<_> = found.apps.iter().filter(|app| !app.state.has_ended()).collect();
+    let (name, namespace) = (quoted(&wanted.name), &latest.namespace);
+    // An id that Spark made up cannot be somebody else's by chance.
+    let is_unique = *latest.uid == *wanted.name
+        || *latest.id == *wanted.name && latest.id.strip_prefix("spark-").is_some_and(|hex| hex.len() == 32);
+    ensure!(
+        **namespace == *wanted.namespace || is_unique,
+        "{name} is not in namespace {}, but {namespace} has one; add -n {namespace} if you mean that",
+        wanted.namespace
+    );
+    match live[..] {
+        [] => bail!("{namespace}/{} has ended already, as {}", latest.id, <&str>::from(latest.state)),
+        [app] => Ok(app),
+        _ => {
+            let own_name = |app: &&AppView| {
+                let pod = found.pods_of(app).next().and_then(|pod| pod.metadata.name.clone());
+                app.driver_pod.as_deref().map(str::to_owned).or(pod).unwrap_or_else(|| app.id.to_string())
+            };
+            bail!(
+                "{} live applications are called {name}; name one of {}",
+                live.len(),
+                some_of(live.iter().map(own_name))
+            )
+        }
+    }
+}
+
+async fn write(
+    session: &Session,
+    found: &Found,
+    app: &AppView,
+    order: &Order,
+) -> anyhow::Result<(Amendment, Pod)> {
+    let namespace = &app.namespace;
+    let lacks_right = |verbs: &str| {
+        anyhow!(
+            "Kubernetes does not let you {verbs} pods in namespace {namespace}, and an order is a patch of the job's pod; ask an administrator for a role with get, list and patch on pods there, such as edit"
+        )
+    };
+    let targets: Vec<(Name, Name)> = match &app.driver_pod {
+        Some(driver) => vec![(driver.clone(), app.uid.clone())],
+        None if found.is_barred => return Err(lacks_right("list")),
+        None => {
+            let live =
+                found.pods_of(app).filter(|pod| observe::is_live_spark_pod(pod)).map(observe::reference);
+            live.map(|pod| (pod.name, pod.uid.0)).take(PODS_TRIED).collect()
+        }
+    };
+    for (name, uid) in targets {
+        let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {ORDER: encode(order)}}}));
+        match within(DEADLINE, session.pods(namespace).patch(&name, &PatchParams::default(), &patch)).await {
+            Ok(stored) => {
+                let amendment = pod::annotation(&stored, ORDER).and_then(decode).context(
+                    "Sparkyard's webhook did not see the order, so it has no effect; check that Sparkyard is installed, and as new as this command",
+                )?;
+                return Ok((amendment, stored));
+            }
+            Err(error) => match refusal_of(&error) {
+                Some(sentence) => bail!("{sentence}"),
+                None if error.is_gone() || is_another_pod(&error) => {}
+                None if error.code() == Some(403) && error.to_string().contains("cannot patch") => {
+                    return Err(lacks_right("patch"));
+                }
+                None => return Err(failure("write the order", &error)),
+            },
+        }
+    }
+    bail!(
+        "{namespace}/{} has no live pod to take the order; it has ended, or has no executor just now",
+        app.id
+    )
+}
+
+/// A patch that names the UID of an earlier pod of that name counts as an attempt to change it.
+fn is_another_pod(error: &CallError) -> bool {
+    error.code() == Some(422) && error.to_string().contains("metadata.uid")
+}
+
+/// Says what a kill does not end.
+async fn warn_of_survivors(session: &Session, app: &AppView, target: &Pod) {
+    if app.client_mode {
+        return screen::note(
+            "Its driver runs in client mode: Sparkyard ends its executors and refuses new ones.",
+        );
+    }
+    let owner = target.metadata.owner_references.iter().flatten().find(|owner| owner.kind == KIND);
+    let source = app.source.as_ref().filter(|source| *source.kind == *KIND);
+    let Some((name, uid)) =
+        source.map(|source| (&*source.name, &*source.uid)).or(owner.map(|owner| (&*owner.name, &*owner.uid)))
+    else {
+        return;
+    };
+    let resource =
+        Resource::find(session, &app.namespace, name).await.into_iter().find(|found| found.uid == uid);
+    let (kind, cause) = match &resource {
+        None => ("sparkapplication".to_owned(), "may have a restart policy".to_owned()),
+        Some(resource) => match resource.restart_policy() {
+            Some(policy) => (resource.full_kind(), format!("has the restart policy {policy}")),
+            None => return,
+        },
+    };
+    screen::warn(format_args!(
+        "{KIND} {name} {cause}, so its operator may run it again; to end it for good: kubectl delete -n {} {kind} {name}",
+        app.namespace
+    ));
+}

@@ -1,0 +1,189 @@
+//! A command's line to the API server: the leader's status and history, pods and Events.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
+use kube::api::ListParams;
+use kube::{Api, Client};
+
+use super::kubeconfig::Connection;
+use super::screen::{span, warn};
+use crate::allocator::{Moment, Time};
+use crate::cluster::{
+    ArchiveError, CallError, DEADLINE, HEARTBEAT, STATUS_NAME, now, read_history, read_status, within,
+};
+use crate::policy::names::is_object_name;
+use crate::report::{History, Report};
+use crate::spark::contract::ROLE_LABEL;
+
+/// Two missed heartbeats, with some room for clocks that differ.
+const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);
+const PAGE: u32 = 500;
+
+#[derive(clap::Args)]
+pub struct Home {
+    /// The namespace in which Sparkyard is installed
+    #[arg(long, value_name = "NAME", env = "SPARKYARD_NAMESPACE", default_value = "sparkyard-system")]
+    #[arg(value_parser = namespace, help_heading = "Cluster")]
+    sparkyard_namespace: String,
+}
+
+#[derive(clap::Args)]
+pub struct Scope {
+    /// The job's namespace [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace, help_heading = "Cluster")]
+    pub namespace: Option<String>,
+    #[command(flatten)]
+    pub home: Home,
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid = is_object_name(text) && !text.contains('.');
+    is_valid.then(|| text.to_owned()).ok_or("a namespace has only lower-case letters, digits and dashes")
+}
+
+pub struct Session {
+    pub client: Client,
+    home: String,
+}
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+pub enum NoReport {
+    #[error(
+        "you may not read Sparkyard's status; ask an administrator for the Role sparkyard-viewer in namespace {0} (the chart's value viewers)"
+    )]
+    Forbidden(String),
+    #[error(
+        "namespace {0} has no ConfigMap {STATUS_NAME}; check that Sparkyard runs, or name its namespace with --sparkyard-namespace"
+    )]
+    Absent(String),
+    #[error("{0}; use a sparkyard command as new as the server")]
+    Unreadable(String),
+    #[error("{0}")]
+    Failed(anyhow::Error),
+}
+
+/// A failed call as one line. Its source is dropped, since that can quote a pod.
+pub fn failure(doing: &str, error: &CallError) -> anyhow::Error {
+    let remedy = match error.code() {
+        None => "; check that the kubeconfig's API server can be reached",
+        Some(401) => "; log in to the cluster again",
+        Some(_) => "",
+    };
+    anyhow!("cannot {doing}: {error}{remedy}")
+}
+
+/// The sentence with which Sparkyard refused, in any text that quotes the API server's answer.
+pub fn refusal_in(text: &str) -> Option<&str> {
+    let (_, sentence) = text.split_once(".sparkyard.io\" denied the request: ")?;
+    let sentence = sentence.lines().next()?;
+    Some(sentence.split(". Received status: ").next()?.trim_end().trim_end_matches('.'))
+}
+
+pub fn refusal_of(error: &CallError) -> Option<&str> {
+    if let CallError::Api(kube::Error::Api(status)) = error { refusal_in(&status.message) } else { None }
+}
+
+pub fn is_stale(report: &Report) -> bool {
+    now().since(report.at) > STALE_AFTER
+}
+
+/// What a reader of this report should know.
+pub fn caveats(report: &Report) -> Vec<String> {
+    let stale = is_stale(report).then(|| {
+        let age = span(now().since(report.at).as_secs());
+        format!("Sparkyard's status is {age} old, so it may have no leader; check its pods")
+    });
+    let omitted = (report.omitted > 0)
+        .then(|| format!("the {} newest applications did not fit into Sparkyard's status", report.omitted));
+    stale.into_iter().chain(omitted).collect()
+}
+
+impl Session {
+    pub fn new(client: Client, home: &Home) -> Self {
+        Self { client, home: home.sparkyard_namespace.clone() }
+    }
+
+    pub async fn open(connection: &Connection, home: &Home) -> anyhow::Result<Self> {
+        Ok(Self::new(connection.client().await?, home))
+    }
+
+    fn no_report(&self, error: ArchiveError) -> NoReport {
+        match error {
+            ArchiveError::Call(error) if error.code() == Some(403) => NoReport::Forbidden(self.home.clone()),
+            ArchiveError::Call(error) => NoReport::Failed(failure("read Sparkyard's status", &error)),
+            unreadable => NoReport::Unreadable(unreadable.to_string()),
+        }
+    }
+
+    /// The status is read first: the leader stores an ended application before it drops it from there.
+    async fn read(&self, with_history: bool) -> Result<Report, NoReport> {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &self.home);
+        let status = read_status(&api).await.map_err(|error| self.no_report(error))?;
+        let status = status.ok_or_else(|| NoReport::Absent(self.home.clone()))?;
+        if !with_history {
+            return Ok(Report::new(&status, &History::default()));
+        }
+        let (history, faults) = read_history(&api).await.map_err(|error| self.no_report(error.into()))?;
+        faults.iter().for_each(|fault| warn(format_args!("a part of the history is missing: {fault}")));
+        Ok(Report::new(&status, &history))
+    }
+
+    /// Only what is live, and with no warning.
+    pub async fn status(&self) -> Result<Report, NoReport> {
+        self.read(false).await
+    }
+
+    pub async fn report(&self, with_history: bool) -> Result<Report, NoReport> {
+        self.read(with_history).await.inspect(|report| caveats(report).into_iter().for_each(warn))
+    }
+
+    pub fn pods(&self, namespace: &str) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// The namespace's Spark pods, or those of them that have this label.
+    pub async fn spark_pods(
+        &self,
+        namespace: &str,
+        label: Option<(&str, &str)>,
+    ) -> Result<Vec<Pod>, CallError> {
+        let narrowed = label.map(|(key, value)| format!(",{key}={value}")).unwrap_or_default();
+        let selector = format!("{ROLE_LABEL} in (driver,executor){narrowed}");
+        let (mut params, mut pods) = (ListParams::default().labels(&selector).limit(PAGE), Vec::new());
+        loop {
+            let page = within(DEADLINE, self.pods(namespace).list(&params)).await?;
+            pods.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(pods);
+            }
+        }
+    }
+
+    /// The Events with these fields, oldest first. They only add to an answer, so a failure gives none.
+    pub async fn events(&self, namespace: &str, fields: &str) -> Vec<Moment> {
+        let api = Api::<Event>::namespaced(self.client.clone(), namespace);
+        let listed = within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(PAGE))).await;
+        let moment = |event: Event| {
+            let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
+            let message = super::operators::gist(&event.message.unwrap_or_default());
+            Some(Moment {
+                at: Time(at.0.as_millisecond()),
+                reason: event.reason?.into(),
+                message: message.into(),
+            })
+        };
+        let mut moments: Vec<_> = listed.into_iter().flatten().filter_map(moment).collect();
+        moments.sort_by_key(|moment| moment.at);
+        moments
+    }
+
+    /// The given namespace, or else the kubeconfig's.
+    pub fn namespace(&self, given: Option<&str>) -> anyhow::Result<String> {
+        let name = given.unwrap_or(self.client.default_namespace());
+        namespace(name).ok().with_context(|| format!("{name:?} is no namespace's name; give one with -n"))
+    }
+}

@@ -1,0 +1,232 @@
+//! `sparkyard submit --dry-run`: has the API server judge the pods that Spark would send, and store none.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject, PostParams};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::job::{Job, read_file};
+use super::reach::Reach;
+use crate::allocator::Name;
+use crate::cli::screen::{self, Output, labelled, plain};
+use crate::cli::session::{failure, refusal_of};
+use crate::cluster::{DEADLINE, within};
+use crate::policy::{Calculator, MinExecutors, Refusal, Role, Terms};
+use crate::resources::Resources;
+use crate::spark::contract::{EXECUTOR_TERMS, PARTITION, USER, decode};
+use crate::spark::forecast::Forecast;
+use crate::spark::outfit::{self, entry};
+use crate::spark::sizing::{self, SizingError};
+use crate::spark::{observe, pod};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outlook {
+    admitted: bool,
+    refusal: Option<String>,
+    namespace: String,
+    deploy_mode: &'static str,
+    user: Option<Name>,
+    queue: Option<Name>,
+    partition: Option<Name>,
+    /// As admission would store them, or else as Spark would send them.
+    driver: Option<Size>,
+    executor: Option<Size>,
+    initial_executors: u32,
+    /// `None` for no limit.
+    max_executors: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Size {
+    image: String,
+    requests: Resources,
+}
+
+impl Size {
+    fn of(pod: &Pod, role: Role) -> Option<Self> {
+        let image = pod::spark_container(pod, role)?.1.image.clone()?;
+        Some(Self { image, requests: pod::spec_requests(pod).only(|name| Calculator::Dominant.counts(name)) })
+    }
+}
+
+enum Stop {
+    Refused(String),
+    Failed(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+struct Trial<'a> {
+    job: &'a Job,
+    reach: &'a Reach,
+    forecast: Forecast<'a>,
+    outlook: Outlook,
+}
+
+pub async fn run(
+    job: &Job,
+    reach: &Reach,
+    spark_version: &str,
+    id: &str,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let settings = job.settings();
+    let forecast = Forecast { settings: &settings, spark_version, id };
+    let (initial_executors, most) = forecast.conf().executor_counts()?;
+    let outlook = Outlook {
+        namespace: reach.namespace.clone(),
+        deploy_mode: if job.is_cluster_mode { "cluster" } else { "client" },
+        initial_executors,
+        max_executors: Some(most).filter(|most| *most < u32::MAX),
+        ..Outlook::default()
+    };
+    let mut trial = Trial { job, reach, forecast, outlook };
+    let refusal = match trial.judge().await {
+        Ok(()) => None,
+        Err(Stop::Refused(sentence)) => Some(sentence),
+        Err(Stop::Failed(error)) => return Err(error),
+    };
+    let outlook = Outlook { admitted: refusal.is_none(), refusal, ..trial.outlook };
+    let load = queue_load(reach, &outlook).await;
+    output.print(&outlook, || outlook.text(load))?;
+    outlook.refusal.map_or(Ok(()), |sentence| Err(anyhow!(plain(&sentence))))
+}
+
+impl Trial<'_> {
+    fn template(&self, role: Role) -> anyhow::Result<Option<String>> {
+        let key = format!("spark.kubernetes.{role}.podTemplateFile");
+        match self.job.get(&key).map(|path| path.strip_prefix("file://").unwrap_or(path)) {
+            Some(path) if path.contains("://") => {
+                screen::warn(format_args!("{key} is not a local file, so the dry run leaves it out"));
+                Ok(None)
+            }
+            path => path.map(|path| read_file(Path::new(path))).transpose().context(key),
+        }
+    }
+
+    fn show(&mut self, pod: &Pod, role: Role) {
+        let shown = if role == Role::Driver { &mut self.outlook.driver } else { &mut self.outlook.executor };
+        *shown = Size::of(pod, role);
+    }
+
+    fn predict(&mut self, role: Role, template: Option<&str>) -> anyhow::Result<Value> {
+        let raw = self.forecast.pod(role, template).map_err(|problem| anyhow!(problem))?;
+        self.show(
+            &Pod::deserialize(&raw).map_err(|_| anyhow!("the {role} pod template is not a pod"))?,
+            role,
+        );
+        Ok(raw)
+    }
+
+    async fn judge(&mut self) -> Result<(), Stop> {
+        let template = self.template(Role::Executor)?;
+        let mut executor = self.predict(Role::Executor, template.as_deref())?;
+        if self.job.is_cluster_mode {
+            let driver = self.predict(Role::Driver, self.template(Role::Driver)?.as_deref())?;
+            let stored = self.try_to_create(&driver, Role::Driver).await?;
+            self.check_executors(&stored, template.as_deref())?;
+            // With no driver to follow, the executor has to ask for the same place and image itself.
+            executor["metadata"]["labels"] = driver["metadata"]["labels"].clone();
+            executor["metadata"]["labels"][crate::spark::contract::ROLE_LABEL] =
+                Role::Executor.as_str().into();
+            executor["metadata"]["annotations"] = driver["metadata"]["annotations"].clone();
+            *entry(&mut executor, &["metadata", "annotations", PARTITION]) =
+                self.outlook.partition.as_deref().into();
+            let own = executor["spec"]["containers"].as_array_mut().and_then(|list| list.last_mut());
+            if let Some((own, size)) = own.zip(self.outlook.executor.as_ref()) {
+                own["image"] = size.image.as_str().into();
+            }
+        }
+        self.try_to_create(&executor, Role::Executor).await.map(drop)
+    }
+
+    /// What admission does when the driver's ConfigMap comes, by the terms that it gave the driver.
+    fn check_executors(&mut self, driver: &Pod, template: Option<&str>) -> Result<(), Stop> {
+        let Some(terms) = pod::annotation(driver, EXECUTOR_TERMS).and_then(decode::<Terms>) else {
+            return Ok(());
+        };
+        let refused = |cause| Stop::Refused(Refusal::ExecutorsRefused { cause: Box::new(cause) }.to_string());
+        let (executor, sizing) =
+            match sizing::predict(&self.forecast.conf(), template, self.forecast.spark_version, &terms) {
+                Err(SizingError::Refused(cause)) => return Err(refused(cause)),
+                other => other?,
+            };
+        self.show(&executor, Role::Executor);
+        outfit::check(&executor, Role::Executor, &terms).map_err(refused)?;
+        let count = match observe::job(driver, Role::Driver).min_executors {
+            None | Some(MinExecutors::Auto) => 1,
+            Some(MinExecutors::All) => sizing.initial.max(1),
+            Some(MinExecutors::Count(count)) => count.min(sizing.most).max(1),
+        };
+        let who_asks =
+            format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
+        let all = &pod::spec_requests(driver) + &sizing.executor.requests.times(count);
+        terms.check_ceilings(&who_asks, &all).map_err(refused)
+    }
+
+    async fn try_to_create(&mut self, raw: &Value, role: Role) -> Result<Pod, Stop> {
+        let (client, kind) = (self.reach.session.client.clone(), ApiResource::erase::<Pod>(&()));
+        let api = kube::Api::<DynamicObject>::namespaced_with(client, &self.reach.namespace, &kind);
+        let params = PostParams { dry_run: true, field_manager: None };
+        let stored = match within(DEADLINE, api.create(&params, &DynamicObject::deserialize(raw)?)).await {
+            Ok(stored) => Pod::deserialize(serde_json::to_value(stored)?)?,
+            Err(error) => {
+                return Err(match (refusal_of(&error), error.code()) {
+                    (Some(sentence), _) => Stop::Refused(sentence.to_owned()),
+                    (None, Some(400 | 403 | 404 | 422)) => {
+                        Stop::Refused(format!("Kubernetes would refuse the {role}: {error}"))
+                    }
+                    (None, _) => Stop::Failed(failure(&format!("try the {role}"), &error)),
+                });
+            }
+        };
+        pod::annotation(&stored, USER)
+            .context("Sparkyard did not see the pod; check that it is installed here")?;
+        self.show(&stored, role);
+        let job = observe::job(&stored, role);
+        self.outlook.user.get_or_insert(job.user);
+        self.outlook.queue.get_or_insert(job.queue);
+        self.outlook.partition.get_or_insert(job.partition);
+        Ok(stored)
+    }
+}
+
+/// How busy the queue is, for those who may see it.
+async fn queue_load(reach: &Reach, outlook: &Outlook) -> Option<String> {
+    let (path, partition) = (outlook.queue.as_ref()?, outlook.partition.as_ref()?);
+    let report = reach.session.status().await.ok()?;
+    let queue = report.queue(path, partition)?;
+    let (used, waiting) = (&queue.view.used + &queue.view.held, queue.tally.waiting_apps);
+    Some(format!("{used}, of at most {}; applications waiting: {waiting}", queue.view.maximum))
+}
+
+impl Outlook {
+    fn text(&self, load: Option<String>) -> String {
+        let count = match self.max_executors {
+            Some(most) if most == self.initial_executors => most.to_string(),
+            Some(most) => format!("{} to {most}", self.initial_executors),
+            None => format!("{} or more", self.initial_executors),
+        };
+        let size = |size: &Size| format!("{}; image {}", size.requests, size.image);
+        let lines = [
+            ("Namespace", Some(format!("{}, in {} mode", self.namespace, self.deploy_mode))),
+            ("User", self.user.as_deref().map(str::to_owned)),
+            ("Queue", self.queue.as_deref().map(str::to_owned)),
+            ("Partition", self.partition.as_deref().map(str::to_owned)),
+            ("In use", load),
+            ("Driver", self.driver.as_ref().map(size)),
+            ("Executors", self.executor.as_ref().map(|each| format!("{count}, each with {}", size(each)))),
+        ];
+        let lines: Vec<_> = lines.into_iter().filter_map(|(label, line)| Some((label, line?))).collect();
+        let verdict = if self.admitted { "admitted" } else { "refused" };
+        format!("The job would be {verdict}. Nothing was created.\n{}", labelled(&lines))
+    }
+}

@@ -1,0 +1,198 @@
+//! The job that a command line describes, and the settings that make it a Sparkyard job.
+//!
+//! Settings can be credentials. No message repeats one, and none is copied from a file to the
+//! command line, where other users could see it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::ensure;
+
+use super::line::Line;
+use crate::cli::files;
+use crate::policy::names::{full_path, is_label_value, label_value};
+use crate::policy::{AUTO, Role};
+use crate::spark::conf::SparkConf;
+use crate::spark::contract::{QUEUE_LABEL, QUEUE_PATH, SETTABLE};
+
+pub const NAMESPACE: &str = "spark.kubernetes.namespace";
+pub const CONTEXT: &str = "spark.kubernetes.context";
+const MASTER: &str = "spark.master";
+const DEPLOY_MODE: &str = "spark.submit.deployMode";
+const YARN_QUEUE: &str = "spark.yarn.queue";
+const IMAGE: &str = "spark.kubernetes.container.image";
+const WAIT: &str = "spark.kubernetes.submission.waitAppCompletion";
+
+/// The options that stand for a setting, each with the variable that is its last resort.
+const OPTIONS: [(&str, &str, Option<&str>); 10] = [
+    ("--master", MASTER, Some("MASTER")),
+    ("--remote", "spark.remote", Some("SPARK_REMOTE")),
+    ("--deploy-mode", DEPLOY_MODE, Some("DEPLOY_MODE")),
+    ("--queue", YARN_QUEUE, None),
+    ("--name", "spark.app.name", None),
+    ("--driver-memory", "spark.driver.memory", Some("SPARK_DRIVER_MEMORY")),
+    ("--driver-cores", "spark.driver.cores", None),
+    ("--executor-memory", "spark.executor.memory", Some("SPARK_EXECUTOR_MEMORY")),
+    ("--executor-cores", "spark.executor.cores", Some("SPARK_EXECUTOR_CORES")),
+    ("--num-executors", "spark.executor.instances", None),
+];
+
+pub type Settings = BTreeMap<String, String>;
+
+pub struct Job {
+    pub line: Line,
+    /// From the weakest source to the strongest.
+    layers: Vec<Settings>,
+    added: Settings,
+    pub is_cluster_mode: bool,
+    /// Whether to stay until a job in cluster mode has ended.
+    pub waits: bool,
+}
+
+pub enum Master {
+    /// None is given, or YARN.
+    OfKubeconfig,
+    Kubernetes(String),
+    /// Local, standalone or Spark Connect.
+    Other,
+}
+
+/// The text of a file that spark-submit will read again, and so must not be a pipe.
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    ensure!(path.is_file(), "{} is not a file; check the path", path.display());
+    files::read(path)
+}
+
+impl Job {
+    pub fn new(
+        line: Line,
+        defaults: Option<&Path>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> anyhow::Result<Self> {
+        let own_file = line.get("--properties-file").map(Path::new);
+        let defaults = defaults.filter(|_| own_file.is_none() || line.get("--load-spark-defaults").is_some());
+        let of_variables =
+            OPTIONS.iter().filter_map(|(_, key, name)| Some((key.to_string(), variable((*name)?)?)));
+        let mut layers = vec![of_variables.collect()];
+        for path in
+            defaults.into_iter().chain(own_file).chain(line.all("--extra-properties-file").map(Path::new))
+        {
+            let conf = SparkConf::parse(&read_file(path)?);
+            layers.push(conf.below("").map(|(key, value)| (key.to_owned(), value.to_owned())).collect());
+        }
+        let pairs = line.all("--conf").filter_map(|pair| pair.split_once('='));
+        layers.push(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect());
+        let options =
+            OPTIONS.iter().filter_map(|(name, key, _)| Some((key.to_string(), line.get(name)?.to_owned())));
+        layers.push(options.collect());
+        let mut job = Self { line, layers, added: Settings::new(), is_cluster_mode: false, waits: true };
+        job.is_cluster_mode =
+            job.get(MASTER) == Some("yarn-cluster") || job.get(DEPLOY_MODE) == Some("cluster");
+        job.waits = (job.first_of(&[WAIT, "spark.yarn.submit.waitAppCompletion"]))
+            .is_none_or(|value| !value.eq_ignore_ascii_case("false"));
+        Ok(job)
+    }
+
+    /// The strongest source that has any of the keys decides, and within it the first key.
+    fn first_of(&self, keys: &[&str]) -> Option<&str> {
+        let mut layers = self.layers.iter().chain([&self.added]).rev();
+        let value = layers.find_map(|layer| keys.iter().find_map(|key| layer.get(*key)))?;
+        Some(value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.first_of(&[key])
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.added.insert(key.to_owned(), value.to_owned());
+    }
+
+    pub fn master(&self) -> Master {
+        match self.get(MASTER) {
+            _ if self.get("spark.remote").is_some() => Master::Other,
+            None | Some("yarn" | "yarn-cluster" | "yarn-client") => Master::OfKubeconfig,
+            Some(master) => match master.strip_prefix("k8s://") {
+                Some(url) if url.contains("://") => Master::Kubernetes(url.to_owned()),
+                Some(host) => Master::Kubernetes(format!("https://{host}")),
+                None => Master::Other,
+            },
+        }
+    }
+
+    pub fn set_master(&mut self, url: &str) {
+        self.set(MASTER, &format!("k8s://{}", url.trim_end_matches('/')));
+    }
+
+    /// Puts the queue and Sparkyard's annotations on the pod that starts the application, and
+    /// leaves the waiting to the wrapper.
+    pub fn adapt(&mut self) {
+        let [role, other] = if self.is_cluster_mode {
+            [Role::Driver, Role::Executor]
+        } else {
+            [Role::Executor, Role::Driver]
+        };
+        let key = |role: Role, kind: &str, name: &str| format!("spark.kubernetes.{role}.{kind}.{name}");
+        let label = key(role, "label", QUEUE_LABEL);
+        if let Some(queue) = self.first_of(&[&label, &key(other, "label", QUEUE_LABEL), YARN_QUEUE]) {
+            let queue = queue.to_owned();
+            if is_label_value(&queue) {
+                self.set(&label, &queue);
+            } else {
+                self.set(&label, &label_value(&full_path(&queue)));
+                self.set(&key(role, "annotation", QUEUE_PATH), &full_path(&queue));
+            }
+            // One that lost would be reported as ignored.
+            if self.layers.iter().any(|layer| layer.get(YARN_QUEUE).is_some_and(|own| *own != queue)) {
+                self.set(YARN_QUEUE, &queue);
+            }
+        }
+        for name in SETTABLE {
+            let own = key(role, "annotation", name);
+            if let Some(value) = self.first_of(&[&own, &key(other, "annotation", name)]).map(str::to_owned) {
+                self.set(&own, &value);
+            }
+        }
+        if self.get(IMAGE).is_none() {
+            self.set(IMAGE, AUTO);
+        }
+        if self.is_cluster_mode {
+            self.set(DEPLOY_MODE, "cluster");
+            self.set(WAIT, "false");
+        }
+    }
+
+    /// For spark-submit. What is added comes last among the options, where it wins.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let added = self.added.iter().flat_map(|(key, value)| {
+            match OPTIONS.iter().find(|(_, own, _)| own == key && key != YARN_QUEUE) {
+                Some((option, ..)) => [option.to_string(), value.clone()],
+                None => ["--conf".to_owned(), format!("{key}={value}")],
+            }
+        });
+        let (before, after) = (self.line.written.iter().cloned(), self.line.application.iter().cloned());
+        before.chain(added.map(OsString::from)).chain(after).collect()
+    }
+
+    /// All settings, with those that spark-submit works out itself.
+    pub fn settings(&self) -> Settings {
+        let application = self.line.application.first().map(Path::new).unwrap_or(Path::new(""));
+        let file = application.file_name().unwrap_or_default().to_string_lossy();
+        let mut settings = Settings::from([(
+            "spark.app.name".to_owned(),
+            self.line.get("--class").unwrap_or(&file).to_owned(),
+        )]);
+        settings.extend(self.layers.iter().chain([&self.added]).flat_map(Settings::clone));
+        let kind = match file.rsplit_once('.') {
+            Some((_, "py")) => "python",
+            Some((_, "R" | "r")) => "r",
+            _ => "java",
+        };
+        // Only in cluster mode does Spark size executors by the application's language.
+        if self.is_cluster_mode {
+            settings.insert("spark.kubernetes.resource.type".to_owned(), kind.to_owned());
+        }
+        settings
+    }
+}

@@ -1,0 +1,117 @@
+//! `sparkyard submit`: the user's own spark-submit, with what a YARN script expects of it.
+
+mod dry_run;
+mod follow;
+mod installation;
+mod job;
+mod line;
+mod reach;
+mod sieve;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, anyhow};
+use clap::error::ErrorKind;
+
+use self::installation::Installation;
+use self::job::{Job, Master};
+use self::line::Line;
+use super::kubeconfig::Connection;
+use super::screen::{self, Output};
+use super::session::Scope;
+use crate::policy::Role;
+use crate::policy::text::quoted;
+
+/// On the pods of one run of this command, which finds them by it.
+const SUBMISSION_LABEL: &str = "sparkyard.io/submission";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show the queue, images, sizes and verdict, and create nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The program to run [default: spark-submit on PATH, or in $SPARK_HOME/bin]
+    #[arg(long, value_name = "FILE", env = "SPARKYARD_SPARK_SUBMIT")]
+    spark_submit: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    scope: Scope,
+    /// spark-submit's options, the application, and its arguments
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGUMENT")]
+    arguments: Vec<OsString>,
+}
+
+impl Args {
+    /// The whole command line sorted anew, if options of ours stand behind one of spark-submit's.
+    pub fn with_own_options_first(&self, all: &[OsString]) -> Option<Vec<OsString>> {
+        let Line { own, written, application, .. } = Line::parse(&self.arguments);
+        let head = all.strip_suffix(&*self.arguments).filter(|_| !own.is_empty())?;
+        let head = head.strip_suffix(&["--".into()]).unwrap_or(head);
+        Some([head, &own, &written, &application].concat()).filter(|sorted| sorted != all)
+    }
+}
+
+fn misuse(message: &str) -> ! {
+    clap::Error::raw(ErrorKind::InvalidValue, screen::plain(message) + "\n").exit()
+}
+
+pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCode> {
+    let spark = Installation::find(args.spark_submit.as_deref());
+    let variable = |name: &str| std::env::var(name).ok();
+    let mut job = Job::new(Line::parse(&args.arguments), spark.defaults.as_deref(), variable)?;
+    let has = |options: &[&str]| options.iter().any(|option| job.line.get(option).is_some());
+    let is_about_a_job = has(&["--kill", "--status"]);
+    let submits =
+        !job.line.application.is_empty() && !is_about_a_job && !has(&["--version", "--usage-error"]);
+    let is_ours = !matches!(job.master(), Master::Other);
+    let (version, id) =
+        (spark.version.as_deref().unwrap_or_default(), format!("{:032x}", fastrand::u128(..)));
+    if args.dry_run {
+        match &job.line.odd {
+            Some(option) => {
+                misuse(&format!("{} is no option of spark-submit, or lacks its value", quoted(option)))
+            }
+            None if !submits => misuse("--dry-run needs an application: a jar, or a Python or R file"),
+            None if !is_ours => misuse("--dry-run needs a job for Kubernetes; leave the master out"),
+            None if version.is_empty() => {
+                screen::warn("Spark's version is not known, so images may differ; set SPARK_HOME")
+            }
+            None => {}
+        }
+        let reach = reach::settle(&mut job, &args.scope, connection, version).await?;
+        job.adapt();
+        dry_run::run(&job, &reach, version, &format!("spark-{id}"), &args.output).await?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if args.output.is_json() {
+        misuse("-o json goes with --dry-run; a job in cluster mode prints just its id");
+    }
+    let mut command = Command::new(spark.program.as_ref().ok_or_else(|| match &args.spark_submit {
+        Some(given) => anyhow!("{} is not a program; check --spark-submit", given.display()),
+        None => anyhow!(
+            "cannot find spark-submit; put it on PATH, set SPARK_HOME, or name it with --spark-submit"
+        ),
+    })?);
+    if is_ours && (submits || is_about_a_job) {
+        let reach = reach::settle(&mut job, &args.scope, connection, version).await?;
+        command.envs(reach.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
+        if submits {
+            job.adapt();
+            for role in [Role::Driver, Role::Executor] {
+                job.set(&format!("spark.kubernetes.{role}.label.{SUBMISSION_LABEL}"), &id);
+            }
+            command.args(job.arguments());
+            return follow::run(command, &job, &reach, &format!("{SUBMISSION_LABEL}={id}")).await;
+        }
+    } else if submits {
+        screen::warn("the master is neither Kubernetes nor YARN, so this job does not go through Sparkyard");
+    }
+    Err(command.args(job.arguments()).exec()).context("cannot run spark-submit")
+}

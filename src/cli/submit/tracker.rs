@@ -1,0 +1,122 @@
+//! Keeps up with the pods of one submission, and tells the user what changes.
+
+use std::collections::{HashMap, HashSet};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Event;
+use tokio::time::Instant;
+
+use crate::allocator::{AppState, AppView, Place, Uid};
+use crate::cli::screen;
+use crate::cli::session::Session;
+use crate::cli::why::heading;
+use crate::cluster::{HEARTBEAT, now};
+use crate::policy::Role;
+use crate::report::Report;
+use crate::spark::{observe, outline, pod};
+
+#[derive(Default)]
+pub struct Tracker {
+    pods: HashMap<Uid, Pod>,
+    /// The pods that the listing in progress has shown.
+    listed: HashSet<Uid>,
+    is_changed: bool,
+    /// The latest view. Once the driver has ended or the job is killed, it stays.
+    pub app: Option<AppView>,
+    pub is_over: bool,
+    /// How the driver's pod ended.
+    pub ending: Option<String>,
+    said: [String; 2],
+    place: Option<(Place, Instant)>,
+    is_no_viewer: bool,
+}
+
+impl Tracker {
+    pub fn see(&mut self, event: Event<Pod>) {
+        match event {
+            Event::Init => self.listed.clear(),
+            Event::InitApply(pod) => {
+                self.listed.insert(observe::uid(&pod));
+                self.apply(pod);
+            }
+            Event::InitDone => self.pods.retain(|uid, _| self.listed.contains(uid)),
+            Event::Apply(pod) => self.apply(pod),
+            Event::Delete(pod) => {
+                let uid = observe::uid(&pod);
+                self.apply(pod);
+                self.pods.remove(&uid);
+            }
+        }
+        self.is_changed = true;
+    }
+
+    /// An end is noted at once: the pod that shows it may be gone a moment later.
+    fn apply(&mut self, mut pod: Pod) {
+        let is_driver = pod::role(&pod) == Some(Role::Driver);
+        let is_final = |app: &AppView| app.state.has_ended() && is_driver || app.state == AppState::Killed;
+        if !self.is_over
+            && let Some(app) = outline::apps([&pod], now()).pop().filter(is_final)
+        {
+            (self.app, self.is_over) = (Some(app), true);
+            self.ending = outline::ending(&pod).filter(|_| is_driver);
+        }
+        pod.metadata.managed_fields = None;
+        self.pods.insert(observe::uid(&pod), pod);
+    }
+
+    /// Works out the view anew, if a pod has changed.
+    pub fn update(&mut self) {
+        if !std::mem::take(&mut self.is_changed) || self.is_over {
+            return;
+        }
+        let mut apps = outline::apps(self.pods.values(), now()).into_iter();
+        match &mut self.app {
+            // It went while the watch was broken, so nothing here says how.
+            Some(app) if !app.client_mode && !self.pods.contains_key(&Uid(app.uid.clone())) => {
+                let (state, final_status) = AppState::after(None);
+                *app = AppView { state, final_status: final_status.into(), ..app.without_pods() };
+                self.is_over = true;
+            }
+            app => *app = apps.find(|app| !app.state.has_ended()).or(app.take()),
+        }
+    }
+
+    /// Says the state and the reason, each only when it is new.
+    pub async fn tell(&mut self, session: &Session) {
+        let Some(mut app) = self.app.clone().filter(|app| !app.state.has_ended()) else { return };
+        if let Some(wait) = &mut app.wait
+            && let Some((start, _)) = wait.message.split_once("; it is past number ")
+            && let Some(place) = self.far_place(session).await
+        {
+            wait.message = format!("{start}; it is number {} in its queue's line", place.number);
+        }
+        let why = Report::default().why(&app);
+        let reason = match (&app.wait, &app.trouble) {
+            (None, None) if self.said[1].is_empty() || app.waiting_pods > 0 => self.said[1].clone(),
+            (None, None) => "nothing of it waits any more".to_owned(),
+            _ => [format!("{}: {}", why.reason, why.summary)]
+                .into_iter()
+                .chain(why.also)
+                .collect::<Vec<_>>()
+                .join("; also, "),
+        };
+        for (said, line) in self.said.iter_mut().zip([heading(&app), reason]) {
+            if *said != line {
+                screen::note(format_args!("{} sparkyard: {line}", now()));
+                *said = line;
+            }
+        }
+    }
+
+    /// Pods carry only the first places. The status has all, but it is large, so it is read seldom.
+    async fn far_place(&mut self, session: &Session) -> Option<Place> {
+        if !self.is_no_viewer && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
+            let (report, own) = (session.status().await, self.app.as_ref()?);
+            let listed = report.iter().flat_map(|report| &report.apps).find(|app| app.is_same_run(own));
+            // Until the status lists the job, its place is one that is never shown.
+            let place = listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(Place { number: 0, of: 0 });
+            (self.place, self.is_no_viewer) = (Some((place, Instant::now())), report.is_err());
+        }
+        self.place.map(|(place, _)| place).filter(|place| place.number > 0)
+    }
+}

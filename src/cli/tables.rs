@@ -1,0 +1,110 @@
+//! The tables that the listing commands and `top` share.
+
+use super::screen::{amounts, span, table};
+use crate::allocator::{AppView, NodeView, Time};
+use crate::policy::names::last_name;
+use crate::report::{QueueReport, Usage};
+
+pub fn queues(queues: &[&QueueReport]) -> String {
+    let header = [
+        "QUEUE",
+        "PARTITION",
+        "STATE",
+        "GUARANTEE",
+        "MAXIMUM",
+        "USED",
+        "HELD",
+        "WAITING",
+        "RUNNING/WAITING APPS",
+    ];
+    let depth = |queue: &QueueReport| queue.view.path.matches('.').count();
+    let top = queues.iter().map(|queue| depth(queue)).min().unwrap_or_default();
+    let row = |queue: &&QueueReport| {
+        let (view, indent) = (&queue.view, depth(queue) - top);
+        let state = match () {
+            () if serde_json::json!(view.origin) == "draining" => "Draining",
+            () if view.stopped => "Stopped",
+            () => "Running",
+        };
+        [
+            if indent == 0 { view.path.to_string() } else { "  ".repeat(indent) + last_name(&view.path) },
+            view.partition.clone(),
+            state.to_owned(),
+            amounts(&view.guarantee),
+            amounts(&view.maximum),
+            amounts(&view.used),
+            amounts(&view.held),
+            amounts(&view.waiting),
+            format!("{}/{}", queue.tally.running_apps, queue.tally.waiting_apps),
+        ]
+    };
+    table(&header, queues.iter().map(row))
+}
+
+pub fn users(queues: &[&QueueReport]) -> String {
+    let rows = queues.iter().flat_map(|queue| {
+        queue.users.iter().map(|user| {
+            [
+                user.name.to_string(),
+                queue.view.path.to_string(),
+                queue.view.partition.clone(),
+                amounts(&user.used),
+                amounts(&user.waiting),
+                format!("{}/{}", user.tally.running_apps, user.tally.waiting_apps),
+            ]
+        })
+    });
+    table(&["USER", "QUEUE", "PARTITION", "USED", "WAITING", "RUNNING/WAITING APPS"], rows)
+}
+
+pub fn apps<'a>(apps: impl Iterator<Item = &'a AppView>, now: Time) -> String {
+    let header =
+        ["NAMESPACE", "ID", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "PODS", "USED", "AGE", "WAITS FOR"];
+    let row = |app: &AppView| {
+        let wait = app.wait.as_ref().map(|wait| match wait.place {
+            Some(place) if place.of > 1 => format!("{} ({} of {})", wait.reason, place.number, place.of),
+            _ => wait.reason.to_string(),
+        });
+        [
+            app.namespace.to_string(),
+            app.id.to_string(),
+            app.source.as_ref().map_or(&app.name, |source| &source.name).to_string(),
+            app.user.to_string(),
+            app.queue.to_string(),
+            app.priority.to_string(),
+            <&str>::from(app.state).to_owned(),
+            format!("{}/{}", app.granted_pods, app.granted_pods.saturating_add(app.waiting_pods)),
+            amounts(&app.used),
+            span(now.since(app.submitted).as_secs()),
+            wait.or(app.trouble.as_ref().map(|trouble| trouble.reason.to_string())).unwrap_or("-".to_owned()),
+        ]
+    };
+    table(&header, apps.map(row))
+}
+
+pub fn nodes(nodes: &[NodeView]) -> String {
+    let row = |node: &NodeView| {
+        let head = [&*node.name, &node.partition, node.state.into()].map(str::to_owned);
+        let sizes = [&node.allocatable, &node.used, &node.held, &node.foreign, &node.free].map(amounts);
+        head.into_iter().chain(sizes).chain([node.spark_pods.to_string()])
+    };
+    let header =
+        ["NODE", "PARTITION", "STATE", "ALLOCATABLE", "SPARK", "HELD", "OTHER PODS", "FREE", "SPARK PODS"];
+    table(&header, nodes.iter().map(row))
+}
+
+pub fn usage(rows: &[Usage]) -> String {
+    let hours = |seconds: i64, unit: f64| format!("{:.2}", seconds as f64 / 3600.0 / unit);
+    let row = |Usage { month, queue, user, runs, spent }: &Usage| {
+        [
+            month.clone(),
+            queue.to_string(),
+            user.to_string(),
+            runs.to_string(),
+            hours(spent.core_seconds, 1.0),
+            hours(spent.memory_mib_seconds, 1024.0),
+            hours(spent.gpu_seconds, 1.0),
+        ]
+    };
+    table(&["MONTH", "QUEUE", "USER", "RUNS", "CORE-HOURS", "GIB-HOURS", "GPU-HOURS"], rows.iter().map(row))
+}

@@ -1,0 +1,204 @@
+//! `sparkyard why`: what holds a job, or how it ended.
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::Serialize;
+
+use super::find::{Found, Search, Wanted};
+use super::kubeconfig::Connection;
+use super::operators::{KIND, Resource};
+use super::screen::{self, Output, labelled, plain};
+use super::session::{Scope, Session};
+use crate::allocator::{AppState, AppView, Moment};
+use crate::policy::Role;
+use crate::policy::names::is_object_name;
+use crate::policy::text::quoted;
+use crate::report::{Report, Why};
+use crate::spark::{observe, outline, pod};
+
+const MOMENTS_SHOWN: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A pod, an application's id or name, or a SparkApplication
+    name: String,
+    /// Show the timeline of a job that has not ended, too
+    #[arg(long)]
+    timeline: bool,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+struct Answer {
+    #[serde(skip)]
+    heading: String,
+    #[serde(flatten)]
+    why: Why,
+    /// How the executor that was asked about stands.
+    pod: Option<String>,
+    /// How the driver's pod ended.
+    driver: Option<String>,
+    /// What the operator says of a job that has ended.
+    operator: Option<String>,
+    application: Option<AppView>,
+}
+
+pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
+    let session = Session::open(connection, &args.scope.home).await?;
+    let wanted = Wanted::new(&args.name, &args.scope, &session)?;
+    let search = Search::new(&session, true).await?;
+    let found = search.find(&wanted).await?;
+    let of_app = match found.apps.first() {
+        Some(app) => Some(of_app(&search, &found, app).await),
+        None => None,
+    };
+    let answer = match with_resource(&session, &wanted, &found, of_app).await {
+        Some(answer) => answer,
+        None => of_events(&session, &wanted, &found)
+            .await
+            .ok_or_else(|| search.nothing_called(&wanted, &found))?,
+    };
+    args.output.print(&answer, || answer.text(args.timeline))?;
+    if found.apps.len() > 1 {
+        screen::note(format_args!("{} applications have this name; this is the latest", found.apps.len()));
+    }
+    if let Err(cause) = &search.report
+        && answer.application.as_ref().is_some_and(|app| app.wait.is_some())
+    {
+        screen::note(format_args!("Who holds the room is not shown: {cause}"));
+    }
+    Ok(())
+}
+
+pub fn heading(app: &AppView) -> String {
+    let name = if app.name == app.id { String::new() } else { format!(" ({})", app.name) };
+    let (state, user) = (<&str>::from(app.state), quoted(&app.user));
+    format!("{}/{}{name} of user {user} in queue {} is {state}", app.namespace, app.id, app.queue)
+}
+
+async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Answer {
+    let mut app = app.clone();
+    let lacks_cause = app.state == AppState::Killed && app.diagnostics.is_none();
+    if !app.client_mode && (search.report.is_err() || lacks_cause) {
+        recall_events(search.session, &mut app).await;
+    }
+    let executor = found.pod.as_ref().filter(|pod| pod::role(pod) == Some(Role::Executor));
+    Answer {
+        heading: heading(&app),
+        why: search.report.as_ref().unwrap_or(&Report::default()).why(&app),
+        pod: match executor {
+            Some(pod) => Some(standing(search.session, pod).await),
+            None => None,
+        },
+        driver: found.driver_of(&app).and_then(outline::ending),
+        operator: None,
+        application: Some(app),
+    }
+}
+
+/// Fills in from Sparkyard's Events on the driver what only the history would have.
+pub async fn recall_events(session: &Session, app: &mut AppView) {
+    let events =
+        session.events(&app.namespace, &format!("source=sparkyard,involvedObject.uid={}", app.uid)).await;
+    let cause = events.iter().rev().find_map(|event| {
+        let evicted = (*event.reason == *"Preempted").then_some(&*event.message);
+        event.message.strip_prefix("deleted by Sparkyard: ").or(evicted)
+    });
+    app.diagnostics = app.diagnostics.take().or(cause.map(str::to_owned));
+    if app.moments.is_empty() {
+        app.moments = events;
+    }
+}
+
+/// One executor's own state.
+async fn standing(session: &Session, executor: &Pod) -> String {
+    let own = observe::reference(executor);
+    let name = &own.name;
+    if !observe::is_live_spark_pod(executor) {
+        let fields = format!("source=sparkyard,involvedObject.uid={}", own.uid.0);
+        let cause =
+            session.events(&own.namespace, &fields).await.pop().filter(|last| *last.reason != *"Waiting");
+        let how = outline::ending(executor).into_iter().chain(cause.map(|event| event.message.to_string()));
+        let verb =
+            if executor.metadata.deletion_timestamp.is_some() { "is being deleted" } else { "has ended" };
+        return how.fold(format!("{name} {verb}"), |line, part| format!("{line}: {part}"));
+    }
+    let has_started = observe::spark_pod(executor, Role::Executor, None).started.is_some();
+    match (observe::trouble(executor), pod::node_name(executor)) {
+        _ if outline::waits(executor) => format!("{name} is one of the executors that wait"),
+        (Some(trouble), _) => Why::of_trouble(&trouble).summary,
+        (None, Some(node)) if has_started => format!("{name} runs on node {node}"),
+        (None, Some(node)) => format!("{name} is starting on node {node}"),
+        (None, None) => format!("{name} has room in its queue, and no node yet"),
+    }
+}
+
+/// Unless a run is live, a SparkApplication's own status may be later news than its last run.
+async fn with_resource(
+    session: &Session,
+    wanted: &Wanted,
+    found: &Found,
+    run: Option<Answer>,
+) -> Option<Answer> {
+    let app = found.apps.first();
+    if found.pod.is_some() || app.is_some_and(|app| !app.state.has_ended()) {
+        return run;
+    }
+    let is_its_run = |resource: &Resource, app: &AppView| {
+        let owners = found.driver_of(app).and_then(|driver| driver.metadata.owner_references.as_ref());
+        app.source.as_ref().is_some_and(|source| *source.uid == *resource.uid)
+            || owners.into_iter().flatten().any(|owner| owner.uid == resource.uid)
+    };
+    let namespace = app.map_or(&*wanted.namespace, |app| &app.namespace);
+    let Some(resource) = Resource::find(session, namespace, &wanted.name).await.into_iter().next() else {
+        return run;
+    };
+    let run = run.filter(|_| app.is_some_and(|app| is_its_run(&resource, app)));
+    if resource.failed_submit().is_none()
+        && let Some(run) = run
+    {
+        return Some(Answer { operator: resource.standing(), ..run });
+    }
+    let mut timeline = run.map(|run| run.why.timeline).unwrap_or_default();
+    timeline.extend(session.events(namespace, &format!("involvedObject.uid={}", resource.uid)).await);
+    timeline.sort_by_key(|moment| moment.at);
+    Some(Answer {
+        heading: format!("{KIND} {namespace}/{} is not running", wanted.name),
+        why: Why { timeline, ..resource.why() },
+        ..Answer::default()
+    })
+}
+
+/// Events outlive their pod by an hour or so.
+async fn of_events(session: &Session, wanted: &Wanted, found: &Found) -> Option<Answer> {
+    if found.pod.is_some() || !is_object_name(&wanted.name) {
+        return None;
+    }
+    let fields = format!("source=sparkyard,involvedObject.name={}", wanted.name);
+    let timeline = session.events(&wanted.namespace, &fields).await;
+    let summary = format!("the last that Sparkyard said of it: {}", timeline.last()?.message);
+    Some(Answer {
+        heading: format!("{}/{} is gone", wanted.namespace, wanted.name),
+        why: Why { reason: "Gone".to_owned(), summary, timeline, ..Why::default() },
+        ..Answer::default()
+    })
+}
+
+impl Answer {
+    fn text(&self, with_timeline: bool) -> String {
+        let own = [("Pod", &self.pod), ("Driver", &self.driver), ("Operator", &self.operator)];
+        let mut lines: Vec<_> =
+            own.into_iter().filter_map(|(label, line)| Some((label, line.clone()?))).collect();
+        lines.extend(self.why.details());
+        if with_timeline || self.application.as_ref().is_none_or(|app| app.state.has_ended()) {
+            let line =
+                |Moment { at, reason, message }: &Moment| ("Timeline", format!("{at}  {reason}: {message}"));
+            let timeline = &self.why.timeline;
+            lines.extend(timeline.iter().skip(timeline.len().saturating_sub(MOMENTS_SHOWN)).map(line));
+        }
+        let Why { reason, summary, .. } = &self.why;
+        format!("{}\n{}\n{}", plain(&self.heading), plain(&format!("{reason}: {summary}")), labelled(&lines))
+    }
+}

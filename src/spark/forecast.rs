@@ -1,0 +1,170 @@
+//! Predicts the pods that Spark will send for a job that has not been submitted, as far as
+//! admission looks at them.
+
+use std::collections::BTreeMap;
+
+use java_properties::PropertiesWriter;
+use serde_json::{Value, json};
+
+use super::conf::SparkConf;
+use super::contract::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
+use super::outfit::entry;
+use super::sizing::{self, SizingError};
+use crate::policy::{AUTO, Role, Terms, from_yaml};
+use crate::resources::{MEMORY, is_extended};
+
+/// A job, as its settings describe it.
+pub struct Forecast<'a> {
+    pub settings: &'a BTreeMap<String, String>,
+    pub spark_version: &'a str,
+    pub id: &'a str,
+}
+
+fn conf_of<K: AsRef<str>>(settings: impl IntoIterator<Item = (K, impl AsRef<str>)>) -> SparkConf {
+    let mut text = Vec::new();
+    let mut writer = PropertiesWriter::new_with_encoding(&mut text, encoding_rs::UTF_8);
+    // Writing to memory does not fail.
+    settings.into_iter().for_each(|(key, value)| drop(writer.write(key.as_ref(), value.as_ref())));
+    drop(writer.finish());
+    SparkConf::parse(&String::from_utf8_lossy(&text))
+}
+
+/// A driver is sized by the executor's formula over its own keys, without off-heap and Python memory.
+fn as_executors_key(key: &str) -> Option<String> {
+    let renamed = ["spark.", "spark.kubernetes."].into_iter().find_map(|prefix| {
+        Some(format!("{prefix}executor.{}", key.strip_prefix(prefix)?.strip_prefix("driver.")?))
+    });
+    let is_shared = key.starts_with("spark.kubernetes.") && !key.starts_with("spark.kubernetes.executor.");
+    renamed.or(is_shared.then(|| key.to_owned()))
+}
+
+/// The application's name as Spark writes it in a label.
+fn name_label(name: &str) -> String {
+    let lower = name.to_lowercase();
+    let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
+}
+
+impl Forecast<'_> {
+    pub fn conf(&self) -> SparkConf {
+        conf_of(self.settings)
+    }
+
+    /// The pod as Spark will send it. An error names no value.
+    pub fn pod(&self, role: Role, template: Option<&str>) -> Result<Value, String> {
+        let conf = match role {
+            Role::Executor => self.conf(),
+            Role::Driver => {
+                conf_of(self.settings.iter().filter_map(|(key, value)| Some((as_executors_key(key)?, value))))
+            }
+        };
+        let in_role = |error: SizingError| error.to_string().replacen("executor", role.as_str(), 1);
+        let untouched = Terms { auto: Some(AUTO.to_owned()), ..Terms::default() };
+        let (sized, _) = sizing::predict(&conf, template, self.spark_version, &untouched).map_err(in_role)?;
+        let template: Value = template.and_then(|text| from_yaml(text).ok()).unwrap_or_default();
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"]});
+        json_patch::merge(&mut pod, &json!({"spec": sized.spec}));
+        // What the template says beyond sizes and images matters to other admission controllers.
+        for list in ["initContainers", "containers"] {
+            for container in entry(&mut pod, &["spec", list]).as_array_mut().into_iter().flatten() {
+                let mut written = template["spec"][list].as_array().into_iter().flatten();
+                if let Some(mut whole) = written.find(|own| own["name"] == container["name"]).cloned() {
+                    json_patch::merge(&mut whole, container);
+                    *container = whole;
+                }
+            }
+        }
+        if let Some(own) = pod["spec"]["containers"].as_array_mut().and_then(|list| list.last_mut()) {
+            complete(own, role, &conf);
+        }
+        let account =
+            |role: &str| conf.text(&format!("spark.kubernetes.authenticate.{role}.serviceAccountName"));
+        if let Some(name) = account(role.as_str()).or(account("driver")) {
+            pod["spec"]["serviceAccountName"] = name.into();
+        }
+        pod["spec"]["restartPolicy"] = "Never".into();
+        pod["metadata"] = self.metadata(role, &conf, &template["metadata"]);
+        Ok(pod)
+    }
+
+    fn metadata(&self, role: Role, conf: &SparkConf, template: &Value) -> Value {
+        let mut metadata = json!({"name": format!("{}-{role}", self.id)});
+        for (field, word) in [("labels", "label"), ("annotations", "annotation")] {
+            for (key, value) in template[field].as_object().into_iter().flatten() {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                *entry(&mut metadata, &[field, key]) = text.into();
+            }
+            for (key, value) in conf.below(&format!("spark.kubernetes.executor.{word}.")) {
+                let value = value.replace("{{APP_ID}}", self.id).replace("{{EXECUTOR_ID}}", "1");
+                *entry(&mut metadata, &[field, key]) = value.into();
+            }
+        }
+        let name = name_label(self.settings.get("spark.app.name").map_or("spark", String::as_str));
+        for (key, value) in [
+            (ROLE_LABEL, role.as_str()),
+            (APP_ID_LABEL, self.id),
+            (APP_NAME_LABEL, &name),
+            (VERSION_LABEL, self.spark_version),
+        ] {
+            *entry(&mut metadata, &["labels", key]) = value.into();
+        }
+        metadata
+    }
+}
+
+/// Gives Spark's own container its role and its limits.
+fn complete(container: &mut Value, role: Role, conf: &SparkConf) {
+    container["args"] = json!([role.as_str()]);
+    if container["name"] == "spark-kubernetes-executor" {
+        container["name"] = format!("spark-kubernetes-{role}").into();
+    }
+    let requests = container["resources"]["requests"].as_object().cloned().unwrap_or_default();
+    for (name, amount) in requests.into_iter().filter(|(name, _)| name == MEMORY || is_extended(name)) {
+        *entry(container, &["resources", "limits", &name]) = amount;
+    }
+    if let Some(cores) = conf.text("spark.kubernetes.executor.limit.cores") {
+        *entry(container, &["resources", "limits", "cpu"]) = cores.into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::spark::pod;
+    use crate::testing::{recorded, recordings};
+
+    #[test]
+    fn the_forecast_matches_every_recorded_driver_without_a_template() {
+        let mut compared = 0;
+        for name in recordings(".driver-configmap").iter().filter(|name| !name.contains("pod-template")) {
+            let object = |name: &str| recorded(name)["request"]["object"].take();
+            let real = Pod::deserialize(object(&name.replace("-configmap", "-pod"))).unwrap();
+            let conf = sizing::conf_in(&ConfigMap::deserialize(object(name)).unwrap()).unwrap();
+            let settings = conf.below("").map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+            let forecast = Forecast {
+                settings: &settings,
+                spark_version: pod::label(&real, VERSION_LABEL).unwrap(),
+                id: pod::label(&real, APP_ID_LABEL).unwrap(),
+            };
+            let made = Pod::deserialize(forecast.pod(Role::Driver, None).unwrap()).unwrap();
+            assert_eq!(pod::requests(&made), pod::requests(&real), "{name}");
+            assert_eq!(made.metadata.labels, real.metadata.labels, "{name}");
+            assert!(pod::images(&made).eq(pod::images(&real)), "{name}");
+            compared += 1;
+        }
+        assert!(compared >= 12, "{compared}");
+    }
+
+    #[test]
+    fn a_bad_setting_is_named_by_its_own_key_and_without_its_value() {
+        let settings = [("spark.driver.memory".to_owned(), "hunter2".to_owned())].into();
+        let forecast = Forecast { settings: &settings, spark_version: "4.3.0", id: "a" };
+        assert_eq!(
+            forecast.pod(Role::Driver, None).unwrap_err(),
+            "spark.driver.memory has a value that Spark would not take"
+        );
+    }
+}

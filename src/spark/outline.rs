@@ -1,0 +1,263 @@
+//! What pods alone say of their applications, for a reader who may not see the leader's status.
+//! It lacks held room, costs, and whatever belonged to pods that are gone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+
+use super::contract::WAITING_CONDITION;
+use super::{observe, pod};
+use crate::allocator::{
+    self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Trouble, Wait, WaitView,
+};
+use crate::policy::names::short_hash;
+use crate::policy::{Calculator, Role};
+use crate::resources::Resources;
+
+/// A pod, and the facts in it.
+type Member<'a> = (&'a Pod, allocator::Pod);
+
+/// Newest first.
+pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppView> {
+    let mut by_app = BTreeMap::<AppKey, Vec<Member>>::new();
+    for (pod, role) in pods.into_iter().filter_map(|pod| Some((pod, pod::role(pod)?))) {
+        let facts = observe::spark_pod(pod, role, None);
+        by_app.entry(facts.job.key.clone()).or_default().push((pod, facts));
+    }
+    let view = |mut members: Vec<Member>| {
+        members.sort_by_key(|(_, facts)| (facts.role != Role::Driver, facts.arrival));
+        app(&members, now)
+    };
+    let mut apps: Vec<_> = by_app.into_values().filter_map(view).collect();
+    apps.sort_by_key(|app| std::cmp::Reverse(app.submitted));
+    apps
+}
+
+/// Whether the pod is one of this application's.
+pub fn belongs_to(pod: &Pod, app: &AppView) -> bool {
+    pod::role(pod).map(|role| observe::job(pod, role)).is_some_and(|job| match &job.key {
+        AppKey::Driver(uid) => uid.0 == app.uid,
+        AppKey::Client(_) => {
+            app.client_mode
+                && (&job.namespace, &job.id, &job.user) == (&app.namespace, &app.id, &app.user)
+                && (job.queue == app.queue || job.amendment.is_some())
+        }
+    })
+}
+
+/// `members` begin with the driver, or else with the oldest executor.
+fn app(members: &[Member], now: Time) -> Option<AppView> {
+    let (first, head) = members.first()?;
+    let job = members
+        .iter()
+        .map(|(_, facts)| &facts.job)
+        .fold(&head.job, |latest, job| if job.amended_at() > latest.amended_at() { job } else { latest });
+    let (uid, client_mode) = match &job.key {
+        AppKey::Driver(uid) => (uid.0.clone(), false),
+        AppKey::Client(key) => {
+            let parts =
+                format!("{}/{}/{}/{}/{}", key.namespace, key.id, key.queue, head.arrival.created.0, key.user);
+            (format!("client-{}", short_hash(&parts, 8)).into(), true)
+        }
+    };
+    let has_driver = head.role == Role::Driver;
+    let live = || members.iter().filter(|(pod, _)| observe::is_live_spark_pod(pod));
+    let leads = || members.iter().map(|(_, facts)| facts).take(if has_driver { 1 } else { members.len() });
+    let (granted, started) = (
+        leads().filter_map(|facts| Some(facts.grant.as_ref()?.at)).min(),
+        leads().filter_map(|facts| facts.started).min(),
+    );
+    let outcome = if has_driver { outcome(first, head) } else { None };
+    let killer = job.amendment.as_ref().filter(|last| last.order == Order::Kill);
+    let killer =
+        killer.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.leaving.is_some());
+    let (state, final_status) = match outcome {
+        _ if killer.is_some() => AppState::after(Some(Outcome::Killed)),
+        Some(_) => AppState::after(outcome),
+        None if !has_driver && (!client_mode || live().next().is_none()) => AppState::after(None),
+        None if started.is_some() => (AppState::Running, "UNDEFINED"),
+        None => (AppState::Accepted, "UNDEFINED"),
+    };
+    let finished =
+        termination(first).and_then(|end| Some(Time(end.finished_at.as_ref()?.0.as_millisecond())));
+    let ended = killer.map(|order| order.at).or(finished).filter(|_| state.has_ended());
+    let end = ended.or(started.or(granted).filter(|_| state.has_ended())).unwrap_or(now);
+    let sizes = |is_waiting: bool| -> Vec<Resources> {
+        live().filter(|(pod, _)| waits(pod) == is_waiting).map(|(_, facts)| size(facts)).collect()
+    };
+    let (having, waiting) = (sizes(false), sizes(true));
+    let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
+    // As in the ledger, a refusal is outdated once a later executor has been admitted.
+    let is_current = |trouble: &&Trouble| {
+        *trouble.reason != *Trouble::EXECUTORS_REFUSED
+            || executors().all(|executor| executor.arrival.created <= trouble.since)
+    };
+    let wait = live().find_map(|(pod, _)| wait(pod));
+    let view = AppView {
+        uid,
+        namespace: job.namespace.clone(),
+        id: job.id.clone(),
+        name: head.job.name.clone(),
+        user: job.user.clone(),
+        queue: job.queue.clone(),
+        partition: job.partition.clone(),
+        priority: job.priority.unwrap_or_default(),
+        client_mode,
+        driver_pod: has_driver.then(|| head.name.clone()),
+        source: head.job.source.clone(),
+        state,
+        final_status: final_status.into(),
+        diagnostics: (killer.map(|order| Ending::Killed { by: order.by.clone() }.to_string()))
+            .or(wait.as_ref().filter(|_| !state.has_ended()).map(|wait| wait.message.clone())),
+        wait,
+        trouble: live().filter_map(|(_, facts)| facts.trouble.as_deref()).find(is_current).cloned(),
+        submitted: head.arrival.created,
+        granted,
+        started,
+        ended,
+        wait_seconds: granted.unwrap_or(end).since(head.arrival.created).as_secs(),
+        run_seconds: granted.map_or(0, |granted| end.since(granted).as_secs()),
+        used: having.iter().sum(),
+        waiting: waiting.iter().sum(),
+        granted_pods: having.len() as i64,
+        waiting_pods: waiting.len() as i64,
+        driver_size: if has_driver { size(head) } else { Resources::default() },
+        executor_size: executors().next_back().map(size).unwrap_or_default(),
+        ..AppView::default()
+    };
+    Some(if state.has_ended() { view.without_pods() } else { view })
+}
+
+fn size(facts: &allocator::Pod) -> Resources {
+    facts.shape.requests.only(|name| Calculator::Dominant.counts(name))
+}
+
+/// Whether it has neither room nor a node.
+pub fn waits(pod: &Pod) -> bool {
+    let is_granted = pod::annotation(pod, super::contract::GRANTED).is_some() && !pod::is_gated(pod);
+    pod::node_name(pod).is_none() && !is_granted && !observe::is_released(pod)
+}
+
+fn outcome(driver: &Pod, facts: &allocator::Pod) -> Option<Outcome> {
+    match observe::gone(driver) {
+        _ if facts.outcome.is_some() || observe::is_live_spark_pod(driver) => facts.outcome,
+        Observed::Gone { outcome, .. } => outcome,
+        _ => None,
+    }
+}
+
+fn termination(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    let (_, container) = pod::spark_container(pod, pod::role(pod)?)?;
+    let mut statuses = pod.status.as_ref()?.container_statuses.iter().flatten();
+    statuses.find(|status| status.name == container.name)?.state.as_ref()?.terminated.as_ref()
+}
+
+/// How a pod ended, as `exit code 137 (OOMKilled)`. A container's message is left out: it is its log.
+pub fn ending(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let exit = |end: &ContainerStateTerminated| match end.reason.as_deref() {
+        None | Some("Error" | "Completed") => format!("exit code {}", end.exit_code),
+        Some(reason) => format!("exit code {} ({reason})", end.exit_code),
+    };
+    let failed_init = status.init_container_statuses.iter().flatten().find_map(|init| {
+        let end = init.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
+        Some(format!("{} in init container {}", exit(end), init.name))
+    });
+    let disruption = observe::condition(pod, "DisruptionTarget").filter(|found| found.status == "True");
+    let (reason, message) = disruption
+        .filter(|_| status.reason.is_none())
+        .map_or((&status.reason, &status.message), |found| (&found.reason, &found.message));
+    let cause = reason.as_ref().map(|reason| match message {
+        Some(message) => format!("{reason}: {}", message.trim().chars().take(300).collect::<String>()),
+        None => reason.clone(),
+    });
+    let parts: Vec<_> = termination(pod).map(exit).or(failed_init).into_iter().chain(cause).collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+fn wait(pod: &Pod) -> Option<WaitView> {
+    let condition = observe::condition(pod, WAITING_CONDITION).filter(|found| found.status == "True")?;
+    let (reason, message) = (condition.reason.clone()?, condition.message.clone()?);
+    let kind = kind_of(&reason, &message);
+    Some(WaitView {
+        key: kind.as_ref().and_then(Wait::key).map(Into::into),
+        remedy: kind.as_ref().map_or("what its reason names", Wait::remedy).into(),
+        reason: reason.into(),
+        message,
+        rivals: None,
+        place: None,
+    })
+}
+
+/// The wait that a condition was written for, without its figures.
+fn kind_of(reason: &str, message: &str) -> Option<Wait> {
+    let (name, text) = (|| -> Name { Arc::default() }, String::new);
+    let (queue, user, limit) = (name(), name(), text());
+    Some(match reason {
+        "Sizing" => Wait::Sizing,
+        "OtherGate" => Wait::OtherGate,
+        "DriverGone" => Wait::DriverGone,
+        "Unschedulable" => Wait::Unschedulable,
+        "TooLarge" => Wait::TooLarge { queue, needs: text(), limit },
+        "NoSuchNode" => Wait::NoSuchNode { partition: text(), needs: text() },
+        "MaxRunningApps" if message.contains(" maxRunningAppsPerUser ") => {
+            Wait::RunningAppsOfUser { queue, user, max: 0 }
+        }
+        "MaxRunningApps" => Wait::RunningApps { queue, max: 0 },
+        "DriverShare" if message.contains(" preemption.drivers ") => {
+            Wait::DriversAtGuarantee { queue, limit }
+        }
+        "DriverShare" => Wait::DriverShare { queue, limit },
+        "UserLimit" => {
+            let key = if message.contains(" minUserShare ") { "minUserShare" } else { "userLimitFactor" };
+            Wait::UserLimit { queue, user, key, limit }
+        }
+        "QueueFull" => Wait::QueueFull { queue, needs: text(), limit },
+        "ClusterFull" => Wait::ClusterFull { queue, needs: text(), size: text() },
+        "NodesFull" => Wait::NodesFull { queue, needs: text() },
+        "Preempting" => Wait::Preempting { queue },
+        "Behind" => Wait::Behind { queue },
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::testing::recorded;
+
+    fn pod(name: &str) -> Pod {
+        Pod::deserialize(&recorded(&format!("spark-4.3.0/{name}"))["request"]["object"]).unwrap()
+    }
+
+    #[test]
+    fn a_condition_gives_back_the_key_and_the_remedy_of_its_wait() {
+        let (queue, user, limit) = (|| Name::from("root.a"), || Name::from("al"), || "cpu 1".to_owned());
+        for wait in [
+            Wait::RunningApps { queue: queue(), max: 1 },
+            Wait::RunningAppsOfUser { queue: queue(), user: user(), max: 1 },
+            Wait::DriverShare { queue: queue(), limit: limit() },
+            Wait::DriverShareOfUser { queue: queue(), user: user(), limit: limit() },
+            Wait::DriversAtGuarantee { queue: queue(), limit: limit() },
+            Wait::UserLimit { queue: queue(), user: user(), key: "minUserShare", limit: limit() },
+            Wait::UserLimit { queue: queue(), user: user(), key: "userLimitFactor", limit: limit() },
+            Wait::DriverGone,
+        ] {
+            let kind = kind_of(wait.reason(), &wait.to_string()).unwrap();
+            assert_eq!((kind.key(), kind.remedy()), (wait.key(), wait.remedy()), "{wait}");
+        }
+    }
+
+    #[test]
+    fn a_real_kubelets_endings_are_read() {
+        let driver = pod("status.driver-succeeded");
+        let app = apps([&driver], Time(0)).remove(0);
+        assert_eq!((&*app.final_status, app.ended > app.started), ("SUCCEEDED", true));
+        assert_eq!(ending(&driver).unwrap(), "exit code 0");
+        let evicted = ending(&pod("status.executor-evicted")).unwrap();
+        assert!(evicted.starts_with("exit code 143; EvictionByEvictionAPI"), "{evicted}");
+    }
+}
