@@ -1,0 +1,253 @@
+//! `sparkyard submit` around unmodified spark-submit, for a user who may not read the status.
+
+use std::fs::{self, File};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use xtask::spark::PODS;
+use xtask::tools::{self, SPARK_VERSIONS};
+
+use crate::cli_user::{Ran, User, run, terminate};
+use crate::yard::{Yard, eventually, eventually_says, text};
+
+const POLICY: &str = "
+images: {default: r.io/spark:4, byVersion: {'3.5': r.io/spark:3.5}}
+resources: {executor: {max: {cpu: 2}}}
+queues:
+  - {name: prod, capacity: 25%, maxCapacity: 50%, queues: [{name: etl}]}
+  - {name: default}
+";
+const NO_SUCH_QUEUE: &str = "error: queue \"elt\" does not exist; set the label sparkyard.io/queue to a leaf queue, perhaps root.prod.etl\n";
+const TOO_LARGE: &str = "error: this job's executors would all be refused, as the executor requests cpu 3";
+const CLUSTER: &str = "--master yarn --deploy-mode cluster --class Main";
+
+/// Spark's client cannot impersonate, so this one has a token.
+fn author(yard: &Yard) -> User {
+    let issued = yard.api.post("/api/v1/namespaces/spark/serviceaccounts/spark/token", &json!({})).unwrap();
+    User::with(yard, "author", json!({"token": issued["status"]["token"]}))
+}
+
+fn submit(yard: &Yard, user: &User, version: &str, line: &str) -> Command {
+    let mut command = user.command(&format!("submit {line}"));
+    let home = tools::spark(version).unwrap();
+    command.env("SPARKYARD_SPARK_SUBMIT", home.join("bin/spark-submit")).env("SPARK_HOME", home);
+    command.env("JAVA_HOME", tools::java().unwrap()).env("SPARK_CONF_DIR", &yard.dir).current_dir(&yard.dir);
+    command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1");
+    command
+}
+
+/// A submit in the background. It is ended with its test.
+struct Running<'a>(&'a Yard, Child);
+
+impl<'a> Running<'a> {
+    fn start(yard: &'a Yard, mut command: Command) -> Self {
+        let [out, err] =
+            ["out", "err"].map(|name| File::create(yard.dir.join(format!("logs/{name}.log"))).unwrap());
+        Self(yard, command.stdin(Stdio::null()).stdout(out).stderr(err).spawn().unwrap())
+    }
+
+    #[track_caller]
+    fn says(&self, words: &str) {
+        eventually_says(words, || self.0.log("err").unwrap());
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.1.id().try_into().unwrap()), signal).unwrap();
+    }
+
+    /// The driver of the application whose id it has printed.
+    fn driver(&self) -> Value {
+        eventually_says("\n", || self.0.log("out").unwrap());
+        self.0.pods_of(self.0.log("out").unwrap().trim()).remove(0)
+    }
+
+    #[track_caller]
+    fn end(mut self) -> Ran {
+        eventually("ended", || {
+            self.1.try_wait().unwrap().map_or_else(|| self.0.log("err").unwrap(), |_| "ended".to_owned())
+        });
+        Ran {
+            code: self.1.wait().unwrap().code(),
+            out: self.0.log("out").unwrap(),
+            err: self.0.log("err").unwrap(),
+        }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if self.1.try_wait().unwrap().is_none() {
+            self.signal(Signal::SIGTERM);
+        }
+    }
+}
+
+#[track_caller]
+fn assert_one_sentence(ran: &Ran, sentence: &str) {
+    ran.assert(1, &[sentence]);
+    assert!(!ran.err.contains("\tat ") && !ran.err.contains("can-i") && ran.out.is_empty(), "{}", ran.err);
+}
+
+#[test]
+fn a_yarn_command_in_cluster_mode_waits_aloud_and_ends_as_its_job_does() {
+    let yard = Yard::start(2, POLICY);
+    let (user, [old, new]) = (author(&yard), SPARK_VERSIONS);
+    let start = |version, line: &str| {
+        Running::start(
+            &yard,
+            submit(&yard, &user, version, &format!("{CLUSTER} {line} local:///app.jar --queue x")),
+        )
+    };
+    assert_one_sentence(&start(old, "--queue elt").end(), NO_SUCH_QUEUE);
+    assert_one_sentence(&start(new, "--queue etl --executor-cores 3").end(), TOO_LARGE);
+
+    yard.client_app("hog", "etl", 4);
+    let sizes =
+        "--queue=etl --num-executors 1 --executor-cores 2 --driver-memory 2g --conf spark.secret=hunter2";
+    let job = start(new, sizes);
+    job.says("in queue root.prod.etl is ACCEPTED");
+    job.says(
+        "QueueFull: the driver waits: it needs cpu 3, and queue root.prod is at its maxCapacity of cpu 4",
+    );
+    yard.delete_app("hog");
+    job.says("in queue root.prod.etl is RUNNING");
+    let driver = job.driver();
+    assert_eq!(yard.cpu("root.prod.etl", "held"), 2000);
+    let forecast =
+        run(&mut submit(&yard, &user, new, &format!("{CLUSTER} {sizes} --dry-run -o json local:///app.jar")));
+    let (forecast, app) =
+        (serde_json::from_str::<Value>(&forecast.out).unwrap(), yard.app(yard.log("out").unwrap().trim()));
+    assert_eq!(
+        [&forecast["driver"]["requests"], &forecast["executor"]["requests"]],
+        [&app["driverSize"], &app["executorSize"]]
+    );
+    assert_eq!(forecast["driver"]["image"], driver["spec"]["containers"][0]["image"]);
+    terminate(&yard, &driver, 137, "OOMKilled");
+    let ran = job.end();
+    ran.assert(1, &["is FAILED: it failed after", "exit code 137 (OOMKilled); see kubectl logs -n spark"]);
+    assert!(!ran.err.contains("hunter2"));
+
+    // Spark 3 would read only the first of these files.
+    fs::write(yard.dir.join("spark-defaults.conf"), "spark.yarn.queue etl\n").unwrap();
+    fs::write(yard.dir.join("empty"), "apiVersion: v1\nkind: Config\n").unwrap();
+    let mut command = submit(&yard, &user, old, &format!("{CLUSTER} local:///app.jar"));
+    command.env("KUBECONFIG", std::env::join_paths([&yard.dir.join("empty"), &user.kubeconfig]).unwrap());
+    let job = Running::start(&yard, command);
+    job.says("in queue root.prod.etl is RUNNING");
+    assert_eq!(job.driver()["spec"]["containers"][0]["image"], "r.io/spark:3.5");
+    terminate(&yard, &job.driver(), 0, "Completed");
+    job.end().assert(0, &["is FINISHED: it succeeded after"]);
+}
+
+/// Stands in for spark-submit where only what follows it matters: it makes a driver with the labels it is given.
+const QUICK_SUBMIT: &str = r#"#!/bin/bash
+labels=spark-role=driver,spark-app-selector=$JOB
+for word; do
+  case $word in spark.kubernetes.driver.label.*) labels+=,${word#spark.kubernetes.driver.label.};; esac
+done
+exec bin/kubectl --cache-dir run/cache run "$JOB" --image=auto --restart=Never --labels="$labels" >&2
+"#;
+
+#[test]
+fn a_dry_run_creates_nothing_and_a_submit_notices_kills_and_interrupts() {
+    let yard = Yard::start(2, &format!("minExecutors: 0{POLICY}"));
+    let (user, [old, new]) = (author(&yard), SPARK_VERSIONS);
+    let dry = |version, line: &str| run(&mut submit(&yard, &user, version, &format!("--dry-run {line}")));
+    let sidecar =
+        "spec: {containers: [{name: spark}, {name: log, image: r.io/log:1, resources: {limits: {cpu: 1}}}]}";
+    fs::write(yard.dir.join("template.yaml"), sidecar).unwrap();
+    dry(old, "--deploy-mode cluster --queue etl --num-executors 3 -c spark.kubernetes.driver.podTemplateFile=template.yaml a.py").assert(
+        0,
+        &[
+            "The job would be admitted",
+            "Queue: root.prod.etl",
+            "Driver: cpu 2, memory 1433Mi; image r.io/spark:3.5",
+            "Executors: 3, each with cpu 1, memory 1433Mi; image r.io/spark:3.5",
+        ],
+    );
+    dry(new, "--executor-memory 2g a.py").assert(
+        0,
+        &["client mode", "Queue: root.default", "2, each with cpu 1, memory 2432Mi; image r.io/spark:4"],
+    );
+    dry(new, "--queue elt a.py").assert(1, &["The job would be refused", NO_SUCH_QUEUE]);
+    dry(new, &format!("{CLUSTER} --executor-cores 3 a.jar")).assert(1, &[TOO_LARGE]);
+    dry(new, "-n default a.py")
+        .assert(1, &["Kubernetes would refuse the executor", "cannot create resource \"pods\""]);
+    dry(new, "--qeueu etl a.py").assert(2, &["\"--qeueu\" is no option of spark-submit"]);
+    assert_eq!((yard.api.list(PODS).unwrap(), yard.web.list("/api/v1/apps").unwrap()), (vec![], vec![]));
+    run(user.command("submit a.py").env("PATH", "")).assert(1, &["cannot find spark-submit; put it on PATH"]);
+    user.run("submit --spark-submit /bin/echo --master local a.py -n")
+        .assert(0, &["--master local a.py -n\n", "does not go through"]);
+    user.run("submit --spark-submit /bin/false a.py").assert(1, &[]);
+
+    fs::write(yard.dir.join("quick"), QUICK_SUBMIT).unwrap();
+    xtask::run(Command::new("install").args(["quick", "run/spark-submit"]).current_dir(&yard.dir)).unwrap();
+    let start = |name: &str, line: &str| {
+        let mut command =
+            user.command(&format!("submit --spark-submit run/spark-submit {CLUSTER} {line} a.jar"));
+        command.env("JOB", name).current_dir(&yard.dir);
+        Running::start(&yard, command)
+    };
+    for (name, key) in [("yarn", "spark.yarn.submit"), ("kubernetes", "spark.kubernetes.submission")] {
+        let ran = start(name, &format!("--conf {key}.waitAppCompletion=false")).end();
+        assert_eq!((ran.code, ran.out.trim()), (Some(0), name), "{}", ran.err);
+    }
+    let job = start("left", "");
+    job.driver();
+    job.signal(Signal::SIGINT);
+    job.end().assert(130, &["The job goes on; to end it: sparkyard kill -n spark left"]);
+    eventually([1], || yard.counts(["left"]));
+    let job = start("killed", "");
+    job.says("is RUNNING");
+    user.run("kill killed").assert(0, &[]);
+    job.end().assert(1, &["is KILLED", "killed by user \"system:serviceaccount:spark:spark\""]);
+    let job = start("deleted", "");
+    job.says("is RUNNING");
+    yard.delete_app("deleted");
+    job.end().assert(1, &["is KILLED", "its driver's pod was deleted"]);
+
+    yard.set_policy("minExecutors: 0\nqueues: [{name: default, maxRunningApps: 3, maxLifetime: 1h}, {name: brief, maxLifetime: 2s}]");
+    let job = start("second", "");
+    job.says("MaxRunningApps: the driver waits");
+    drop(job);
+    let job = start("third", "");
+    job.says("it is number 2 in its queue's line");
+    drop(job);
+    start("brief", "--queue brief")
+        .end()
+        .assert(1, &["is KILLED", "it passed its queue's maxLifetime of 2s"]);
+}
+
+#[test]
+fn in_client_mode_the_queue_is_on_executors_and_a_refusal_or_a_kill_ends_the_driver() {
+    let yard = Yard::start(2, POLICY);
+    let (user, [old, new]) = (author(&yard), SPARK_VERSIONS);
+    // It runs while its own file exists, so it also ends with the test's folder.
+    let script = "import os, time, pyspark\ncontext = pyspark.SparkContext()\nwhile os.path.exists('idle.py'): time.sleep(0.1)\n";
+    fs::write(yard.dir.join("idle.py"), script).unwrap();
+    let settings = "spark.master yarn\nspark.ui.enabled false\nspark.driver.host 127.0.0.1\nspark.kubernetes.driver.annotation.sparkyard.io/priority 5\n";
+    fs::write(yard.dir.join("job.conf"), settings).unwrap();
+    let start = |version, line: &str| {
+        Running::start(
+            &yard,
+            submit(&yard, &user, version, &format!("--properties-file job.conf {line} idle.py")),
+        )
+    };
+    let ran = start(old, "--queue elt").end();
+    ran.assert(1, &[NO_SUCH_QUEUE]);
+    assert!(!ran.err.contains("denied the request"), "{}", ran.err);
+
+    let job = start(new, "--queue etl --num-executors 3 --executor-cores 2");
+    job.says(
+        "QueueFull: 1 executor waits: it needs cpu 2, and queue root.prod is at its maxCapacity of cpu 4",
+    );
+    let app = yard.web.list("/api/v1/apps").unwrap().remove(0);
+    assert_eq!(
+        (&app["queue"], &app["priority"], &app["clientMode"]),
+        (&json!("root.prod.etl"), &json!(5), &json!(true))
+    );
+    user.run(&format!("kill {}", text(&app["id"]))).assert(0, &["client mode"]);
+    job.end().assert(1, &["killed by user \"system:serviceaccount:spark:spark\""]);
+}
