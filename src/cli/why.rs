@@ -64,10 +64,12 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     if found.apps.len() > 1 {
         screen::note(format_args!("{} applications have this name; this is the latest", found.apps.len()));
     }
-    if let Err(cause) = &search.report
-        && answer.application.as_ref().is_some_and(|app| app.wait.is_some())
-    {
-        screen::note(format_args!("Who holds the room is not shown: {cause}"));
+    match (&search.report, &answer.application) {
+        (Err(cause), Some(app)) if app.wait.is_some() => {
+            screen::note(format_args!("Who holds the room is not shown: {cause}"));
+        }
+        (Err(cause), None) => screen::note(format_args!("The history is not shown: {cause}")),
+        _ => {}
     }
     Ok(())
 }
@@ -102,14 +104,18 @@ async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Answer {
 pub async fn recall_events(session: &Session, app: &mut AppView) {
     let events =
         session.events(&app.namespace, &format!("source=sparkyard,involvedObject.uid={}", app.uid)).await;
-    let cause = events.iter().rev().find_map(|event| {
-        let evicted = (*event.reason == *"Preempted").then_some(&*event.message);
-        event.message.strip_prefix("deleted by Sparkyard: ").or(evicted)
-    });
-    app.diagnostics = app.diagnostics.take().or(cause.map(str::to_owned));
+    app.diagnostics = app.diagnostics.take().or(cause_in(&events));
     if app.moments.is_empty() {
         app.moments = events;
     }
+}
+
+/// Why Sparkyard ended the pod that these Events are about, if it did.
+fn cause_in(events: &[Moment]) -> Option<String> {
+    events.iter().rev().find_map(|event| {
+        let evicted = (*event.reason == *"Preempted").then_some(&*event.message);
+        event.message.strip_prefix("deleted by Sparkyard: ").or(evicted).map(str::to_owned)
+    })
 }
 
 /// One executor's own state.
@@ -118,9 +124,8 @@ async fn standing(session: &Session, executor: &Pod) -> String {
     let name = &own.name;
     if !observe::is_live_spark_pod(executor) {
         let fields = format!("source=sparkyard,involvedObject.uid={}", own.uid.0);
-        let cause =
-            session.events(&own.namespace, &fields).await.pop().filter(|last| *last.reason != *"Waiting");
-        let how = outline::ending(executor).into_iter().chain(cause.map(|event| event.message.to_string()));
+        let cause = cause_in(&session.events(&own.namespace, &fields).await);
+        let how = outline::ending(executor).into_iter().chain(cause);
         let verb =
             if executor.metadata.deletion_timestamp.is_some() { "is being deleted" } else { "has ended" };
         return how.fold(format!("{name} {verb}"), |line, part| format!("{line}: {part}"));
@@ -178,7 +183,9 @@ async fn of_events(session: &Session, wanted: &Wanted, found: &Found) -> Option<
     }
     let fields = format!("source=sparkyard,involvedObject.name={}", wanted.name);
     let timeline = session.events(&wanted.namespace, &fields).await;
-    let summary = format!("the last that Sparkyard said of it: {}", timeline.last()?.message);
+    // Sparkyard's kube-scheduler signs with the same name, and a binding says nothing of the end.
+    let last = timeline.iter().rfind(|event| *event.reason != *"Scheduled")?;
+    let summary = format!("the last that Sparkyard said of it: {}", last.message);
     Some(Answer {
         heading: format!("{}/{} is gone", wanted.namespace, wanted.name),
         why: Why { reason: "Gone".to_owned(), summary, timeline, ..Why::default() },

@@ -168,6 +168,8 @@ fn span(seconds: u64) -> humantime::FormattedDuration {
 }
 
 fn standing(app: &AppView) -> String {
+    let cause = app.diagnostics.as_deref().filter(|_| app.state == AppState::Killed);
+    let by_whom = cause.filter(|cause| cause.starts_with("it was killed"));
     let how = match (app.state, &*app.final_status) {
         (AppState::Submitted | AppState::Accepted | AppState::Running, _) if app.waiting_pods > 0 => {
             return format!("{} of its pods wait, and Sparkyard has not said why yet", app.waiting_pods);
@@ -177,7 +179,7 @@ fn standing(app: &AppView) -> String {
         }
         (AppState::Running, _) => return format!("it runs with {}, and nothing of it waits", app.used),
         (AppState::Failed, _) => "it failed",
-        (AppState::Killed, _) => "it was killed",
+        (AppState::Killed, _) => by_whom.unwrap_or("it was killed"),
         (AppState::Finished, "SUCCEEDED") => "it succeeded",
         (AppState::Finished, _) => "it ended",
     };
@@ -187,8 +189,8 @@ fn standing(app: &AppView) -> String {
         }
         None => how.to_owned(),
     };
-    match &app.diagnostics {
-        Some(cause) if app.state == AppState::Killed => format!("{times}: {cause}"),
+    match cause {
+        Some(cause) if by_whom.is_none() => format!("{times}: {cause}"),
         _ => times,
     }
 }

@@ -230,7 +230,7 @@ mod tests {
     use crate::testing::recorded;
 
     fn pod(name: &str) -> Pod {
-        Pod::deserialize(&recorded(&format!("spark-4.3.0/{name}"))["request"]["object"]).unwrap()
+        Pod::deserialize(recorded(&format!("spark-4.3.0/{name}"))).unwrap()
     }
 
     #[test]

@@ -178,7 +178,7 @@ queues:
     owner.run("move one nowhere").assert(1, &["queue \"nowhere\" does not exist; move it to"]);
     owner.run("priority one 10").assert(1, &["above the maxPriority of 9"]);
     owner.run("kill twin").assert(1, &["2 live applications are called \"twin\"; name one of"]);
-    assert_eq!(yard.events("one"), "");
+    assert!(!yard.events("one").contains("by user"), "a refused order leaves no Event");
 
     for (user, name, queue, priority) in [(&owner, "alice", "b", -2), (&admin, "root", "a", 7)] {
         for (line, event) in [

@@ -2,7 +2,9 @@
 
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -21,6 +23,8 @@ queues:
 ";
 const NO_SUCH_QUEUE: &str = "error: queue \"elt\" does not exist; set the label sparkyard.io/queue to a leaf queue, perhaps root.prod.etl\n";
 const TOO_LARGE: &str = "error: this job's executors would all be refused, as the executor requests cpu 3";
+/// A JVM can take minutes to start on a loaded machine.
+const SPARKS_PATIENCE: Duration = Duration::from_mins(5);
 const CLUSTER: &str = "--master yarn --deploy-mode cluster --class Main";
 
 /// Spark's client cannot impersonate, so this one has a token.
@@ -50,7 +54,12 @@ impl<'a> Running<'a> {
 
     #[track_caller]
     fn says(&self, words: &str) {
-        eventually_says(words, || self.0.log("err").unwrap());
+        let said = xtask::retry(SPARKS_PATIENCE, || {
+            let log = self.0.log("err")?;
+            ensure!(log.contains(words) || log.contains("\nerror: "), "{log}");
+            Ok(log)
+        });
+        assert!(said.as_ref().is_ok_and(|log| log.contains(words)), "expected {words:?}: {said:?}");
     }
 
     fn signal(&self, signal: Signal) {
@@ -65,14 +74,8 @@ impl<'a> Running<'a> {
 
     #[track_caller]
     fn end(mut self) -> Ran {
-        eventually("ended", || {
-            self.1.try_wait().unwrap().map_or_else(|| self.0.log("err").unwrap(), |_| "ended".to_owned())
-        });
-        Ran {
-            code: self.1.wait().unwrap().code(),
-            out: self.0.log("out").unwrap(),
-            err: self.0.log("err").unwrap(),
-        }
+        let status = xtask::retry(SPARKS_PATIENCE, || self.1.try_wait()?.context(self.0.log("err")?));
+        Ran { code: status.unwrap().code(), out: self.0.log("out").unwrap(), err: self.0.log("err").unwrap() }
     }
 }
 

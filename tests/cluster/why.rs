@@ -163,10 +163,10 @@ fn why_covers_a_full_cluster_ended_jobs_and_the_operators_resources() {
     }
     yard.delete_app("spark-1");
     viewer.sees("why oom", &["FAILED: it failed after", "Ended: FAILED"]);
-    author.run("why oom").assert(1, &["only in the history", "sparkyard-viewer"]);
+    author.run("why spark-1").assert(1, &["only in the history", "sparkyard-viewer"]);
     yard.run_driver(&spark::driver("killed", "a"), "");
     author.run("kill killed").assert(0, &[]);
-    viewer.sees("why killed", &["KILLED: it was killed after", "by user \"alice\"", "Ended: KILLED"]);
+    viewer.sees("why killed", &["KILLED: it was killed by user \"alice\" after", "Ended: KILLED"]);
     author.sees("why killed", &["spark/killed is gone", "killed by user \"alice\""]);
 
     for number in 1..=2 {

@@ -15,8 +15,9 @@ fn joined(words: &[OsString]) -> String {
 /// `DIR` is a folder with these two files.
 fn job(line: &str, defaults: &str, own: &str) -> Job {
     let dir = tempfile::tempdir().unwrap();
-    [("defaults", defaults), ("own", own)]
-        .map(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    for (name, text) in [("defaults", defaults), ("own", own)] {
+        std::fs::write(dir.path().join(name), text).unwrap();
+    }
     let line = Line::parse(&words(&line.replace("DIR", dir.path().to_str().unwrap())));
     let mut job = Job::new(line, Some(&dir.path().join("defaults")), |_| None).unwrap();
     job.adapt();
