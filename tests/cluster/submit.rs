@@ -25,6 +25,10 @@ const NO_SUCH_QUEUE: &str = "error: queue \"elt\" does not exist; set the label 
 const TOO_LARGE: &str = "error: this job's executors would all be refused, as the executor requests cpu 3";
 /// A JVM can take minutes to start on a loaded machine.
 const SPARKS_PATIENCE: Duration = Duration::from_mins(5);
+/// On such a machine Spark's client would give up after 10 s, and its watchdog would print stack traces.
+const JAVA_OPTIONS: &str = "-XX:TieredStopAtLevel=1 -Dvertx.options.blockedThreadCheckInterval=3600000 \
+    -Dspark.kubernetes.submission.connectionTimeout=120000 -Dspark.kubernetes.submission.requestTimeout=120000 \
+    -Dspark.kubernetes.driver.connectionTimeout=120000 -Dspark.kubernetes.driver.requestTimeout=120000";
 const CLUSTER: &str = "--master yarn --deploy-mode cluster --class Main";
 
 /// Spark's client cannot impersonate, so this one has a token.
@@ -38,7 +42,7 @@ fn submit(yard: &Yard, user: &User, version: &str, line: &str) -> Command {
     let home = tools::spark(version).unwrap();
     command.env("SPARKYARD_SPARK_SUBMIT", home.join("bin/spark-submit")).env("SPARK_HOME", home);
     command.env("JAVA_HOME", tools::java().unwrap()).env("SPARK_CONF_DIR", &yard.dir).current_dir(&yard.dir);
-    command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1");
+    command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", JAVA_OPTIONS);
     command
 }
 
