@@ -2,8 +2,10 @@
 
 pub mod conf;
 pub mod contract;
+pub mod forecast;
 pub mod observe;
 pub mod outfit;
+pub mod outline;
 pub mod pod;
 pub mod sizing;
 #[cfg(test)]

@@ -5,6 +5,8 @@
 
 mod admission;
 mod applications;
+mod cli;
+mod cli_user;
 mod commands;
 mod failover;
 mod install;
@@ -17,4 +19,6 @@ mod queues;
 mod reports;
 mod shortcuts;
 mod spark_submit;
+mod submit;
+mod why;
 mod yard;
