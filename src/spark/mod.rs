@@ -2,9 +2,11 @@
 
 pub mod conf;
 pub mod contract;
+pub mod forecast;
 pub mod observe;
 pub mod operators;
 pub mod outfit;
+pub mod outline;
 pub mod pod;
 pub mod sizing;
 #[cfg(test)]

@@ -5,6 +5,8 @@
 
 mod admission;
 mod applications;
+mod cli;
+mod cli_user;
 mod commands;
 mod dashboard;
 mod failover;
@@ -20,6 +22,8 @@ mod queues;
 mod reports;
 mod shortcuts;
 mod spark_submit;
+mod submit;
 mod web;
+mod why;
 mod yard;
 mod yarn_rest;
