@@ -1,6 +1,6 @@
 //! A small blocking JSON client, for the API server and for Sparkyard's own ports.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -69,6 +69,11 @@ impl Api {
         self
     }
 
+    /// Sends this token instead, over the same connections.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { headers: Vec::new(), ..self.clone() }.with("Authorization", &format!("Bearer {token}"))
+    }
+
     /// Acts as another user. The caller must be an administrator.
     pub fn as_user(&self, user: &str, groups: &[&str]) -> Self {
         groups.iter().fold(self.clone().with("Impersonate-User", user), |api, group| {
@@ -121,6 +126,19 @@ impl Api {
             .limit(1 << 30)
             .read_to_string()?;
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+
+    /// Creates an object from its JSON and drops the reply, which spares a load generator the parsing.
+    pub fn post_text(&self, path: &str, object: String) -> Result<()> {
+        self.open("POST", path, "application/json", object)?.read_to_vec()?;
+        Ok(())
+    }
+
+    /// The reply in another form than JSON, as it arrives.
+    pub fn stream(&self, path: &str, accept: &str) -> Result<impl Read + use<>> {
+        let body =
+            self.clone().with("Accept", accept).open("GET", path, "application/json", String::new())?;
+        Ok(BufReader::new(body.into_reader()))
     }
 
     /// Reads an object.

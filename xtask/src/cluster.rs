@@ -1,5 +1,6 @@
 //! A local cluster in a folder: bringing it up, finding it again, and taking it down.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{DirBuilderExt, symlink};
@@ -205,6 +206,22 @@ impl Cluster {
 
     pub(crate) fn client(&self, url: &str) -> Result<Api> {
         Api::new(url, &self.state.ca, None)
+    }
+
+    /// The API server, over connections of its own and with no credentials yet.
+    pub fn connect(&self) -> Result<Api> {
+        self.client(&self.api.url)
+    }
+
+    /// The port of the kube-scheduler that calls the extender, which serves `/metrics`.
+    pub fn second_scheduler(&self) -> Result<Api> {
+        self.client(&format!("https://127.0.0.1:{}", self.state.ports.second_scheduler))
+    }
+
+    /// The CPU time that each process has used so far, by its name.
+    pub fn cpu_seconds(&self) -> Result<BTreeMap<String, f64>> {
+        let with_time = |name: String| self.processes.cpu_seconds(&name).map(|seconds| (name, seconds));
+        self.processes.names().into_iter().map(with_time).collect()
     }
 
     /// kubectl, as an administrator.

@@ -119,7 +119,10 @@ impl Cluster {
         self.processes.start(
             name,
             &bin.join("kube-scheduler"),
-            words(&format!("{SERVING} --secure-port={port} --config=run/{name}.yaml")),
+            words(&format!(
+                "{SERVING} --secure-port={port} --config=run/{name}.yaml \
+                 --authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics"
+            )),
         )
     }
 

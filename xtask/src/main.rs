@@ -1,5 +1,6 @@
 //! `cargo xtask`: the demo, the tests and the local cluster.
 
+mod bench;
 mod conformance;
 mod demo;
 mod endurance;
@@ -33,6 +34,8 @@ enum Task {
     },
     /// Break a two-replica cluster again and again while jobs run, and check that the queues hold
     Chaos(endurance::Args),
+    /// Measure speed and memory beside their baselines, and print the table of docs/performance.md
+    Bench(bench::Args),
     /// Render manifests/install.yaml from the chart
     Manifests,
     /// Compare the allocator with Hadoop's CapacityScheduler
@@ -104,6 +107,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { keep } => demo::run(keep)?,
         Task::Chaos(args) => endurance::run(&args)?,
+        Task::Bench(args) => bench::run(&args)?,
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
         Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,

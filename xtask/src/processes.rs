@@ -21,13 +21,18 @@ struct Record {
     started: Option<String>,
 }
 
+/// What the kernel says of a process, from its state onward.
+fn stat(pid: i32) -> Option<Vec<String>> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
+}
+
 /// When the process began, in the kernel's ticks; `None` if it has ended.
 fn start_time(pid: i32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let fields = stat(pid)?;
     // A killed process keeps its ports until its last thread has gone.
-    let is_dead = fields.first() == Some(&"Z") && fields.get(17) == Some(&"1");
-    fields.get(19).filter(|_| !is_dead).map(|ticks| (*ticks).to_owned())
+    let is_dead = fields.first()? == "Z" && fields.get(17)? == "1";
+    fields.get(19).filter(|_| !is_dead).cloned()
 }
 
 impl Record {
@@ -105,6 +110,15 @@ impl Processes {
             limit,
         )
         .map(drop)?)
+    }
+
+    pub fn cpu_seconds(&self, name: &str) -> Result<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let record = self.record(name)?;
+        let fields = stat(record.pid).filter(|_| record.is_running());
+        let ticks = fields.as_ref().and_then(|fields| fields.get(11..13));
+        let [user, system] = ticks.unwrap_or_default() else { bail!("{name} has ended") };
+        Ok((user.parse::<f64>()? + system.parse::<f64>()?) / TICKS_PER_SECOND)
     }
 
     pub fn kill(&self, name: &str) -> Result<()> {

@@ -1,0 +1,128 @@
+//! The webhook and the extender, each beside a handler on the same server that does the least possible.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use axum::Json;
+use axum::body::Bytes;
+use axum::http::StatusCode;
+use axum::routing::post;
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::load::{Load, Server};
+use super::recorded;
+use super::world::World;
+use crate::cluster::{Cluster, Options, now};
+use crate::policy::Policy;
+use crate::spark::observe;
+
+/// A leader with no API server.
+fn leader(policy: &str) -> Result<Arc<Cluster>> {
+    let unreachable = tower::service_fn(|_| async {
+        Err::<axum::http::Response<kube::client::Body>, _>(std::io::Error::other("offline"))
+    });
+    let options = Options { scheduler_name: Some("sparkyard".into()), ..Options::default() };
+    let cluster = Cluster::new(kube::Client::new(unreachable, "default"), options)?;
+    cluster.set_policy(Policy::parse(policy)?);
+    cluster.lead_alone();
+    Ok(cluster)
+}
+
+fn observe(cluster: &Cluster, pod: &str) -> Result<()> {
+    let news = cluster.observe(&serde_json::from_str(pod)?);
+    cluster.update(|ledger| ledger.observe(news, now()));
+    Ok(())
+}
+
+async fn parse_only(body: Bytes) -> Result<Json<Value>, StatusCode> {
+    let review: Value = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    let response = json!({"uid": review["request"]["uid"], "allowed": true});
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+/// The request's pod with the webhook's changes.
+async fn mutated(server: &Server, review: &Value) -> Result<Value> {
+    let answer: Value = serde_json::from_slice(&server.post("/mutate", &review.to_string().into()).await?)?;
+    let response = &answer["response"];
+    ensure!(response["allowed"] == true, "a recorded pod is refused: {}", response["status"]["message"]);
+    let patch: json_patch::Patch = serde_json::from_slice(&ByteString::deserialize(&response["patch"])?.0)?;
+    let mut pod = review["request"]["object"].clone();
+    json_patch::patch(&mut pod, &patch)?;
+    Ok(pod)
+}
+
+/// Three recorded applications, each a driver and nine executors.
+pub async fn mutate(rounds: u8) -> Result<Value> {
+    let cluster = leader("{version: 1, queues: [{name: default}]}")?;
+    let world = World::new(0.02)?;
+    for node in (0..world.nodes).map(|index| serde_json::from_str(&world.node(index))) {
+        let node = observe::node(&node?);
+        cluster.update(|ledger| ledger.set_node(&node.name.clone(), Some(node)));
+    }
+    let routes = crate::webhook::router(cluster.clone()).route("/parse", post(parse_only));
+    let (server, mut bodies) = (Server::start(cluster.clone(), routes, true).await?, Vec::new());
+    for app in ["spark-4.3.0/python", "spark-4.3.0/pod-template", "spark-3.5.10/dynamic-allocation"] {
+        let [driver, executor] = ["driver", "executor"].map(|role| recorded(&format!("{app}.{role}-pod")));
+        let (driver, executor) = (driver?, executor?);
+        let uid = &executor["request"]["object"]["metadata"]["ownerReferences"][0]["uid"];
+        let mut running = mutated(&server, &driver).await?;
+        running["metadata"]["uid"] = uid.clone();
+        (running["spec"]["nodeName"], running["spec"]["schedulingGates"]) =
+            (World::node_name(0).into(), json!([]));
+        observe(&cluster, &running.to_string())?;
+        cluster.update(|ledger| ledger.tick(now()));
+        let annotations = mutated(&server, &executor).await?["metadata"]["annotations"].take();
+        ensure!(annotations["sparkyard.io/driver"] == *uid, "{app}'s executor does not follow its driver");
+        bodies.push(driver.to_string().into());
+        bodies.extend(std::iter::repeat_n(Bytes::from(executor.to_string()), 9));
+    }
+    let load = Load { path: "/mutate", baseline_path: "/parse", bodies: &bodies, clients: 8, calls: 150 };
+    server.compare(&load, rounds).await
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Call {
+    #[serde(skip_serializing)]
+    #[expect(dead_code, reason = "it is only parsed")]
+    pod: Value,
+    node_names: Vec<String>,
+}
+
+async fn echo(body: Bytes) -> Result<Json<Call>, StatusCode> {
+    serde_json::from_slice(&body).map(Json).map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+/// Every node is in use, has room, and is offered, in an order that is not the ledger's.
+pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
+    let world = World::new(scale)?;
+    let cluster = leader(&world.policy)?;
+    for node in (0..world.nodes).map(|index| serde_json::from_str(&world.node(index))) {
+        let node = observe::node(&node?);
+        cluster.update(|ledger| ledger.set_node(&node.name.clone(), Some(node)));
+    }
+    let apps = world.apps / 10;
+    (0..apps).flat_map(|app| world.pods_of(app)).try_for_each(|pod| observe(&cluster, &pod))?;
+    let mut names: Vec<_> = (0..world.nodes).map(World::node_name).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut names);
+    let mut pod: Value = serde_json::from_str(&world.pods_of(0).last().context("there is no executor")?)?;
+    (pod["metadata"]["uid"], pod["spec"]["nodeName"], pod["status"]) = ("new".into(), Value::Null, json!({}));
+    let bodies = [json!({"Pod": pod, "Nodes": null, "NodeNames": names}).to_string().into()];
+
+    let routes = crate::extender::router(cluster.clone()).route("/extender/echo", post(echo));
+    let (server, mut report) = (Server::start(cluster, routes, false).await?, json!({"nodes": world.nodes}));
+    for (name, path, expected) in [
+        ("choose", "/extender/filter?choose", 1),
+        ("filter", "/extender/filter", names.len()),
+        ("prioritize", "/extender/prioritize", names.len()),
+    ] {
+        let load = Load { path, baseline_path: "/extender/echo", bodies: &bodies, clients: 1, calls: 100 };
+        report[name] = server.compare(&load, rounds).await?;
+        let answer: Value = serde_json::from_slice(&server.post(path, &bodies[0]).await?)?;
+        let nodes = answer.as_array().or(answer["NodeNames"].as_array()).map_or(0, Vec::len);
+        ensure!(nodes == expected, "{path} answered with {nodes} nodes instead of {expected}");
+    }
+    Ok(report)
+}

@@ -1,0 +1,145 @@
+//! The resident memory of a whole `sparkyard serve`, as the kernel reports it, through a start, a
+//! relist, a new term as leader, an audit and churn.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use axum::body::{Body, to_bytes};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+
+use super::api_server::{ApiServer, Course};
+use super::world::{MILLICORES_PER_APP, PODS_PER_APP, World};
+
+const PATIENCE: Duration = Duration::from_mins(10);
+/// An audit compares five seconds after its list.
+const AUDIT_ENDS_AFTER: Duration = Duration::from_secs(7);
+
+struct Server {
+    process: Child,
+    kubeconfig: PathBuf,
+    url: String,
+    api: std::sync::Arc<ApiServer>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait(), std::fs::remove_file(&self.kubeconfig));
+    }
+}
+
+impl Server {
+    fn start(world: World, audit_interval: Duration) -> Result<Self> {
+        let (api, listener) = (ApiServer::new(world), TcpListener::bind("127.0.0.1:0")?);
+        let config = json!({
+            "current-context": "bench",
+            "clusters": [{"name": "bench", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
+            "contexts": [{"name": "bench", "context": {"cluster": "bench"}}],
+        });
+        listener.set_nonblocking(true)?;
+        tokio::spawn(axum_server::from_tcp(listener)?.serve(api.clone().router().into_make_service()));
+        let kubeconfig = std::env::temp_dir().join(format!("sparkyard-bench-{:x}.json", fastrand::u64(..)));
+        std::io::Write::write_all(
+            &mut std::fs::File::create_new(&kubeconfig)?,
+            config.to_string().as_bytes(),
+        )?;
+        let http = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let process = Command::new(std::env::current_exe()?)
+            .args(["serve", "--anonymous-read", &format!("--http-listen={http}")])
+            .args(["webhook", "peer", "extender"].map(|port| format!("--{port}-listen=127.0.0.1:0")))
+            .arg(format!("--audit-interval={}s", audit_interval.as_secs()))
+            .arg("--kubeconfig")
+            .arg(&kubeconfig)
+            .env("RUST_LOG", "warn")
+            .spawn()?;
+        Ok(Self { process, kubeconfig, url: format!("http://{http}"), api })
+    }
+
+    async fn get(&self, path: &str) -> Result<Value> {
+        let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
+        let body = client.get(format!("{}{path}", self.url).parse()?).await?.into_body();
+        Ok(serde_json::from_slice(&to_bytes(Body::new(body), usize::MAX).await?)?)
+    }
+
+    /// Whether it leads, and its books have every pod.
+    async fn check_books(&self) -> Result<()> {
+        ensure!(self.get("/api/v1/status").await?["deciding"] == true, "it does not decide");
+        let used = self.get("/api/v1/queues").await?["items"][0]["used"]["cpu"].take();
+        ensure!(used == self.api.world.apps * MILLICORES_PER_APP, "its books have {used} millicores");
+        Ok(())
+    }
+
+    async fn wait(&mut self, what: &str, is_reached: impl Fn(&Course) -> bool) -> Result<()> {
+        let (start, mut state) = (Instant::now(), Err(anyhow::anyhow!("it has not got there")));
+        while start.elapsed() < PATIENCE {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            if let Some(status) = self.process.try_wait()? {
+                bail!("the server ended during the {what} ({status})");
+            }
+            if is_reached(&self.course()) {
+                state = self.check_books().await;
+            }
+            if state.is_ok() {
+                let (seconds, resident) = (start.elapsed().as_secs(), self.bytes("VmRSS")? >> 20);
+                eprintln!("{what}: {seconds} s, then {resident} MiB");
+                break;
+            }
+        }
+        state.with_context(|| format!("the {what} does not end"))
+    }
+
+    fn course(&self) -> Course {
+        *self.api.course.borrow()
+    }
+
+    fn bytes(&self, key: &str) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1));
+        Ok(line.with_context(|| format!("the kernel reports no {key}"))?.parse::<u64>()? << 10)
+    }
+
+    /// The most that was resident since the last call.
+    fn take_peak(&self) -> Result<u64> {
+        let peak = self.bytes("VmHWM")?;
+        std::fs::write(format!("/proc/{}/clear_refs", self.process.id()), "5")?;
+        Ok(peak)
+    }
+}
+
+pub async fn run(scale: f64) -> Result<Value> {
+    let world = World::new(scale)?;
+    let (apps, mut report) = (world.apps, json!({"pods": world.apps * PODS_PER_APP}));
+    // So short that audits also fall into the other stages.
+    let mut server = Server::start(world, Duration::from_secs_f64(2.0 + 28.0 * scale))?;
+    server.wait("start", |course| course.watches > 0).await?;
+    report["started"] = server.take_peak()?.into();
+
+    let before = server.course();
+    server.api.course.send_modify(|course| course.expiries += 1);
+    server.wait("relist", |course| course.watches > before.watches).await?;
+    report["relist"] = server.take_peak()?.into();
+
+    let before = server.course();
+    server.api.end_term();
+    server.wait("new term", |course| course.watches > before.watches).await?;
+    report["takeover"] = server.take_peak()?.into();
+
+    let before = server.course();
+    server.wait("audit", |course| course.lists > before.lists).await?;
+    tokio::time::sleep(AUDIT_ENDS_AFTER).await;
+    report["audit"] = server.take_peak()?.into();
+
+    for (turnovers, name) in [(1, "halfway"), (2, "end")] {
+        server.api.course.send_modify(|course| course.to_replace = turnovers * apps);
+        server.wait("churn", |course| course.replaced == course.to_replace).await?;
+        report[name] = server.bytes("VmRSS")?.into();
+    }
+    report["churn"] = server.take_peak()?.into();
+    let drift = server.get("/api/v1/status").await?["drift"].take();
+    ensure!(drift == 0, "audits found {drift} differences between the books and the pods");
+    Ok(report)
+}

@@ -1,0 +1,45 @@
+//! `sparkyard bench NAME`: the benchmarks that need the crate's insides. Each prints its samples as
+//! JSON, which `cargo xtask bench` turns into figures. Only a build with the feature `bench` has them.
+
+mod api_server;
+mod handlers;
+mod load;
+mod memory;
+mod world;
+
+use anyhow::Result;
+use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: Name,
+    /// How often the measure and its baseline take turns
+    #[arg(long, default_value_t = 3)]
+    rounds: u8,
+    /// The share of the full number of pods and nodes
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Name {
+    Mutate,
+    Extender,
+    Memory,
+}
+
+pub fn run(&Args { name, rounds, scale }: &Args) -> Result<Value> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    match name {
+        Name::Mutate => runtime.block_on(handlers::mutate(rounds)),
+        Name::Extender => runtime.block_on(handlers::extender(rounds, scale)),
+        Name::Memory => runtime.block_on(memory::run(scale)),
+    }
+}
+
+/// A recording, such as `spark-4.3.0/python.driver-pod`.
+fn recorded(name: &str) -> Result<Value> {
+    let path = format!("{}/tests/fixtures/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    let text = anyhow::Context::with_context(std::fs::read(&path), || format!("cannot read {path}"))?;
+    Ok(serde_json::from_slice(&text)?)
+}

@@ -1,0 +1,129 @@
+//! `cargo xtask bench`: each measure beside its baseline and its target. docs/performance.md has the method.
+
+mod backlog;
+mod binds;
+mod in_process;
+mod metrics;
+mod stage;
+mod table;
+mod throughput;
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use xtask::cluster::down;
+use xtask::{output, tools};
+
+use table::Figure;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: everything]
+    #[arg(value_name = "ROW")]
+    rows: Vec<Row>,
+    /// How often each measure and its baseline take turns
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// The share of the full number of pods and nodes, for a quick run
+    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
+    scale: f64,
+    /// A sparkyard built with `--features bench` [default: a new release build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.01..=1.0).contains(share)).ok_or("write a number from 0.01 to 1")
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Row {
+    /// Create to bind beside the stock scheduler, with Sparkyard's CPU and writes
+    Throughput,
+    /// The same at kube-scheduler's default rate limit
+    RateLimited,
+    /// Latency, attempts and writes with 10,000 executors waiting
+    Backlog,
+    /// /mutate over TLS
+    Mutate,
+    /// Filter and prioritize with 5,000 node names
+    Extender,
+    /// The server's memory with 150,000 pods
+    Memory,
+}
+
+/// What every row needs.
+struct Run {
+    binary: PathBuf,
+    /// Each cluster has a folder in it.
+    dir: PathBuf,
+    rounds: u8,
+    scale: f64,
+}
+
+impl Run {
+    fn scaled(&self, full: u32, least: u32) -> u32 {
+        ((f64::from(full) * self.scale).round() as u32).max(least)
+    }
+
+    fn measure(&self, row: Row) -> Result<Vec<Figure>> {
+        match row {
+            Row::Throughput => throughput::unlimited(self),
+            Row::RateLimited => throughput::limited(self),
+            Row::Backlog => backlog::run(self),
+            Row::Mutate => in_process::mutate(self),
+            Row::Extender => in_process::extender(self),
+            Row::Memory => in_process::memory(self),
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let built = args.binary.clone().map_or_else(build, Ok)?;
+    let dir = tempfile::Builder::new().prefix("sparkyard-bench-").tempdir()?.keep();
+    // A build during the run must not change what is measured.
+    let binary = dir.join("sparkyard");
+    std::fs::copy(&built, &binary).with_context(|| format!("cannot read {}", built.display()))?;
+    let on_signal = dir.clone();
+    ctrlc::set_handler(move || {
+        let clusters = std::fs::read_dir(&on_signal).into_iter().flatten().flatten();
+        clusters.for_each(|cluster| drop(down(&cluster.path())));
+        std::process::exit(1)
+    })?;
+    let run = Run { binary, dir, rounds: args.rounds, scale: args.scale };
+
+    let (mut figures, mut failed) = (Vec::new(), Vec::new());
+    for row in if args.rows.is_empty() { Row::value_variants() } else { &args.rows } {
+        let name = row.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        eprintln!("== {name}");
+        let start = Instant::now();
+        match run.measure(*row) {
+            Ok(measured) => {
+                measured.iter().for_each(|figure| eprintln!("{figure}"));
+                figures.extend(measured);
+            }
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                failed.push(name.clone());
+            }
+        }
+        eprintln!("== {name} took {} s", start.elapsed().as_secs());
+    }
+    println!("{}", table::markdown(&figures));
+    ensure!(failed.is_empty(), "{} failed; the logs are in {}", failed.join(", "), run.dir.display());
+    Ok(std::fs::remove_dir_all(run.dir)?)
+}
+
+fn build() -> Result<PathBuf> {
+    eprintln!("Building sparkyard with its benchmarks (a few minutes the first time)");
+    let arguments =
+        "build --release --locked --bin sparkyard --features bench --message-format json-render-diagnostics";
+    let messages = output(tools::cargo().args(arguments.split(' ')).stderr(Stdio::inherit()))?;
+    let executable = |line: &str| {
+        Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
+    };
+    messages.lines().rev().find_map(executable).context("cargo built no sparkyard binary")
+}
