@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::Allocator;
-use super::app::App;
-use super::model::{Pod, Time, Uid};
+use super::app::{App, Entry};
+use super::constraints::SOFT_TAINT;
+use super::model::{Name, Pod, Time, Uid};
 use super::nodes::Host;
 use super::queues::Origin;
 use super::wait::Wait;
 use crate::policy::{DriverPreemption, Refusal, Role, Scoring, Standing};
-use crate::resources::{CPU, MEMORY, Resources};
+use crate::resources::{Amount, CPU, MEMORY, Resources, is_extended};
 
 /// How long a pod that only an extender call has shown stays on the books.
 const UNCONFIRMED_FOR: Duration = Duration::from_secs(30);
@@ -19,12 +20,55 @@ const WAKE_AFTER: Duration = Duration::from_secs(2);
 pub const MAX_SCORE: i64 = 10;
 
 /// Why a pod may not use a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeVeto {
-    #[error("node(s) are excluded, not ready, or outside the job's partition")]
     Unusable,
-    #[error("node(s) have their room held for other Spark pods")]
     Held,
+}
+
+impl NodeVeto {
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::Unusable => "node(s) are excluded, not ready, or outside the job's partition",
+            Self::Held => "node(s) have their room held for other Spark pods",
+        }
+    }
+}
+
+/// A granted pod's view of the nodes.
+struct Prospect<'a> {
+    entry: &'a Entry,
+    partition: usize,
+    scoring: Scoring,
+    /// The resources by which a node is full, each with the pod's request.
+    weighed: Vec<(&'a str, Amount)>,
+}
+
+impl Prospect<'_> {
+    fn is_planned(&self, node: &str) -> bool {
+        self.entry.plan.as_deref() == Some(node)
+    }
+
+    /// `with_others` is what may yet land on the node, this pod included.
+    fn verdict(&self, node: &str, host: Option<&Host>, with_others: &Resources) -> Result<(), NodeVeto> {
+        let host = host.filter(|host| host.usable_in == Some(self.partition)).ok_or(NodeVeto::Unusable)?;
+        let is_open = host.reserved.is_zero() || self.is_planned(node) || with_others.fits(&host.free);
+        if is_open { Ok(()) } else { Err(NodeVeto::Held) }
+    }
+
+    /// From 0 to 1: how full the node would be with the pod, or for `spread` how empty.
+    fn merit(&self, node: &str, host: &Host) -> f64 {
+        let Some(info) = &host.node else { return 0.0 };
+        // From 128 bits, the conversion takes longer than all the rest.
+        let float = |amount: Amount| i64::try_from(amount).unwrap_or(i64::MAX) as f64;
+        let is_counted = self.is_planned(node);
+        let fill = |(name, request): &(&str, Amount)| {
+            let free = host.free.get(name) - if is_counted { 0 } else { *request };
+            1.0 - float(free.max(0)) / float(info.allocatable.get(name).max(1))
+        };
+        let fullest = self.weighed.iter().map(fill).fold(0.0, f64::max);
+        if self.scoring == Scoring::Pack { fullest } else { 1.0 - fullest }
+    }
 }
 
 impl Allocator {
@@ -53,33 +97,80 @@ impl Allocator {
         }
     }
 
+    fn prospect(&self, uid: &Uid) -> Option<Prospect<'_>> {
+        let (entry, app) = self.pod_and_app(uid)?;
+        let requests = &entry.pod.shape.requests;
+        let extended = requests.iter().filter(|(name, _)| is_extended(name));
+        let weighed =
+            [(CPU, requests.cpu()), (MEMORY, requests.memory())].into_iter().chain(extended).collect();
+        Some(Prospect { entry, partition: app.partition, scoring: self.settings(app).scoring, weighed })
+    }
+
+    /// The pod's requests with those of the pods that were let through: they may land anywhere, and
+    /// their binds are not seen yet.
+    fn with_others(&self, entry: &Entry) -> Resources {
+        let others = self.unbound.iter().filter(|other| **other != entry.pod.uid);
+        let passed = others.filter_map(|other| self.pods.get(other)).filter(|other| other.passed.is_some());
+        passed.chain([entry]).map(|entry| &entry.pod.shape.requests).sum()
+    }
+
+    /// Records filter's answer. Only a reservation that moves can let another pod in.
+    fn note_filtered(&mut self, uid: &Uid, plan: Option<Name>, has_node: bool, now: Time) {
+        let changed = self.changed || self.pods.get(uid).is_some_and(|entry| entry.plan != plan);
+        self.edit_pod(uid, |entry| {
+            entry.plan = plan.filter(|_| entry.pod.bound.is_none());
+            (entry.passed, entry.wake_at) =
+                if has_node { (Some(now), None) } else { (None, Some(now + WAKE_AFTER)) };
+        });
+        self.changed = changed;
+    }
+
+    /// The one offered node for a granted pod: that reserved for it, or else the best by `scoring`
+    /// of those that [`Self::filter_nodes`] would pass, to which its reservation then moves.
+    ///
+    /// `None` leaves the choice to kube-scheduler: where only nodes with a soft taint have room, and
+    /// for a pod that comes again, since the first choice may be why it does.
+    pub fn choose_node(&mut self, uid: &Uid, offered: &[&str], now: Time) -> Option<usize> {
+        let prospect = self.prospect(uid)?;
+        let entry = prospect.entry;
+        if entry.passed.is_some() || entry.pod.unschedulable {
+            return None;
+        }
+        let is_welcoming = |host: &&Host| {
+            host.usable_in == Some(prospect.partition)
+                && host.node.iter().flat_map(|node| &node.taints).all(|taint| taint.effect != SOFT_TAINT)
+        };
+        let planned = offered.iter().position(|node| prospect.is_planned(node));
+        let planned = planned.filter(|index| self.nodes.get(offered[*index]).filter(is_welcoming).is_some());
+        let chosen = planned.or_else(|| {
+            let (with_others, mut best) = (self.with_others(entry), None);
+            for (index, node) in offered.iter().enumerate() {
+                let Some(host) = self.nodes.get(node).filter(is_welcoming) else { continue };
+                let merit = prospect.merit(node, host);
+                if best.is_none_or(|(_, to_beat)| merit > to_beat)
+                    && entry.pod.shape.requests.fits(&host.free)
+                    && prospect.verdict(node, Some(host), &with_others).is_ok()
+                {
+                    best = Some((index, merit));
+                }
+            }
+            best.map(|(index, _)| index)
+        })?;
+        self.note_filtered(uid, Some(offered[chosen].into()), true, now);
+        Some(chosen)
+    }
+
     /// Which of the offered nodes a granted pod may use without taking room that is another's.
     pub fn filter_nodes(&mut self, uid: &Uid, offered: &[&str], now: Time) -> Vec<Result<(), NodeVeto>> {
-        let Some((entry, app)) = self.pod_and_app(uid) else {
+        let Some(prospect) = self.prospect(uid) else {
             return vec![Err(NodeVeto::Unusable); offered.len()];
         };
-        let (requests, partition) = (&entry.pod.shape.requests, app.partition);
-        // Pods that were let through may land anywhere, and their binds are not seen yet.
-        let others =
-            self.unbound.iter().filter(|other| *other != uid).filter_map(|other| self.pods.get(other));
-        let with_others = &others
-            .filter(|other| other.passed.is_some())
-            .map(|other| &other.pod.shape.requests)
-            .sum::<Resources>()
-            + requests;
-        let usable = |name: &str| self.nodes.get(name).filter(|host| host.usable_in == Some(partition));
-        let verdict = |name: &&str| match usable(name) {
-            None => Err(NodeVeto::Unusable),
-            Some(host)
-                if entry.plan.as_deref() == Some(*name)
-                    || host.reserved.is_zero()
-                    || with_others.fits(&host.free) =>
-            {
-                Ok(())
-            }
-            Some(_) => Err(NodeVeto::Held),
-        };
-        let mut verdicts: Vec<_> = offered.iter().map(verdict).collect();
+        let (entry, with_others) = (prospect.entry, self.with_others(prospect.entry));
+        let requests = &entry.pod.shape.requests;
+        let usable =
+            |name: &str| self.nodes.get(name).filter(|host| host.usable_in == Some(prospect.partition));
+        let mut verdicts: Vec<_> =
+            offered.iter().map(|node| prospect.verdict(node, self.nodes.get(node), &with_others)).collect();
         let mut plan = entry.plan.clone();
         // With a single node to choose from, its landing place is certain.
         if verdicts.iter().all(Result::is_err)
@@ -88,14 +179,7 @@ impl Allocator {
         {
             (verdicts[index], plan) = (Ok(()), Some(offered[index].into()));
         }
-        let has_node = verdicts.iter().any(Result::is_ok);
-        let changed = self.changed || plan != entry.plan;
-        self.edit_pod(uid, |entry| {
-            entry.plan = plan.filter(|_| entry.pod.bound.is_none());
-            (entry.passed, entry.wake_at) =
-                if has_node { (Some(now), None) } else { (None, Some(now + WAKE_AFTER)) };
-        });
-        self.changed = changed;
+        self.note_filtered(uid, plan, verdicts.iter().any(Result::is_ok), now);
         verdicts
     }
 
@@ -106,22 +190,11 @@ impl Allocator {
         if is_held { Err(NodeVeto::Held) } else { Ok(()) }
     }
 
-    /// From 0 to [`MAX_SCORE`]: how full the node would be with the pod, or for `spread` how empty.
-    pub fn score(&self, uid: &Uid, node: &str) -> i64 {
-        let (Some((entry, app)), Some(host @ Host { node: Some(info), .. })) =
-            (self.pod_and_app(uid), self.nodes.get(node))
-        else {
-            return 0;
-        };
-        let requests = &entry.pod.shape.requests;
-        let free =
-            if entry.plan.as_deref() == Some(node) { host.free.clone() } else { &host.free - requests };
-        let extended =
-            requests.iter().map(|(name, _)| name).filter(|name| crate::resources::is_extended(name));
-        let fill = |name: &str| 1.0 - free.get(name).max(0) as f64 / info.allocatable.get(name).max(1) as f64;
-        let fullest = [CPU, MEMORY].into_iter().chain(extended).map(fill).fold(0.0, f64::max);
-        let score = ((fullest * MAX_SCORE as f64).round() as i64).clamp(0, MAX_SCORE);
-        if self.settings(app).scoring == Scoring::Pack { score } else { MAX_SCORE - score }
+    /// For each node, from 0 to [`MAX_SCORE`]: how full it would be with the pod, or for `spread` how empty.
+    pub fn scores(&self, uid: &Uid, nodes: &[&str]) -> Vec<i64> {
+        let prospect = self.prospect(uid);
+        let merit = |node: &str| Some(prospect.as_ref()?.merit(node, self.nodes.get(node)?));
+        nodes.iter().map(|node| (merit(node).unwrap_or(0.0) * MAX_SCORE as f64 + 0.5) as i64).collect()
     }
 
     /// Whether a pod's partition has this node. A pod that is not Spark's may use any.

@@ -10,9 +10,10 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use tracing::warn;
 
+use super::lean::Lean;
 use super::watch::list_all;
 use super::{CallError, Cluster};
-use crate::allocator::Uid;
+use crate::allocator::{Observed, Uid};
 use crate::spark::observe;
 
 /// How far a healthy watch may lag behind a list.
@@ -40,21 +41,33 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 async fn compare(cluster: &Cluster) -> Result<usize, CallError> {
-    let (mut pods, mut nodes) = (Vec::new(), Vec::new());
-    list_all(Api::all(cluster.client.clone()), |pod: Pod| {
-        pods.extend((!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod)))
+    // Of a pod that is as the ledger has it, only the UID is kept.
+    let (mut pods, mut agreed, mut nodes) = (Vec::new(), HashSet::new(), Vec::new());
+    list_all(Api::all(cluster.client.clone()), |pod: Lean<Pod>| {
+        let Some(pod) = pod.readable().filter(|pod| !observe::is_unsettled(pod)) else { return };
+        let (news, ledger) = (cluster.observe(&pod), cluster.ledger());
+        match (&news, ledger.pod(news.uid())) {
+            (Observed::Spark(listed), Some(known)) if **listed == *known => {
+                _ = agreed.insert(known.uid.clone())
+            }
+            _ => pods.push(news),
+        }
     })
     .await?;
-    list_all(Api::all(cluster.client.clone()), |node: Node| nodes.push(observe::node(&node))).await?;
+    list_all(Api::all(cluster.client.clone()), |node: Lean<Node>| {
+        nodes.extend(node.readable().as_ref().map(observe::node));
+    })
+    .await?;
     tokio::time::sleep(WATCH_LAG).await;
-    let (ledger, touched) = (cluster.ledger(), cluster.touched.lock().clone().unwrap_or_default());
+    let (ledger, mut excused) = (cluster.ledger(), agreed);
+    excused.extend(cluster.touched.lock().iter().flatten().cloned());
     let names: HashSet<_> =
         nodes.iter().map(|node| &node.name).chain(ledger.nodes().map(|node| &node.name)).collect();
     let (listed, known) = (by_name(&nodes), by_name(ledger.nodes()));
     let differing = names
         .into_iter()
-        .filter(|name| !touched.contains(&Uid((*name).clone())) && listed.get(name) != known.get(name));
-    Ok(ledger.drift(&pods, &touched) + differing.count())
+        .filter(|name| !excused.contains(&Uid((*name).clone())) && listed.get(name) != known.get(name));
+    Ok(ledger.drift(&pods, &excused) + differing.count())
 }
 
 fn by_name<'a>(

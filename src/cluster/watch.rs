@@ -9,12 +9,12 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
+use super::lean::Lean;
 use super::{CallError, Cluster, DEADLINE, backoff, now, within};
 use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
@@ -28,16 +28,16 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 /// with a new list in each epoch.
 pub(super) struct Watch<'a, K> {
     cluster: &'a Cluster,
-    api: Api<DeserializeGuard<K>>,
+    api: Api<Lean<K>>,
     config: watcher::Config,
-    stream: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
+    stream: BoxStream<'static, watcher::Result<Event<Lean<K>>>>,
     /// The epoch in which the present stream began.
     epoch: Option<u64>,
     is_listing: bool,
 }
 
 impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watch<'a, K> {
-    pub fn new(cluster: &'a Cluster, api: Api<DeserializeGuard<K>>, config: watcher::Config) -> Self {
+    pub fn new(cluster: &'a Cluster, api: Api<Lean<K>>, config: watcher::Config) -> Self {
         Self {
             cluster,
             api,
@@ -49,9 +49,6 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
     }
 
     pub async fn next(&mut self) -> Event<K> {
-        let readable = |guard: DeserializeGuard<K>| {
-            guard.0.inspect_err(|invalid| warn!(kind = %K::kind(&()), name = ?invalid.metadata.name, "passing over an unreadable object")).ok()
-        };
         let (mut progress, mut failures, epoch) = (self.cluster.progress.subscribe(), 0, &mut self.epoch);
         loop {
             let next = tokio::select! {
@@ -77,10 +74,10 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
                     None
                 }
                 Some(Ok(Event::Init)) => Some(Event::Init),
-                Some(Ok(Event::InitApply(object))) => readable(object).map(Event::InitApply),
+                Some(Ok(Event::InitApply(object))) => object.readable().map(Event::InitApply),
                 Some(Ok(Event::InitDone)) => Some(Event::InitDone),
-                Some(Ok(Event::Apply(object))) => readable(object).map(Event::Apply),
-                Some(Ok(Event::Delete(object))) => readable(object).map(Event::Delete),
+                Some(Ok(Event::Apply(object))) => object.readable().map(Event::Apply),
+                Some(Ok(Event::Delete(object))) => object.readable().map(Event::Delete),
             };
             if let Some(event) = event {
                 self.is_listing = matches!(event, Event::Init | Event::InitApply(_));
@@ -93,6 +90,23 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
 impl Cluster {
     pub fn observe(&self, pod: &Pod) -> Observed {
         observe::pod(pod, self.options.scheduler_name.as_deref())
+    }
+
+    /// Makes a listed pod share what it has in common with the ledger's record or with the pod before it,
+    /// which is mostly of the same application. The whole list is held beside the ledger.
+    fn shrink(&self, mut news: Observed, previous: Option<&Observed>) -> Observed {
+        let Observed::Spark(pod) = &mut news else { return news };
+        if let Some(known) = self.ledger().pod(&pod.uid).filter(|known| **known == **pod) {
+            (**pod).clone_from(known);
+        } else if let Some(Observed::Spark(previous)) = previous {
+            if previous.job == pod.job {
+                pod.job = previous.job.clone();
+            }
+            if previous.shape == pod.shape {
+                pod.shape = previous.shape.clone();
+            }
+        }
+        news
     }
 
     /// The first list of an epoch is the start of new books; a later one only brings them up to date.
@@ -122,7 +136,8 @@ pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
             Event::Init => (listed, unfiled) = Default::default(),
             Event::InitApply(pod) => {
                 unfiled.extend(to_file(&pod));
-                listed.extend((!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod)));
+                let news = (!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod));
+                listed.extend(news.map(|news| cluster.shrink(news, listed.last())));
             }
             Event::InitDone => {
                 *cluster.unfiled.lock() = std::mem::take(&mut unfiled);

@@ -1,24 +1,25 @@
 //! The scheduler extender: filter, prioritize and preempt.
 
+mod preference;
 mod protocol;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, post};
-use axum::{Json, Router};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::allocator::{Allocator, Uid};
+use crate::allocator::{Allocator, NodeVeto, Uid};
 use crate::cluster::{Cluster, now};
 use crate::spark::{observe, pod};
+use preference::has_preference;
 use protocol::{Args, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
 
 /// 5,000 whole nodes take about 46 MB.
@@ -30,17 +31,33 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
     Router::new()
         .route("/extender/filter", verb(filter))
         .route("/extender/prioritize", verb(prioritize))
-        .route("/extender/preempt", verb(|cluster, args| Ok(preempt(cluster, args))))
+        .route("/extender/preempt", verb(preempt))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(cluster)
 }
 
-fn verb<A: DeserializeOwned + 'static, R: Serialize + 'static>(
-    answer: fn(&Cluster, A) -> serde_json::Result<R>,
-) -> MethodRouter<Arc<Cluster>> {
-    post(move |State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-        match serde_json::from_slice(&body).and_then(|args| answer(&cluster, args)) {
-            Ok(result) => Json(result).into_response(),
+struct Call<'a> {
+    body: &'a str,
+    /// Set by `filterVerb: filter?choose`: the scheduler's own scores may be skipped.
+    may_choose: bool,
+}
+
+/// The reply's JSON.
+type Reply = serde_json::Result<Vec<u8>>;
+
+fn reply(result: &impl Serialize, nodes: usize) -> Reply {
+    let mut json = Vec::with_capacity(256 + 64 * nodes);
+    serde_json::to_writer(&mut json, result).map(|()| json)
+}
+
+fn verb(answer: fn(&Cluster, &Call<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> {
+    post(move |State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bytes| async move {
+        // Checked once, which spares the parser a check of each name.
+        let body = str::from_utf8(&body).map_err(serde::de::Error::custom);
+        match body
+            .and_then(|body| answer(&cluster, &Call { body, may_choose: uri.query() == Some("choose") }))
+        {
+            Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
             Err(error) => {
                 let place = format!("line {}, column {}", error.line(), error.column());
                 (
@@ -70,50 +87,80 @@ fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), St
     ledger.decide(pod, now()).map_err(|wait| format!("held by Sparkyard: {wait}"))
 }
 
-fn filter(cluster: &Cluster, args: Args) -> serde_json::Result<FilterResult> {
-    let names = args.names()?;
-    let offered: Vec<&str> = names.iter().map(String::as_str).collect();
-    let verdicts: Vec<Result<(), String>> = cluster.update(|ledger| {
-        let by_node = match (decide(cluster, ledger, &args.pod), queued_role(&args.pod)) {
-            (Err(reason), _) => return vec![Err(reason); offered.len()],
-            (Ok(()), Some(_)) => ledger.filter_nodes(&observe::uid(&args.pod), &offered, now()),
-            (Ok(()), None) if observe::is_released(&args.pod) => vec![Ok(()); offered.len()],
-            (Ok(()), None) => {
-                let requests = pod::requests(&args.pod);
-                offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect()
-            }
-        };
-        by_node.into_iter().map(|verdict| verdict.map_err(|veto| veto.to_string())).collect()
-    });
-    fn passing<T>(items: Vec<T>, verdicts: &[Result<(), String>]) -> Vec<T> {
-        items.into_iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item).collect()
-    }
-    Ok(FilterResult {
-        error: verdicts
-            .first()
-            .and_then(|verdict| verdict.clone().err())
-            .filter(|reason| reason == NO_LEADER),
-        node_names: args.nodes.is_none().then(|| passing(names.clone(), &verdicts)),
-        nodes: args
-            .nodes
-            .map(|list| NodeList { items: Some(passing(list.items.unwrap_or_default(), &verdicts)) }),
-        failed_and_unresolvable_nodes: names
-            .into_iter()
-            .zip(verdicts)
-            .filter_map(|(name, verdict)| Some((name, verdict.err()?)))
-            .collect(),
+/// What becomes of the offered nodes.
+enum Verdict {
+    /// The pod may not run, for this reason.
+    Refused(String),
+    /// With only one left, kube-scheduler skips its scoring and the call to prioritize.
+    Only(usize),
+    ByNode(Vec<Result<(), NodeVeto>>),
+}
+
+fn judge(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool) -> Verdict {
+    let (uid, may_choose) = (observe::uid(pod), may_choose && !has_preference(pod));
+    cluster.update(|ledger| match (decide(cluster, ledger, pod), queued_role(pod)) {
+        (Err(reason), _) => Verdict::Refused(reason),
+        (Ok(()), Some(_)) => match may_choose.then(|| ledger.choose_node(&uid, offered, now())).flatten() {
+            Some(index) => Verdict::Only(index),
+            None => Verdict::ByNode(ledger.filter_nodes(&uid, offered, now())),
+        },
+        (Ok(()), None) if observe::is_released(pod) => Verdict::ByNode(vec![Ok(()); offered.len()]),
+        (Ok(()), None) => {
+            let requests = pod::requests(pod);
+            Verdict::ByNode(offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect())
+        }
     })
 }
 
-fn prioritize(cluster: &Cluster, args: Args) -> serde_json::Result<Vec<HostPriority>> {
-    let (names, uid) = (args.names()?, observe::uid(&args.pod));
-    let ledger = cluster.ledger();
-    Ok(names.into_iter().map(|host| HostPriority { score: ledger.score(&uid, &host), host }).collect())
+fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
+    let mut args: Args<'_> = serde_json::from_str(call.body)?;
+    let names = args.take_names()?;
+    let offered: Vec<&str> = names.iter().map(|name| &*name.0).collect();
+    let verdict = judge(cluster, &args.pod, &offered, call.may_choose);
+    let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
+    match &verdict {
+        Verdict::Refused(reason) => {
+            failed.extend(offered.iter().map(|node| (*node, reason.as_str())));
+            error = Some(NO_LEADER).filter(|no_leader| no_leader == reason);
+        }
+        Verdict::Only(index) => passing.push(*index),
+        Verdict::ByNode(verdicts) => {
+            for (index, verdict) in verdicts.iter().enumerate() {
+                match verdict {
+                    Ok(()) => passing.push(index),
+                    Err(veto) => failed.push((offered[index], veto.message())),
+                }
+            }
+        }
+    }
+    fn pick<T: Copy>(items: &[T], indexes: &[usize]) -> Vec<T> {
+        indexes.iter().map(|index| items[*index]).collect()
+    }
+    let result = FilterResult {
+        error,
+        node_names: args.nodes.is_none().then(|| pick(&offered, &passing)),
+        nodes: args
+            .nodes
+            .map(|list| NodeList { items: Some(pick(&list.items.unwrap_or_default(), &passing)) }),
+        failed_and_unresolvable_nodes: failed,
+    };
+    reply(&result, passing.len())
+}
+
+fn prioritize(cluster: &Cluster, call: &Call<'_>) -> Reply {
+    let mut args: Args<'_> = serde_json::from_str(call.body)?;
+    let names = args.take_names()?;
+    let offered: Vec<&str> = names.iter().map(|name| &*name.0).collect();
+    let scores = cluster.ledger().scores(&observe::uid(&args.pod), &offered);
+    let hosts: Vec<_> =
+        offered.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect();
+    reply(&hosts, hosts.len())
 }
 
 /// kube-scheduler does not call filter when the nodes are full, so it would evict for a pod that
 /// filter then refuses. Nor does it know that a driver takes its whole job with it.
-fn preempt(cluster: &Cluster, args: PreemptArgs) -> PreemptResult {
+fn preempt(cluster: &Cluster, call: &Call<'_>) -> Reply {
+    let args: PreemptArgs = serde_json::from_str(call.body)?;
     let whole = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| (node, victims.into()));
     let mut candidates: std::collections::BTreeMap<_, _> =
         args.node_name_to_meta_victims.into_iter().flatten().chain(whole).collect();
@@ -128,5 +175,5 @@ fn preempt(cluster: &Cluster, args: PreemptArgs) -> PreemptResult {
             may_run && !has_immune && ledger.may_use(&observe::uid(&args.pod), node)
         });
     });
-    PreemptResult { node_name_to_meta_victims: candidates }
+    reply(&PreemptResult { node_name_to_meta_victims: candidates }, 0)
 }

@@ -1,13 +1,15 @@
 //! kube-scheduler's extender protocol. Its Go structs have no JSON tags, so keys are PascalCase,
 //! and a field that does not apply arrives as `null`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde::de::{Error, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+use crate::cluster::read_lean;
 use crate::json::{MAX_VALUES, count_values};
 
 /// Ten times the largest cluster that Kubernetes supports.
@@ -15,10 +17,10 @@ const MAX_NODES: usize = 50_000;
 
 fn bounded_pod<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pod, D::Error> {
     let raw = <&RawValue>::deserialize(deserializer)?.get();
-    if count_values(raw.as_bytes()) > MAX_VALUES {
+    if raw.len() > MAX_VALUES && count_values(raw.as_bytes()) > MAX_VALUES {
         return Err(D::Error::custom("the pod has too many values"));
     }
-    serde_json::from_str(raw).map_err(D::Error::custom)
+    read_lean(raw).map_err(D::Error::custom)
 }
 
 fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
@@ -47,19 +49,24 @@ fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 /// The request of filter and prioritize. It has `NodeNames` if `nodeCacheCapable`, else `Nodes`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Args {
+pub struct Args<'a> {
     #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
-    pub nodes: Option<NodeList>,
-    #[serde(default, deserialize_with = "bounded_list")]
-    pub node_names: Option<Vec<String>>,
+    #[serde(borrow)]
+    pub nodes: Option<NodeList<'a>>,
+    #[serde(borrow, default, deserialize_with = "bounded_list")]
+    node_names: Option<Vec<Text<'a>>>,
 }
+
+/// Thousands of names are not copied, unless they have escapes.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Whole nodes are only handed back, so they are never parsed beyond their names.
 #[derive(Deserialize, Serialize)]
-pub struct NodeList {
-    #[serde(default, deserialize_with = "bounded_list")]
-    pub items: Option<Vec<Box<RawValue>>>,
+pub struct NodeList<'a> {
+    #[serde(borrow, default, deserialize_with = "bounded_list")]
+    pub items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -75,41 +82,45 @@ pub struct Metadata {
     pub uid: String,
 }
 
-impl Args {
-    pub fn names(&self) -> serde_json::Result<Vec<String>> {
-        match (&self.nodes, &self.node_names) {
-            (Some(NodeList { items }), _) => items
-                .iter()
-                .flatten()
-                .map(|node| Ok(serde_json::from_str::<Object>(node.get())?.metadata.name))
-                .collect(),
-            (None, names) => Ok(names.clone().unwrap_or_default()),
+impl<'a> Args<'a> {
+    pub fn take_names(&mut self) -> serde_json::Result<Vec<Text<'a>>> {
+        let name =
+            |node: &&RawValue| Ok(Text(serde_json::from_str::<Object>(node.get())?.metadata.name.into()));
+        match &self.nodes {
+            Some(NodeList { items }) => items.iter().flatten().map(name).collect(),
+            None => Ok(self.node_names.take().unwrap_or_default()),
         }
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct FilterResult {
-    pub nodes: Option<NodeList>,
-    pub node_names: Option<Vec<String>>,
+pub struct FilterResult<'a> {
+    pub nodes: Option<NodeList<'a>>,
+    pub node_names: Option<Vec<&'a str>>,
     /// Not `FailedNodes`: no eviction by kube-scheduler would change our answer.
-    pub failed_and_unresolvable_nodes: BTreeMap<String, String>,
+    #[serde(serialize_with = "as_map")]
+    pub failed_and_unresolvable_nodes: Vec<(&'a str, &'a str)>,
     /// Has the pod tried again soon, and does not mark it Unschedulable.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
+    pub error: Option<&'a str>,
+}
+
+fn as_map<S: Serializer>(pairs: &[(&str, &str)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().copied())
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct HostPriority {
-    pub host: String,
+pub struct HostPriority<'a> {
+    pub host: &'a str,
     pub score: i64,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct PreemptArgs {
+    #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
     pub node_name_to_victims: Option<BTreeMap<String, Victims<Object>>>,
     pub node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,

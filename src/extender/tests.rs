@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::{Call, Reply};
 use crate::allocator::tests::world::node;
 use crate::cluster::{Cluster, now};
 use crate::spark::observe;
@@ -33,9 +34,20 @@ fn args<T: serde::de::DeserializeOwned>(call: &Value) -> T {
     serde_json::from_str(&call.to_string()).unwrap()
 }
 
-/// The nodes that pass, in the form in which they were offered, and the reasons of the others.
+fn ask(verb: fn(&Cluster, &Call<'_>) -> Reply, cluster: &Cluster, call: &Value, may_choose: bool) -> Value {
+    serde_json::from_slice(&verb(cluster, &Call { body: &call.to_string(), may_choose }).unwrap()).unwrap()
+}
+
 fn filter(cluster: &Cluster, call: &Value) -> (Vec<String>, Value) {
-    let result = json!(super::filter(cluster, args(call)).unwrap());
+    outcome(call, &ask(super::filter, cluster, call, false))
+}
+
+fn choose(cluster: &Cluster, call: &Value) -> Vec<String> {
+    outcome(call, &ask(super::filter, cluster, call, true)).0
+}
+
+/// The nodes that pass, in the form in which they were offered, and the reasons of the others.
+fn outcome(call: &Value, result: &Value) -> (Vec<String>, Value) {
     assert_eq!(
         (result["Nodes"].is_null(), result["NodeNames"].is_null()),
         (call["Nodes"].is_null(), call["NodeNames"].is_null())
@@ -84,11 +96,67 @@ async fn prioritize_scores_from_0_to_10() {
         cluster.update(|ledger| ledger.observe(observe::pod(&args(&busy), Some("sparkyard")), now()));
         filter(&cluster, &call("filter-nodecache", "new", "1"));
         let scores =
-            super::prioritize(&cluster, args(&call(&format!("prioritize-{form}"), "new", "1"))).unwrap();
-        assert_eq!(
-            ["n0", "n1"].map(|name| scores.iter().find(|score| score.host == name).unwrap().score),
-            expected
-        );
+            ask(super::prioritize, &cluster, &call(&format!("prioritize-{form}"), "new", "1"), false);
+        let of = |name| scores.as_array().unwrap().iter().find(|score| score["Host"] == name).unwrap();
+        assert_eq!(["n0", "n1"].map(|name| of(name)["Score"].clone()), expected);
+    }
+}
+
+fn offering(uid: &str, cpu: &str, nodes: &[&str]) -> Value {
+    let mut call = call("filter-nodecache", uid, cpu);
+    call["NodeNames"] = nodes.into();
+    call
+}
+
+#[tokio::test]
+async fn one_node_is_chosen_by_the_queues_scoring_and_only_at_the_first_attempt() {
+    for (form, (scoring, is_same)) in FORMS.into_iter().zip([("pack", true), ("spread", false)]) {
+        let cluster = cluster(&format!("scoring: {scoring}"));
+        let [first, second] = ["first", "second"].map(|uid| call(&format!("filter-{form}"), uid, "1"));
+        let chosen = [&first, &second].map(|call| choose(&cluster, call));
+        assert_eq!((chosen.each_ref().map(Vec::len), chosen[0] == chosen[1]), ([1, 1], is_same), "{scoring}");
+        assert_eq!(choose(&cluster, &first), ["n0", "n1"]);
+    }
+}
+
+#[tokio::test]
+async fn in_a_sample_without_its_node_a_pod_takes_its_reservation_along_and_no_other_pods_room() {
+    let cluster = cluster("scoring: pack");
+    assert_eq!(choose(&cluster, &offering("first", "3", &["n2", "n1"])), ["n1"]);
+    assert!(choose(&cluster, &offering("second", "3", &["n1", "n2"])).is_empty());
+    assert_eq!(choose(&cluster, &offering("second", "3", &["n1", "n0"])), ["n0"]);
+}
+
+#[tokio::test]
+async fn a_node_with_a_soft_taint_is_usable_but_never_chosen() {
+    let cluster = cluster("scoring: pack");
+    for (name, expected) in [("n0", &["n1"][..]), ("n1", &["n0", "n1"])] {
+        let tainted = json!({
+            "metadata": {"name": name},
+            "spec": {"taints": [{"key": "to-be-removed", "effect": "PreferNoSchedule"}]},
+            "status": {"allocatable": {"cpu": "4", "memory": "4Gi", "pods": "110"}},
+        });
+        cluster.update(|ledger| ledger.set_node(&name.into(), Some(observe::node(&args(&tainted)))));
+        assert_eq!(choose(&cluster, &offering(name, "1", &["n0", "n1"])), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_pod_with_a_preference_keeps_all_its_nodes() {
+    let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]});
+    for (part, key, value) in [
+        ("spec", "affinity", json!({"nodeAffinity": preferred})),
+        ("spec", "affinity", json!({"podAffinity": preferred})),
+        ("spec", "affinity", json!({"podAntiAffinity": preferred})),
+        ("spec", "topologySpreadConstraints", json!([{"topologyKey": "zone"}])),
+        ("spec", "tolerations", json!([{"operator": "Exists"}])),
+        ("spec", "volumes", json!([{"persistentVolumeClaim": {"claimName": "shuffle"}}])),
+        ("spec", "resourceClaims", json!([{"name": "gpu"}])),
+        ("metadata", "ownerReferences", json!([{"kind": "StatefulSet"}])),
+    ] {
+        let mut call = offering("pod", "1", &["n0", "n1"]);
+        call["Pod"][part][key] = value;
+        assert_eq!(choose(&cluster("scoring: pack"), &call), ["n0", "n1"], "{key}");
     }
 }
 
@@ -97,7 +165,7 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
     for name in FORMS.map(|form| format!("preempt-{form}")) {
         let cluster = cluster("maxCapacity: 50%");
         let preempt = |uid, cpu| {
-            json!(super::preempt(&cluster, args(&call(&name, uid, cpu))))["NodeNameToMetaVictims"].take()
+            ask(super::preempt, &cluster, &call(&name, uid, cpu), false)["NodeNameToMetaVictims"].take()
         };
         let allowed = preempt("first", "3");
         assert_eq!(allowed.as_object().unwrap().keys().collect::<Vec<_>>(), ["n0", "n1"]);
@@ -114,7 +182,7 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
 fn a_call_with_absurdly_many_nodes_or_containers_is_not_read() {
     let read = |names: usize, containers: usize| {
         let call = json!({"Pod": {"spec": {"containers": vec![json!({}); containers]}}, "NodeNames": vec![""; names]});
-        serde_json::from_str::<super::Args>(&call.to_string()).is_ok()
+        serde_json::from_str::<super::Args<'_>>(&call.to_string()).is_ok()
     };
     assert_eq!([read(50_000, 10), read(50_001, 10), read(10, 60_000)], [true, false, false]);
 }

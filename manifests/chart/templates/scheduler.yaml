@@ -36,7 +36,7 @@ data:
             disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
     extenders:
       - urlPrefix: http://127.0.0.1:8081/extender
-        filterVerb: filter
+        filterVerb: filter{{ if .Values.scheduler.chooseNodes }}?choose{{ end }}
         prioritizeVerb: prioritize
         preemptVerb: preempt
         weight: 1

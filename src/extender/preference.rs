@@ -1,0 +1,29 @@
+//! Whether kube-scheduler's scoring has anything to weigh for a pod.
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::allocator::SOFT_TAINT;
+
+/// Whether the pod says anything by which kube-scheduler would rank the nodes that fit it.
+pub fn has_preference(pod: &Pod) -> bool {
+    let Some(spec) = &pod.spec else { return false };
+    let has_affinity = spec.affinity.as_ref().is_some_and(|affinity| {
+        let nodes = affinity.node_affinity.as_ref();
+        nodes.is_some_and(|nodes| nodes.preferred_during_scheduling_ignored_during_execution.is_some())
+            || affinity.pod_affinity.is_some()
+            || affinity.pod_anti_affinity.is_some()
+    });
+    let tolerates_soft_taints = (spec.tolerations.iter().flatten())
+        .any(|toleration| matches!(toleration.effect.as_deref(), None | Some("" | SOFT_TAINT)));
+    let claims_storage = (spec.volumes.iter().flatten())
+        .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+    // kube-scheduler spreads the pods of one of these by default.
+    let has_siblings = (pod.metadata.owner_references.iter().flatten())
+        .any(|owner| matches!(owner.kind.as_str(), "StatefulSet" | "ReplicaSet"));
+    has_affinity
+        || tolerates_soft_taints
+        || claims_storage
+        || has_siblings
+        || spec.topology_spread_constraints.is_some()
+        || spec.resource_claims.is_some()
+}
