@@ -119,6 +119,8 @@ async fn pods(State(server): State<Arc<ApiServer>>, Query(params): Query<Params>
         let (server, mut changes) = (server.clone(), server.course.subscribe());
         async move {
             let version = version?;
+            // The Lease is served from the same thread.
+            tokio::task::yield_now().await;
             let is_due = |course: &Course| course.expiries > expiries || course.to_replace > version;
             if changes.wait_for(is_due).await.ok()?.expiries > expiries {
                 let status = r#"{"status":"Failure","message":"too old","reason":"Expired","code":410}"#;

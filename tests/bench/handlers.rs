@@ -1,5 +1,6 @@
 //! The webhook and the extender, each beside a handler on the same server that does the least possible.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use super::load::{Load, Server};
 use super::recorded;
 use super::world::World;
+use crate::allocator::{Observed, Uid};
 use crate::cluster::{Cluster, Options, now};
 use crate::policy::Policy;
 use crate::spark::observe;
@@ -28,6 +30,13 @@ fn leader(policy: &str) -> Result<Arc<Cluster>> {
     cluster.set_policy(Policy::parse(policy)?);
     cluster.lead_alone();
     Ok(cluster)
+}
+
+fn add_nodes(cluster: &Cluster, world: &World) -> Result<()> {
+    let nodes = (0..world.nodes).map(|index| Ok(observe::node(&serde_json::from_str(&world.node(index))?)));
+    let nodes = nodes.collect::<Result<_>>()?;
+    cluster.update(|ledger| ledger.replace_nodes(nodes));
+    Ok(())
 }
 
 fn observe(cluster: &Cluster, pod: &str) -> Result<()> {
@@ -56,13 +65,10 @@ async fn mutated(server: &Server, review: &Value) -> Result<Value> {
 /// Three recorded applications, each a driver and nine executors.
 pub async fn mutate(rounds: u8) -> Result<Value> {
     let cluster = leader("{version: 1, queues: [{name: default}]}")?;
-    let world = World::new(0.02)?;
-    for node in (0..world.nodes).map(|index| serde_json::from_str(&world.node(index))) {
-        let node = observe::node(&node?);
-        cluster.update(|ledger| ledger.set_node(&node.name.clone(), Some(node)));
-    }
+    let world = World::new(0.1)?;
+    add_nodes(&cluster, &world)?;
     let routes = crate::webhook::router(cluster.clone()).route("/parse", post(parse_only));
-    let (server, mut bodies) = (Server::start(cluster.clone(), routes, true).await?, Vec::new());
+    let (server, mut bodies) = (Server::start(cluster.clone(), routes, true).await?, Vec::<Bytes>::new());
     for app in ["spark-4.3.0/python", "spark-4.3.0/pod-template", "spark-3.5.10/dynamic-allocation"] {
         let [driver, executor] = ["driver", "executor"].map(|role| recorded(&format!("{app}.{role}-pod")));
         let (driver, executor) = (driver?, executor?);
@@ -78,7 +84,8 @@ pub async fn mutate(rounds: u8) -> Result<Value> {
         bodies.push(driver.to_string().into());
         bodies.extend(std::iter::repeat_n(Bytes::from(executor.to_string()), 9));
     }
-    let load = Load { path: "/mutate", baseline_path: "/parse", bodies: &bodies, clients: 8, calls: 150 };
+    let body = |number| Ok(bodies[number as usize % bodies.len()].clone());
+    let load = Load { path: "/mutate", baseline_path: "/parse", body: &body, clients: 8, calls: 150 };
     server.compare(&load, rounds).await
 }
 
@@ -99,30 +106,38 @@ async fn echo(body: Bytes) -> Result<Json<Call>, StatusCode> {
 pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
     let world = World::new(scale)?;
     let cluster = leader(&world.policy)?;
-    for node in (0..world.nodes).map(|index| serde_json::from_str(&world.node(index))) {
-        let node = observe::node(&node?);
-        cluster.update(|ledger| ledger.set_node(&node.name.clone(), Some(node)));
-    }
+    add_nodes(&cluster, &world)?;
     let apps = world.apps / 10;
     (0..apps).flat_map(|app| world.pods_of(app)).try_for_each(|pod| observe(&cluster, &pod))?;
     let mut names: Vec<_> = (0..world.nodes).map(World::node_name).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut names);
     let mut pod: Value = serde_json::from_str(&world.pods_of(0).last().context("there is no executor")?)?;
-    (pod["metadata"]["uid"], pod["spec"]["nodeName"], pod["status"]) = ("new".into(), Value::Null, json!({}));
-    let bodies = [json!({"Pod": pod, "Nodes": null, "NodeNames": names}).to_string().into()];
+    (pod["metadata"]["uid"], pod["spec"]["nodeName"], pod["status"]) = ("§".into(), Value::Null, json!({}));
+    let (pod, names) = (pod.to_string(), json!(names).to_string());
+    // Each call is for a new pod, which the watch has shown and the allocator has granted.
+    let last = Cell::new(0);
+    let body = |_| {
+        let uid = Uid(last.replace(last.get() + 1).to_string().into());
+        cluster.update(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
+        let pod = pod.replace('§', &last.get().to_string());
+        observe(&cluster, &pod)?;
+        cluster.update(|ledger| ledger.tick(now()));
+        Ok(format!(r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{names}}}"#).into())
+    };
 
     let routes = crate::extender::router(cluster.clone()).route("/extender/echo", post(echo));
-    let (server, mut report) = (Server::start(cluster, routes, false).await?, json!({"nodes": world.nodes}));
+    let (server, mut report) =
+        (Server::start(cluster.clone(), routes, false).await?, json!({"nodes": world.nodes}));
     for (name, path, expected) in [
         ("choose", "/extender/filter?choose", 1),
-        ("filter", "/extender/filter", names.len()),
-        ("prioritize", "/extender/prioritize", names.len()),
+        ("filter", "/extender/filter", world.nodes),
+        ("prioritize", "/extender/prioritize", world.nodes),
     ] {
-        let load = Load { path, baseline_path: "/extender/echo", bodies: &bodies, clients: 1, calls: 100 };
+        let load = Load { path, baseline_path: "/extender/echo", body: &body, clients: 1, calls: 40 };
         report[name] = server.compare(&load, rounds).await?;
-        let answer: Value = serde_json::from_slice(&server.post(path, &bodies[0]).await?)?;
+        let answer: Value = serde_json::from_slice(&server.post(path, &body(0)?).await?)?;
         let nodes = answer.as_array().or(answer["NodeNames"].as_array()).map_or(0, Vec::len);
-        ensure!(nodes == expected, "{path} answered with {nodes} nodes instead of {expected}");
+        ensure!(nodes as u64 == expected, "{path} answered with {nodes} nodes instead of {expected}");
     }
     Ok(report)
 }

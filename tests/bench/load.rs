@@ -37,8 +37,8 @@ impl Drop for Server {
 pub struct Load<'a> {
     pub path: &'a str,
     pub baseline_path: &'a str,
-    /// Sent in turn, again and again.
-    pub bodies: &'a [Bytes],
+    /// Prepares the call with this number. It runs on the client's thread.
+    pub body: &'a dyn Fn(u32) -> Result<Bytes>,
     pub clients: u32,
     /// Of each client in one turn.
     pub calls: u32,
@@ -82,8 +82,8 @@ impl Server {
     async fn turn(&self, path: &str, load: &Load<'_>) -> Result<f64> {
         let before = self.cpu_microseconds().await?;
         let client = async |index: u32| {
-            for body in load.bodies.iter().cycle().skip(index as usize).take(load.calls as usize) {
-                self.post(path, body).await?;
+            for call in 0..load.calls {
+                self.post(path, &(load.body)(index * load.calls + call)?).await?;
             }
             anyhow::Ok(())
         };

@@ -2,10 +2,9 @@
 
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use xtask::output;
 
 use super::Run;
 use super::table::{Figure, Target, number};
@@ -16,9 +15,13 @@ const MIB: f64 = KIB * KIB;
 fn measure<T: DeserializeOwned>(run: &Run, name: &str) -> Result<T> {
     let mut command = Command::new(&run.binary);
     command.args(["bench", name, "--rounds", &run.rounds.to_string(), "--scale", &run.scale.to_string()]);
-    let report = output(command.stderr(Stdio::inherit()))
-        .with_context(|| format!("cannot run `sparkyard bench {name}`, which needs `--features bench`"))?;
-    Ok(serde_json::from_str(&report)?)
+    let ended = command.stderr(Stdio::inherit()).output().context("cannot run the binary")?;
+    ensure!(
+        ended.status.code() != Some(2),
+        "the binary lacks this benchmark; build it with `--features bench`"
+    );
+    ensure!(ended.status.success(), "`sparkyard bench {name}` failed; its message is above");
+    Ok(serde_json::from_slice(&ended.stdout)?)
 }
 
 /// The server's CPU time for a call, in microseconds and round by round.
