@@ -108,6 +108,11 @@ impl Allocator {
         Some(Prospect { entry, partition: app.partition, scoring: self.settings(app).scoring, weighed })
     }
 
+    /// Looked up in a loop of their own, in which the processor can wait for many cache misses at once.
+    fn hosts<'a>(&self, nodes: &[&'a str]) -> impl Iterator<Item = (&'a str, Option<&Host>)> {
+        nodes.iter().copied().zip(nodes.iter().map(|node| self.nodes.get(node)).collect::<Vec<_>>())
+    }
+
     /// The pod's requests with those of the pods that were let through: they may land anywhere, and
     /// their binds are not seen yet.
     fn with_others(&self, entry: &Entry) -> Resources {
@@ -146,8 +151,8 @@ impl Allocator {
         let planned = planned.filter(|index| self.nodes.get(offered[*index]).filter(is_welcoming).is_some());
         let chosen = planned.or_else(|| {
             let (with_others, mut best) = (self.with_others(entry), None);
-            for (index, node) in offered.iter().enumerate() {
-                let Some(host) = self.nodes.get(node).filter(is_welcoming) else { continue };
+            for (index, (node, host)) in self.hosts(offered).enumerate() {
+                let Some(host) = host.filter(is_welcoming) else { continue };
                 let merit = prospect.merit(node, host);
                 if best.is_none_or(|(_, to_beat)| merit > to_beat)
                     && entry.pod.shape.requests.fits(&host.free)
@@ -172,7 +177,7 @@ impl Allocator {
         let usable =
             |name: &str| self.nodes.get(name).filter(|host| host.usable_in == Some(prospect.partition));
         let mut verdicts: Vec<_> =
-            offered.iter().map(|node| prospect.verdict(node, self.nodes.get(node), &with_others)).collect();
+            self.hosts(offered).map(|(node, host)| prospect.verdict(node, host, &with_others)).collect();
         let mut plan = entry.plan.clone();
         // With a single node to choose from, its landing place is certain.
         if verdicts.iter().all(Result::is_err)
@@ -195,8 +200,8 @@ impl Allocator {
     /// For each node, from 0 to [`MAX_SCORE`]: how full it would be with the pod, or for `spread` how empty.
     pub fn scores(&self, uid: &Uid, nodes: &[&str]) -> Vec<i64> {
         let prospect = self.prospect(uid);
-        let merit = |node: &str| Some(prospect.as_ref()?.merit(node, self.nodes.get(node)?));
-        nodes.iter().map(|node| (merit(node).unwrap_or(0.0) * MAX_SCORE as f64 + 0.5) as i64).collect()
+        let merit = |(node, host): (&str, Option<&Host>)| Some(prospect.as_ref()?.merit(node, host?));
+        self.hosts(nodes).map(|node| (merit(node).unwrap_or(0.0) * MAX_SCORE as f64 + 0.5) as i64).collect()
     }
 
     /// Whether a pod's partition has this node. A pod that is not Spark's may use any.

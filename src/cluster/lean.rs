@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -9,6 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, Error, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 /// A map with one key taken out, whose value is read as a `T`.
 struct Without<'a, A, T> {
@@ -53,9 +55,9 @@ impl<'de, K: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Apart<K, T>
     }
 }
 
-struct Metadata(ObjectMeta);
+struct Metadata<M>(M);
 
-impl<'de> Deserialize<'de> for Metadata {
+impl<'de, M: Deserialize<'de>> Deserialize<'de> for Metadata<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (metadata, _) =
             deserializer.deserialize_map(Apart::<_, IgnoredAny>("managedFields", PhantomData))?;
@@ -63,44 +65,65 @@ impl<'de> Deserialize<'de> for Metadata {
     }
 }
 
-fn split<K: DeserializeOwned>(json: &str) -> serde_json::Result<(K, ObjectMeta)> {
+fn split<K: DeserializeOwned, M: DeserializeOwned>(json: &str) -> serde_json::Result<(K, Option<M>)> {
     let (rest, metadata) =
         serde_json::Deserializer::from_str(json).deserialize_map(Apart("metadata", PhantomData))?;
-    Ok((rest, metadata.map(|Metadata(metadata)| metadata).unwrap_or_default()))
+    Ok((rest, metadata.map(|Metadata(metadata)| metadata)))
+}
+
+/// For `deserialize_with`. What does not have an object's form is read as it is.
+pub fn lean_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let raw = Box::<RawValue>::deserialize(deserializer)?;
+    let Ok((mut object, metadata)) = split::<Map<String, Value>, Value>(raw.get()) else {
+        return serde_json::from_str(raw.get()).map_err(D::Error::custom);
+    };
+    object.extend(metadata.map(|metadata| ("metadata".to_owned(), metadata)));
+    Ok(object.into())
 }
 
 pub fn read_lean<K: Resource + DeserializeOwned>(json: &str) -> serde_json::Result<K> {
-    let (mut object, metadata) = split::<K>(json)?;
-    *object.meta_mut() = metadata;
+    let (mut object, metadata) = split::<K, _>(json)?;
+    *object.meta_mut() = metadata.unwrap_or_default();
     Ok(object)
 }
 
 /// An item of a list or a watch. One that cannot be read keeps its metadata, and spoils no other.
 ///
-/// kube's `DeserializeGuard` does the like through two copies of the whole object.
-#[derive(Debug, Clone)]
-pub struct Lean<K>(Result<K, Box<ObjectMeta>>);
+/// It is parsed when it is first needed, since a page of parsed pods is several times its text.
+/// kube's `DeserializeGuard` parses at once, and through two copies of the whole object.
+#[derive(Clone, Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Lean<K> {
+    json: Box<RawValue>,
+    #[serde(skip)]
+    parsed: OnceLock<Parsed<K>>,
+}
 
-impl<K: Resource<DynamicType = ()>> Lean<K> {
+type Parsed<K> = Result<Box<K>, Box<ObjectMeta>>;
+
+fn parse<K: Resource + DeserializeOwned>(json: &RawValue) -> Parsed<K> {
+    let metadata = || split::<IgnoredAny, _>(json.get()).ok()?.1;
+    read_lean(json.get()).map(Box::new).map_err(|_| metadata().unwrap_or_default())
+}
+
+impl<K: Resource<DynamicType = ()> + DeserializeOwned> Lean<K> {
     pub fn readable(self) -> Option<K> {
-        let warn = |metadata: &ObjectMeta| {
+        let parsed = self.parsed.into_inner().unwrap_or_else(|| parse(&self.json));
+        if let Err(metadata) = &parsed {
             tracing::warn!(kind = %K::kind(&()), name = ?metadata.name, "passing over an unreadable object");
-        };
-        self.0.map_err(|metadata| warn(&metadata)).ok()
+        }
+        parsed.ok().map(|object| *object)
     }
 }
 
-impl<'de, K: Resource + DeserializeOwned> Deserialize<'de> for Lean<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        let metadata_alone = |_| split::<IgnoredAny>(raw.get()).map(|(_, metadata)| Err(metadata.into()));
-        let read = read_lean(raw.get()).map(Ok).or_else(metadata_alone);
-        // serde's own message could quote a value.
-        read.map(Self).map_err(|_| D::Error::custom("an object's metadata cannot be read"))
+/// Shows nothing, as objects can hold credentials.
+impl<K> std::fmt::Debug for Lean<K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lean").finish_non_exhaustive()
     }
 }
 
-impl<K: Resource> Resource for Lean<K> {
+impl<K: Resource + DeserializeOwned> Resource for Lean<K> {
     type DynamicType = K::DynamicType;
     type Scope = K::Scope;
 
@@ -121,11 +144,19 @@ impl<K: Resource> Resource for Lean<K> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        self.0.as_ref().map_or_else(|metadata| &**metadata, K::meta)
+        match self.parsed.get_or_init(|| parse(&self.json)) {
+            Ok(object) => object.meta(),
+            Err(metadata) => metadata,
+        }
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        self.0.as_mut().map_or_else(|metadata| &mut **metadata, K::meta_mut)
+        self.meta();
+        match self.parsed.get_mut() {
+            Some(Ok(object)) => object.meta_mut(),
+            Some(Err(metadata)) => metadata,
+            None => unreachable!("it has just been parsed"),
+        }
     }
 }
 

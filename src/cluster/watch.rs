@@ -24,6 +24,9 @@ use crate::spark::observe;
 /// A list has no deadline of its own, and nothing is decided while one is under way.
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
+/// A page is in memory three times over while it is read, and a Spark pod has 12 kB.
+const PAGE_SIZE: u32 = 250;
+
 /// A watch that retries for ever, passes over an object that it cannot read, and starts again
 /// with a new list in each epoch.
 pub(super) struct Watch<'a, K> {
@@ -41,7 +44,7 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
         Self {
             cluster,
             api,
-            config,
+            config: config.page_size(PAGE_SIZE),
             stream: futures::stream::empty().boxed(),
             epoch: None,
             is_listing: false,
@@ -197,7 +200,7 @@ pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     api: Api<K>,
     mut take: impl FnMut(K),
 ) -> Result<(), CallError> {
-    let mut params = ListParams::default().limit(500);
+    let mut params = ListParams::default().limit(PAGE_SIZE);
     loop {
         let page = within(DEADLINE, api.list(&params)).await?;
         page.items.into_iter().for_each(&mut take);

@@ -115,7 +115,7 @@ fn judge(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool) -> Ve
 fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
     let mut args: Args<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
-    let offered: Vec<&str> = names.iter().map(|name| &*name.0).collect();
+    let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let verdict = judge(cluster, &args.pod, &offered, call.may_choose);
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
     match &verdict {
@@ -133,15 +133,11 @@ fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
             }
         }
     }
-    fn pick<T: Copy>(items: &[T], indexes: &[usize]) -> Vec<T> {
-        indexes.iter().map(|index| items[*index]).collect()
-    }
+    let whole = |items: Vec<_>| passing.iter().map(|index| items[*index]).collect();
     let result = FilterResult {
         error,
-        node_names: args.nodes.is_none().then(|| pick(&offered, &passing)),
-        nodes: args
-            .nodes
-            .map(|list| NodeList { items: Some(pick(&list.items.unwrap_or_default(), &passing)) }),
+        node_names: args.nodes.is_none().then(|| passing.iter().map(|index| names[*index].json).collect()),
+        nodes: args.nodes.map(|list| NodeList { items: Some(whole(list.items.unwrap_or_default())) }),
         failed_and_unresolvable_nodes: failed,
     };
     reply(&result, passing.len())
@@ -150,10 +146,10 @@ fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
 fn prioritize(cluster: &Cluster, call: &Call<'_>) -> Reply {
     let mut args: Args<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
-    let offered: Vec<&str> = names.iter().map(|name| &*name.0).collect();
+    let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let scores = cluster.ledger().scores(&observe::uid(&args.pod), &offered);
     let hosts: Vec<_> =
-        offered.into_iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect();
+        names.iter().zip(scores).map(|(name, score)| HostPriority { host: name.json, score }).collect();
     reply(&hosts, hosts.len())
 }
 

@@ -55,12 +55,25 @@ pub struct Args<'a> {
     #[serde(borrow)]
     pub nodes: Option<NodeList<'a>>,
     #[serde(borrow, default, deserialize_with = "bounded_list")]
-    node_names: Option<Vec<Text<'a>>>,
+    node_names: Option<Vec<NodeName<'a>>>,
 }
 
-/// Thousands of names are not copied, unless they have escapes.
-#[derive(Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+/// A node's name. There are thousands, so it is not copied, and goes back as the JSON that it came in.
+pub struct NodeName<'a> {
+    pub text: Cow<'a, str>,
+    pub json: &'a RawValue,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for NodeName<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?;
+        let text = match json.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(plain) if !plain.contains('\\') => plain.into(),
+            _ => serde_json::from_str::<String>(json.get()).map_err(D::Error::custom)?.into(),
+        };
+        Ok(Self { text, json })
+    }
+}
 
 /// Whole nodes are only handed back, so they are never parsed beyond their names.
 #[derive(Deserialize, Serialize)]
@@ -70,22 +83,26 @@ pub struct NodeList<'a> {
 }
 
 #[derive(Deserialize)]
-pub struct Object {
-    pub metadata: Metadata,
+pub struct Object<M> {
+    metadata: M,
 }
 
 #[derive(Deserialize)]
-pub struct Metadata {
+struct Named<'a> {
+    #[serde(borrow)]
+    name: NodeName<'a>,
+}
+
+#[derive(Deserialize)]
+pub struct Identified {
     #[serde(default)]
-    pub name: String,
-    #[serde(default)]
-    pub uid: String,
+    uid: String,
 }
 
 impl<'a> Args<'a> {
-    pub fn take_names(&mut self) -> serde_json::Result<Vec<Text<'a>>> {
+    pub fn take_names(&mut self) -> serde_json::Result<Vec<NodeName<'a>>> {
         let name =
-            |node: &&RawValue| Ok(Text(serde_json::from_str::<Object>(node.get())?.metadata.name.into()));
+            |node: &&'a RawValue| Ok(serde_json::from_str::<Object<Named<'a>>>(node.get())?.metadata.name);
         match &self.nodes {
             Some(NodeList { items }) => items.iter().flatten().map(name).collect(),
             None => Ok(self.node_names.take().unwrap_or_default()),
@@ -97,7 +114,7 @@ impl<'a> Args<'a> {
 #[serde(rename_all = "PascalCase")]
 pub struct FilterResult<'a> {
     pub nodes: Option<NodeList<'a>>,
-    pub node_names: Option<Vec<&'a str>>,
+    pub node_names: Option<Vec<&'a RawValue>>,
     /// Not `FailedNodes`: no eviction by kube-scheduler would change our answer.
     #[serde(serialize_with = "as_map")]
     pub failed_and_unresolvable_nodes: Vec<(&'a str, &'a str)>,
@@ -113,7 +130,7 @@ fn as_map<S: Serializer>(pairs: &[(&str, &str)], serializer: S) -> Result<S::Ok,
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostPriority<'a> {
-    pub host: &'a str,
+    pub host: &'a RawValue,
     pub score: i64,
 }
 
@@ -122,7 +139,7 @@ pub struct HostPriority<'a> {
 pub struct PreemptArgs {
     #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
-    pub node_name_to_victims: Option<BTreeMap<String, Victims<Object>>>,
+    pub node_name_to_victims: Option<BTreeMap<String, Victims<Object<Identified>>>>,
     pub node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,
 }
 
@@ -151,8 +168,8 @@ pub struct PreemptResult {
     pub node_name_to_meta_victims: BTreeMap<String, Victims<MetaPod>>,
 }
 
-impl From<Victims<Object>> for Victims<MetaPod> {
-    fn from(whole: Victims<Object>) -> Self {
+impl From<Victims<Object<Identified>>> for Victims<MetaPod> {
+    fn from(whole: Victims<Object<Identified>>) -> Self {
         let pods =
             whole.pods.map(|pods| pods.into_iter().map(|pod| MetaPod { uid: pod.metadata.uid }).collect());
         Self { pods, pdb_violations: whole.pdb_violations }

@@ -178,6 +178,20 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
     }
 }
 
+#[tokio::test]
+async fn a_name_with_escapes_is_understood_and_one_that_is_no_string_is_refused() {
+    let (cluster, call) = (cluster("scoring: pack"), offering("pod", "1", &["n0", "n2"]));
+    let with_name = |name: &str| {
+        let body = call.to_string().replace(r#""n0""#, name);
+        super::filter(&cluster, &Call { body: &body, may_choose: false })
+    };
+    assert_eq!(
+        outcome(&call, &serde_json::from_slice(&with_name(r#""\u006e0""#).unwrap()).unwrap()).0,
+        ["n0"]
+    );
+    assert!(with_name("0").unwrap_err().to_string().contains("expected a string"));
+}
+
 #[test]
 fn a_call_with_absurdly_many_nodes_or_containers_is_not_read() {
     let read = |names: usize, containers: usize| {

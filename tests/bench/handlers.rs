@@ -64,7 +64,7 @@ async fn mutated(server: &Server, review: &Value) -> Result<Value> {
 
 /// Three recorded applications, each a driver and nine executors.
 pub async fn mutate(rounds: u8) -> Result<Value> {
-    let cluster = leader("{version: 1, queues: [{name: default}]}")?;
+    let cluster = leader("{version: 1, images: {default: example.com/spark}, queues: [{name: default}]}")?;
     let world = World::new(0.1)?;
     add_nodes(&cluster, &world)?;
     let routes = crate::webhook::router(cluster.clone()).route("/parse", post(parse_only));

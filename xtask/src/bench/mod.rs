@@ -2,6 +2,7 @@
 
 mod backlog;
 mod binds;
+mod guard;
 mod in_process;
 mod metrics;
 mod stage;
@@ -47,6 +48,8 @@ enum Row {
     RateLimited,
     /// Latency, attempts and writes with 10,000 executors waiting
     Backlog,
+    /// What the guard policy adds to a kubelet's write
+    Guard,
     /// /mutate over TLS
     Mutate,
     /// Filter and prioritize with 5,000 node names
@@ -74,6 +77,7 @@ impl Run {
             Row::Throughput => throughput::unlimited(self),
             Row::RateLimited => throughput::limited(self),
             Row::Backlog => backlog::run(self),
+            Row::Guard => guard::run(self),
             Row::Mutate => in_process::mutate(self),
             Row::Extender => in_process::extender(self),
             Row::Memory => in_process::memory(self),

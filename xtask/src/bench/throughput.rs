@@ -1,7 +1,7 @@
 //! A burst of executors from create to bind, on stock Kubernetes and with Sparkyard in turn.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -10,7 +10,7 @@ use super::metrics::Writes;
 use super::stage::{RAISED_QPS, Stage};
 use super::table::{Figure, Target, median, number};
 
-const POLICY: &str = "version: 1\nqueues: [{name: default}]";
+pub const POLICY: &str = "version: 1\nqueues: [{name: default}]";
 const DEFAULT_QPS: u32 = 50;
 const EXECUTORS_PER_APP: u32 = 100;
 
@@ -26,6 +26,8 @@ impl Burst {
         let name = if policy.is_some() { "sparkyard" } else { "stock" };
         let stage = Stage::up(run, &format!("{name}-{qps}-qps"), policy, qps)?;
         let apps = stage.start_apps("default", pods.div_ceil(EXECUTORS_PER_APP))?;
+        // The drivers' own waiting reasons are cleared meanwhile.
+        std::thread::sleep(Duration::from_secs(1));
         let (writes, before) = (Writes::read(&stage.cluster)?, stage.cluster.cpu_seconds()?);
         let start = Instant::now();
         stage.burst(&apps, pods)?;
