@@ -2,8 +2,8 @@
 
 use super::Allocator;
 use super::app::Stage;
+use super::fit::Gang;
 use super::model::{AppKey, Shape};
-use super::nodes::Gang;
 use super::queues::Origin;
 use crate::policy::names::is_within;
 use crate::policy::{Refusal, Scoring, Standing};
@@ -27,12 +27,7 @@ impl Allocator {
     }
 
     /// `from` is the queue of an application that moves, which the queues above it count already.
-    pub(super) fn check_room_for_app(
-        &self,
-        path: &str,
-        user: &str,
-        from: Option<&str>,
-    ) -> Result<(), Refusal> {
+    pub fn check_room_for_app(&self, path: &str, user: &str, from: Option<&str>) -> Result<(), Refusal> {
         let lineage = self.policy.lineage(path);
         for (index, (step, spec)) in lineage.steps.iter().enumerate().rev() {
             let live = self.queues.find(step, *step == path).map(|id| &self.queues[id]);

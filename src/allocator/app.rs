@@ -1,12 +1,16 @@
 //! The ledger's records of one pod and one application.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::ask::Ask;
+use super::footprint::Footprint;
 use super::history::History;
 use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Pod, Shape, Sizing, Time, Trouble, Uid};
 use super::queues::QueueId;
-use crate::policy::{MinExecutors, Ordering, Settings};
+use super::wait::Wait;
+use crate::policy::{MinExecutors, Settings};
 use crate::resources::{Amount, Resources};
 
 /// A pod as last seen, and what was decided about it.
@@ -90,8 +94,8 @@ pub(super) enum Stage {
 /// A place in line: the lower goes first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    lead: Amount,
-    arrival: Arrival,
+    pub lead: Amount,
+    pub arrival: Arrival,
     pub app: AppKey,
 }
 
@@ -115,6 +119,14 @@ pub(super) struct App {
     pub executors: BTreeSet<(Arrival, Uid)>,
     /// Its pods that ask, oldest first.
     pub asking: BTreeSet<(Arrival, Uid)>,
+    /// The shape that all of those have, if they are known to have the same.
+    pub asking_shape: Option<Shape>,
+    /// Its next ask as of an [`super::Allocator::epoch`]. Any change to the application clears it.
+    pub next_ask: RefCell<Option<(u64, Result<Arc<Ask>, Wait>)>>,
+    /// The copy that its executors share, which differs from the driver's.
+    pub executor_job: Option<Arc<Job>>,
+    /// What the queues and indexes have of it.
+    pub filed: Option<Footprint>,
     pub charged_pods: i64,
     pub charged_executors: i64,
     pub used: Resources,
@@ -129,23 +141,6 @@ pub(super) struct App {
     pub history: History,
 }
 
-/// All that an application adds to its queues.
-#[derive(Debug)]
-pub(super) struct Footprint {
-    pub leaf: QueueId,
-    pub partition: usize,
-    pub user: Name,
-    pub stage: Stage,
-    pub rank: Rank,
-    pub is_live: bool,
-    pub asks: bool,
-    pub used: Resources,
-    pub held: Resources,
-    pub placed: Resources,
-    pub demand: Resources,
-    pub driver: Resources,
-}
-
 impl App {
     pub fn new(job: Arc<Job>, arrival: Arrival, leaf: QueueId, partition: usize) -> Self {
         Self {
@@ -158,6 +153,10 @@ impl App {
             driver_size: Resources::default(),
             executors: BTreeSet::new(),
             asking: BTreeSet::new(),
+            asking_shape: None,
+            next_ask: RefCell::default(),
+            executor_job: None,
+            filed: None,
             charged_pods: 0,
             charged_executors: 0,
             used: Resources::default(),
@@ -176,7 +175,7 @@ impl App {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pods().next().is_none()
+        self.driver.is_none() && self.executors.is_empty()
     }
 
     /// Whether its driver is gone or done, so that nothing of it is to be granted any more.
@@ -203,29 +202,5 @@ impl App {
     /// What its queues count.
     pub fn charge(&self) -> Resources {
         &self.used + &self.held()
-    }
-
-    pub fn footprint(&self, settings: &Settings) -> Footprint {
-        let (held, is_live) = (self.held(), !self.is_empty() && !self.is_over());
-        let used = &self.used + &held;
-        let lead = match (self.stage, settings.ordering) {
-            (Stage::Accepted, _) => 0,
-            (Stage::Active, Ordering::Fair) => used.memory(),
-            _ => -Amount::from(settings.priority(self.job.priority)),
-        };
-        Footprint {
-            leaf: self.leaf,
-            partition: self.partition,
-            user: self.job.user.clone(),
-            stage: self.stage,
-            rank: Rank { lead, arrival: self.arrival, app: self.job.key.clone() },
-            is_live,
-            asks: self.asks(),
-            used,
-            held,
-            placed: self.placed.clone(),
-            demand: self.demand.clone(),
-            driver: if self.stage == Stage::Active { self.driver_size.clone() } else { Resources::default() },
-        }
     }
 }

@@ -176,7 +176,7 @@ impl Allocator {
     /// The live applications, newest first.
     pub fn app_keys(&self) -> Vec<AppKey> {
         let mut live: Vec<_> = self.apps.values().filter(|app| !app.history.is_reported).collect();
-        live.sort_by_key(|app| std::cmp::Reverse(app.arrival));
+        live.sort_by(|a, b| b.arrival.cmp(&a.arrival).then_with(|| a.job.key.cmp(&b.job.key)));
         live.into_iter().map(|app| app.job.key.clone()).collect()
     }
 
@@ -206,9 +206,9 @@ impl Allocator {
                     && (&job.namespace, &job.id, &job.user) == (&view.namespace, &view.id, &view.user)
                     && (job.queue == view.queue || app.uid() == view.uid)
             };
-            self.apps.values().find(is_it)
+            self.apps_named(&view.id).find(is_it)
         } else {
-            self.apps.get(&AppKey::Driver(super::Uid(view.uid.clone())))
+            self.apps.get(&AppKey::Driver(super::Uid(view.uid.clone()))).map(Box::as_ref)
         }
     }
 
@@ -223,7 +223,7 @@ impl Allocator {
 
     /// The driver, then executors from the oldest on.
     pub fn pod_views(&self, view: &AppView, limit: usize) -> Vec<PodView> {
-        let entries = self.app_of(view).into_iter().flat_map(App::pods).filter_map(|uid| self.pods.get(uid));
+        let entries = self.app_of(view).into_iter().flat_map(|app| self.entries(app));
         let view = |entry: &Entry| PodView {
             name: entry.pod.name.clone(),
             role: entry.pod.role.as_str(),
@@ -249,7 +249,7 @@ impl Allocator {
         let is_current = |trouble: &&Arc<Trouble>| {
             *trouble.reason != *Trouble::EXECUTORS_REFUSED || newest.is_none_or(|at| at <= trouble.since)
         };
-        let entries = app.pods().filter_map(|uid| self.pods.get(uid));
+        let entries = self.entries(app);
         let seen = entries.filter_map(Entry::trouble).find(is_current).map(|trouble| (**trouble).clone());
         seen.or_else(|| {
             let since = app.history.started? + EXECUTORS_DUE_AFTER;

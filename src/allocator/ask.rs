@@ -1,11 +1,13 @@
 //! What an application asks for next: one executor, or its driver together with its first executors.
 
+use std::sync::Arc;
+
 use super::Allocator;
 use super::app::{App, Entry};
+use super::fit::Gang;
 use super::model::{Shape, Sizing, Uid};
-use super::nodes::{Gang, Host};
 use super::wait::Wait;
-use crate::policy::{MinExecutors, Role, Scoring};
+use crate::policy::{MinExecutors, Role};
 use crate::resources::Resources;
 
 #[derive(Debug, Clone)]
@@ -31,21 +33,30 @@ impl Allocator {
     /// error, and holds up nobody.
     pub(super) fn asks<'a>(&'a self, app: &'a App) -> impl Iterator<Item = Result<Ask, Wait>> {
         let mut last: Option<(&Shape, Result<Gang, Wait>)> = None;
+        let mut uids = app.asking.iter().map(|(_, uid)| uid);
         let is_frozen = self.is_moving(&app.job.key);
-        app.asking.iter().take_while(move |_| !is_frozen).filter_map(|(_, uid)| self.pods.get(uid)).map(
-            move |entry| {
-                let known = last.take().filter(|(shape, _)| **shape == entry.pod.shape);
-                let gang = known.map_or_else(|| self.gang(app, entry), |(_, gang)| gang);
-                last = Some((&entry.pod.shape, gang.clone()));
-                gang.map(|gang| Ask::new(&entry.pod.uid, gang))
-            },
-        )
+        std::iter::from_fn(move || {
+            if is_frozen || app.asking_shape.is_some() && matches!(last, Some((_, Err(_)))) {
+                return None;
+            }
+            let entry = uids.find_map(|uid| self.pods.get(uid))?;
+            let known = last.take().filter(|(shape, _)| **shape == entry.pod.shape);
+            let gang = known.map_or_else(|| self.gang(app, entry), |(_, gang)| gang);
+            last = Some((&entry.pod.shape, gang.clone()));
+            Some(gang.map(|gang| Ask::new(&entry.pod.uid, gang)))
+        })
     }
 
-    pub(super) fn next_ask(&self, app: &App) -> Result<Ask, Wait> {
-        let mut asks = self.asks(app);
-        let first = asks.next().filter(|_| !app.is_over()).unwrap_or(Err(Wait::DriverGone));
-        first.or_else(|wait| asks.find_map(Result::ok).filter(|_| !app.is_over()).ok_or(wait))
+    /// The first ask that could be met, or else what is wrong with the first of all.
+    pub(super) fn next_ask(&self, app: &App) -> Result<Arc<Ask>, Wait> {
+        let (mut known, epoch) = (app.next_ask.borrow_mut(), self.epoch());
+        known.take_if(|(as_of, _)| *as_of != epoch);
+        let find = || {
+            let mut asks = self.asks(app).take_while(|_| !app.is_over());
+            let first = asks.next().unwrap_or(Err(Wait::DriverGone));
+            (epoch, first.or_else(|wait| asks.find_map(Result::ok).ok_or(wait)).map(Arc::new))
+        };
+        known.get_or_insert_with(find).1.clone()
     }
 
     pub(super) fn gang(&self, app: &App, entry: &Entry) -> Result<Gang, Wait> {
@@ -94,7 +105,7 @@ impl Allocator {
         if self.is_autoscaled(app.partition) {
             return Some(gang.executors);
         }
-        self.nodes.arrange(app.partition, Scoring::Spread, gang, Host::size).map(|(count, _)| count)
+        self.nodes.fitting_when_empty(app.partition, gang)
     }
 
     /// `beside` is what the application holds for as long as it lives.
@@ -127,7 +138,7 @@ impl Allocator {
         let before_last = self.policy.counted(&(&total - &gang.executor.requests));
         let ceiling = self.user_ceiling(app).filter(|_| gang.executors > 1);
         match ceiling.and_then(|ceiling| {
-            before_last.lacking(&ceiling).next().map(|resource| ceiling.describe(resource))
+            before_last.lacking(&ceiling).next().map(|resource| ceiling.portion(resource))
         }) {
             Some(limit) => Err(Wait::UserLimit {
                 queue: queue(),

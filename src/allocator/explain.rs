@@ -103,8 +103,8 @@ impl Allocator {
     pub fn places(&self) -> HashMap<AppKey, Place> {
         let leaves =
             self.queues.leaf_accounts().into_iter().map(|(leaf, partition)| self.account(leaf, partition));
-        let in_order = leaves.flat_map(|account| account.asking.iter().chain(&account.runnable));
-        let apps = in_order.chain(&self.accepted).filter_map(|rank| self.apps.get(&rank.app));
+        let in_order = leaves.flat_map(|account| account.asking.iter().chain(account.runnable.in_order()));
+        let apps = in_order.chain(self.index.accepted.in_order()).filter_map(|rank| self.apps.get(&rank.app));
         let mut lines: HashMap<_, Vec<_>> = HashMap::new();
         apps.filter(|app| app.asks())
             .for_each(|app| lines.entry((app.leaf, app.partition)).or_default().push(app));
@@ -119,7 +119,7 @@ impl Allocator {
     /// The driver carries the notice. Without one, a waiting executor does, for as long as it waits.
     pub fn notices(&self, key: &AppKey, place: Option<Place>) -> Vec<Notice> {
         let Some(app) = self.apps.get(key) else { return Vec::new() };
-        let entries = || app.pods().filter_map(|uid| self.pods.get(uid));
+        let entries = || self.entries(app);
         let wait = if app.demand.is_zero() { None } else { self.explain_app(app) };
         let carrier = wait.as_ref().and_then(|_| {
             let waiting = entries().filter(|entry| entry.pod.role == Role::Driver || !entry.is_charged());

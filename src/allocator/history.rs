@@ -97,7 +97,7 @@ impl History {
 impl Allocator {
     pub(super) fn spent(&self, app: &App, now: Time) -> Spent {
         let mut spent = app.history.spent.clone();
-        for entry in app.pods().filter_map(|uid| self.pods.get(uid)) {
+        for entry in self.entries(app) {
             if let Some(grant) = &entry.grant {
                 spent += &entry.pod.shape.requests.times(now.since(grant.at).as_millis() as i64);
             }

@@ -27,14 +27,15 @@ impl Allocator {
         self.edit_app(key, |app| app.hold = None);
     }
 
-    pub(super) fn add_slot(&mut self, key: &AppKey, node: Option<Name>) {
-        let requests = self.edit_app(key, |app| {
+    /// Adds `count` slots on one node.
+    pub(super) fn add_slots(&mut self, key: &AppKey, node: Option<Name>, count: usize) {
+        let room = self.edit_app(key, |app| {
             let hold = app.hold.as_mut()?;
-            hold.slots.push(node.clone());
-            Some(hold.shape.requests.clone())
+            hold.slots.extend(std::iter::repeat_n(node.clone(), count));
+            Some(hold.shape.requests.times(count as u64))
         });
-        if let (Some(node), Some(requests)) = (node, requests.flatten()) {
-            self.nodes.charge(&node, Load::Reserved, &requests, 1);
+        if let (Some(node), Some(room)) = (node, room.flatten()) {
+            self.nodes.charge(&node, Load::Reserved, &room, 1);
         }
     }
 
@@ -54,7 +55,7 @@ impl Allocator {
     }
 
     fn holders(&self) -> Vec<AppKey> {
-        self.holding.iter().map(|(_, key)| key.clone()).collect()
+        self.index.holding.iter().map(|(_, key)| key.clone()).collect()
     }
 
     /// Whether room that is reserved on this node is really there for such a pod.
@@ -106,7 +107,7 @@ impl Allocator {
         for key in self.holders() {
             self.correct_hold(&key);
             while let Some(node) = self.apps.get(&key).and_then(|app| self.missing_slot(app)) {
-                self.add_slot(&key, node);
+                self.add_slots(&key, node, 1);
             }
             while let Some(uid) = self.apps.get(&key).and_then(|app| {
                 Some(
@@ -115,9 +116,12 @@ impl Allocator {
                         .uid
                         .clone(),
                 )
-            }) && let Some(node) = self.take_slot(&key, |_| true)
+            }) && let Some(node) =
+                self.apps.get_mut(&key).and_then(|app| app.hold.as_mut()?.slots.pop())
             {
-                self.grant(&uid, Grant { at: now, hold: None }, node);
+                // The grant files the shorter hold too. The node keeps the same room, now for the pod.
+                self.grant(&uid, Grant { at: now, hold: None }, None);
+                self.pods.get_mut(&uid).into_iter().for_each(|entry| entry.plan.clone_from(&node));
             }
         }
     }

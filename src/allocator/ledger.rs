@@ -1,7 +1,4 @@
 //! Takes in the news of pods, nodes and policies, and keeps every sum true.
-//!
-//! A record changes only inside `edit_pod` or `edit_app`, which take its old effect off the nodes
-//! and queues and put the new one on.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -75,14 +72,15 @@ impl Allocator {
         self.nodes.take_over(old_nodes);
         self.queues = Queues::new(policy.clone());
         self.policy = policy;
-        self.accepted.clear();
-        self.unstarted.clear();
+        self.index.forget_apps();
+        self.last_epoch = None;
         for (key, mut app) in std::mem::take(&mut self.apps) {
+            app.filed = None;
             (app.leaf, app.partition) = (self.queues.join(&app.job.queue), self.partition_of(&app.job));
             if app.charged_pods == 0 {
                 app.stage = Stage::Accepted;
             }
-            self.charge_app(&app, 1);
+            Self::file(&mut app, &mut self.queues, &mut self.index);
             self.apps.insert(key, app);
         }
         self.changed = true;
@@ -119,14 +117,25 @@ impl Allocator {
     }
 
     pub(super) fn observe_spark(&mut self, mut pod: Pod, now: Time) {
-        let uid = pod.uid.clone();
-        if self.pods.get(&uid).is_some_and(|entry| entry.pod == pod && entry.unconfirmed_until.is_none()) {
+        let (uid, known) = (pod.uid.clone(), self.pods.get(&pod.uid));
+        if known.is_some_and(|entry| entry.pod == pod && entry.unconfirmed_until.is_none()) {
             return;
         }
-        self.set_foreign(uid.clone(), None);
-        pod.shape.constraints = self.nodes.share_constraints(&pod.shape.constraints);
-        let old = self.take_pod(&uid);
-        let is_new = old.is_none();
+        let place = |pod: &Pod| (pod.role, pod.arrival);
+        let stays = known.filter(|entry| place(&entry.pod) == place(&pod) && entry.pod.job == pod.job);
+        let is_new = known.is_none();
+        let mut old = None;
+        match stays.map(|entry| &entry.pod).filter(|old| old.shape.constraints == pod.shape.constraints) {
+            // Most news leaves the pod where it is filed.
+            Some(same) => {
+                (pod.uid, pod.shape.constraints) = (same.uid.clone(), same.shape.constraints.clone())
+            }
+            None => {
+                self.set_foreign(uid.clone(), None);
+                pod.shape.constraints = self.nodes.share_constraints(&pod.shape.constraints);
+                old = self.take_pod(&uid);
+            }
+        }
         if let Some(old) = &old {
             self.nodes.release_constraints(&old.pod.shape.constraints);
             // An application whose pods have all been filed elsewhere has not ended; it never was.
@@ -138,11 +147,9 @@ impl Allocator {
         if is_new && pod.role == Role::Driver && self.needs_sizing(&pod, now) {
             self.actions.push(Action::Size(uid.clone()));
         }
-        let mut entry = match old {
-            Some(old) => Entry { pod, unconfirmed_until: None, ..old },
-            None => Entry::new(pod),
-        };
-        let pod = &entry.pod;
+        if let Some((node, _)) = &mut pod.bound {
+            self.nodes.share_name(node);
+        }
         let is_through = pod.bound.is_some() || pod.barrier == Barrier::None;
         // A grant on the pod that the decider does not know is one that it took back, or a late
         // write of the last leader, whose room may be another's by now. Filter decides again.
@@ -152,21 +159,31 @@ impl Allocator {
             .clone()
             .filter(|_| is_believed)
             .or(is_through.then_some(Grant { at: pod.arrival.created, hold: None }));
-        if !is_believed && pod.grant.is_some() && entry.grant.is_none() {
+        let is_granted =
+            old.as_ref().or_else(|| self.pods.get(&uid)).is_some_and(|entry| entry.grant.is_some());
+        if !is_believed && pod.grant.is_some() && !is_granted {
             self.actions.push(Action::Record(uid.clone()));
         }
-        if !self.is_deciding && found.is_none() {
-            entry.grant = None;
+        let keeps_grant = self.is_deciding || found.is_some();
+        let update = |entry: &mut Entry, pod: Pod| {
+            entry.grant.take_if(|_| !keeps_grant);
+            if pod.bound.is_some() {
+                (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
+            }
+            if pod.unschedulable {
+                entry.presumed_until = entry.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
+            }
+            entry.growing.take_if(|(grown, _)| grown.fits(&pod.shape.requests));
+            (entry.pod, entry.unconfirmed_until) = (pod, None);
+        };
+        match old {
+            Some(mut entry) => {
+                update(&mut entry, pod);
+                self.put_pod(entry);
+            }
+            None if is_new => self.put_pod(Box::new(Entry::new(pod))),
+            None => self.edit_pod(&uid, |entry| update(entry, pod)),
         }
-        if pod.bound.is_some() {
-            (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
-        }
-        if pod.unschedulable {
-            entry.presumed_until = entry.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
-        }
-        entry.growing.take_if(|(grown, _)| grown.fits(&pod.shape.requests));
-        let is_granted = entry.grant.is_some();
-        self.put_pod(entry);
         if let Some(grant) = found.filter(|_| !is_granted) {
             self.set_grant(&uid, grant, None);
         }
@@ -202,14 +219,21 @@ impl Allocator {
             });
             match old_leaf {
                 Some(leaf) => self.queues.leave(leaf),
-                None => drop(
-                    self.apps.insert(key.clone(), App::new(pod.job.clone(), pod.arrival, place.0, place.1)),
-                ),
+                None => {
+                    drop(self.apps.insert(
+                        key.clone(),
+                        Box::new(App::new(pod.job.clone(), pod.arrival, place.0, place.1)),
+                    ))
+                }
             }
         }
-        self.edit_app(&key, |app| {
+        // Booking the pod comes next, and files the application.
+        self.annotate(&key, |app| {
             if app.job == pod.job {
                 pod.job = app.job.clone();
+            } else if !is_driver {
+                app.executor_job.take_if(|job| *job != pod.job);
+                pod.job = app.executor_job.get_or_insert_with(|| pod.job.clone()).clone();
             }
             let is_client = matches!(key, AppKey::Client(_));
             if is_driver || is_client {
@@ -249,32 +273,35 @@ impl Allocator {
     }
 
     pub(super) fn remove_spark(&mut self, uid: &Uid, outcome: Option<Outcome>, now: Time) {
-        let Some(Entry { pod, grant, .. }) = self.take_pod(uid) else { return };
+        let Some(Entry { pod, grant, .. }) = self.pods.get(uid).map(Box::as_ref) else { return };
         self.nodes.release_constraints(&pod.shape.constraints);
-        self.departed.insert(uid.clone(), now);
-        self.edit_app(&pod.job.key, |app| {
-            app.history.last_change = now;
+        self.departed.insert(&pod.uid, now);
+        if let Some(App { history, .. }) = self.apps.get_mut(&pod.job.key).map(Box::as_mut) {
+            history.last_change = now;
             if let Some(grant) = grant {
-                app.history.spent += &pod.shape.requests.times(now.since(grant.at).as_millis() as i64);
+                history.spent += &pod.shape.requests.times(now.since(grant.at).as_millis() as i64);
             }
             if pod.role == Role::Driver {
-                app.history.outcome = app.history.outcome.or(outcome);
+                history.outcome = history.outcome.or(outcome);
             }
-        });
+        }
+        self.take_pod(uid);
     }
 
     /// Charges a pod, and opens the hold that a driver's grant describes.
     pub(super) fn set_grant(&mut self, uid: &Uid, grant: Grant, plan: Option<Name>) {
-        let Some(pod) = self.pods.get(uid).map(|entry| entry.pod.clone()) else { return };
+        let Some((key, role)) = self.pod(uid).map(|pod| (pod.job.key.clone(), pod.role)) else { return };
         self.edit_pod(uid, |entry| {
             (entry.grant, entry.plan, entry.presumed_until) = (Some(grant.clone()), plan, None)
         });
-        self.edit_app(&pod.job.key, |app| {
+        self.annotate(&key, |app| {
             app.history.granted = Some(app.history.granted.map_or(grant.at, |first| first.min(grant.at)));
-            app.settled += u32::from(pod.role == Role::Executor && app.settled < u32::MAX);
+            app.settled += u32::from(role == Role::Executor && app.settled < u32::MAX);
         });
-        if let Some(room) = grant.hold.filter(|_| pod.role == Role::Driver) {
-            self.open_hold(&pod, room);
+        if let Some(room) = grant.hold.filter(|_| role == Role::Driver)
+            && let Some(driver) = self.pod(uid).cloned()
+        {
+            self.open_hold(&driver, room);
         }
     }
 
@@ -282,9 +309,13 @@ impl Allocator {
     /// will bring to filter anyway. After a crash, such a one is presumed granted.
     pub(super) fn grant(&mut self, uid: &Uid, grant: Grant, plan: Option<Name>) {
         self.set_grant(uid, grant, plan);
-        let is_on_its_way = self.pods.get(uid).is_some_and(|Entry { pod, turned_away, .. }| {
-            pod.role == Role::Executor && pod.barrier == Barrier::Filter && !pod.unschedulable && !turned_away
-        });
+        let is_on_its_way =
+            self.pods.get(uid).map(Box::as_ref).is_some_and(|Entry { pod, turned_away, .. }| {
+                pod.role == Role::Executor
+                    && pod.barrier == Barrier::Filter
+                    && !pod.unschedulable
+                    && !turned_away
+            });
         if !is_on_its_way {
             self.actions.push(Action::Record(uid.clone()));
         }
@@ -297,87 +328,4 @@ impl Allocator {
         uids.sort();
         uids
     }
-
-    pub(super) fn edit_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut Entry)) {
-        if let Some(mut entry) = self.take_pod(uid) {
-            change(&mut entry);
-            self.put_pod(entry);
-        }
-    }
-
-    fn take_pod(&mut self, uid: &Uid) -> Option<Entry> {
-        let entry = self.pods.remove(uid)?;
-        self.charge_pod(&entry, -1);
-        Some(entry)
-    }
-
-    fn put_pod(&mut self, entry: Entry) {
-        self.charge_pod(&entry, 1);
-        self.pods.insert(entry.pod.uid.clone(), entry);
-    }
-
-    fn charge_pod(&mut self, entry: &Entry, sign: i8) {
-        let (pod, charge) = (&entry.pod, entry.charge());
-        match (entry.node(), &entry.plan) {
-            (Some(node), _) => self.nodes.charge(node, Load::Spark, &charge, sign),
-            (None, Some(node)) => self.nodes.charge(node, Load::Reserved, &charge, sign),
-            (None, None) => {}
-        }
-        if entry.grant.is_some() && entry.node().is_none() {
-            set_member(&mut self.unbound, pod.uid.clone(), sign > 0);
-        }
-        let (signed, line) = (charge.times(sign), (pod.arrival, pod.uid.clone()));
-        self.edit_app(&pod.job.key, |app| {
-            match pod.role {
-                Role::Driver => {
-                    app.driver = (sign > 0).then(|| pod.uid.clone());
-                    app.driver_size += &signed;
-                }
-                Role::Executor => set_member(&mut app.executors, line.clone(), sign > 0),
-            }
-            set_member(&mut app.asking, line, sign > 0 && entry.asks());
-            if entry.is_charged() {
-                app.used += &signed;
-                app.charged_pods += i64::from(sign);
-                app.charged_executors += i64::from(if pod.role == Role::Executor { sign } else { 0 });
-                app.stage = Stage::Active;
-            } else {
-                app.demand += &signed;
-            }
-            if entry.node().is_some() {
-                app.placed += &signed;
-            }
-        });
-    }
-
-    pub(super) fn edit_app<T>(&mut self, key: &AppKey, change: impl FnOnce(&mut App) -> T) -> Option<T> {
-        let mut app = self.apps.remove(key)?;
-        self.charge_app(&app, -1);
-        let result = change(&mut app);
-        self.charge_app(&app, 1);
-        self.apps.insert(key.clone(), app);
-        self.changed = true;
-        Some(result)
-    }
-
-    fn charge_app(&mut self, app: &App, sign: i8) {
-        let footprint = app.footprint(self.settings(app));
-        self.queues.charge(&footprint, sign);
-        match footprint.stage {
-            Stage::Accepted => set_member(&mut self.accepted, footprint.rank, sign > 0 && footprint.asks),
-            _ if app.charged_pods == 0 => set_member(&mut self.unstarted, app.job.key.clone(), sign > 0),
-            _ => {}
-        }
-        if app.hold.is_some() {
-            set_member(&mut self.holding, (app.arrival, app.job.key.clone()), sign > 0);
-        }
-    }
-}
-
-fn set_member<T: Ord>(set: &mut std::collections::BTreeSet<T>, item: T, is_member: bool) {
-    if is_member {
-        set.insert(item)
-    } else {
-        set.remove(&item)
-    };
 }

@@ -1,13 +1,15 @@
 //! The timers: pods that never start, grants that find no node, and applications that are over.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Allocator;
+use foldhash::{HashMap, HashSet};
+
 use super::app::{App, Entry, Stage};
 use super::model::{Action, AppKey, Barrier, Name, Time, Uid};
-use crate::policy::Role;
+use super::{Allocator, ROUND};
 use crate::policy::text::quoted;
+use crate::policy::{Role, Settings};
 
 /// How long Spark gets to delete its own executors after its driver has ended.
 const ORPHAN_GRACE: Duration = Duration::from_secs(3);
@@ -59,29 +61,118 @@ impl Ending {
     }
 }
 
+/// The pods that have gone lately.
+#[derive(Debug, Default)]
+pub(super) struct Departed {
+    since: HashMap<Uid, Time>,
+    in_order: VecDeque<(Time, Uid)>,
+}
+
+impl Departed {
+    pub fn insert(&mut self, uid: &Uid, now: Time) {
+        self.since.insert(uid.clone(), now);
+        self.in_order.push_back((now, uid.clone()));
+    }
+
+    pub fn contains_key(&self, uid: &Uid) -> bool {
+        self.since.contains_key(uid)
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.since.is_empty() && self.in_order.is_empty()
+    }
+
+    fn expire(&mut self, now: Time) {
+        while let Some((since, uid)) =
+            self.in_order.pop_front_if(|(since, _)| now >= *since + DEPARTED_LINGERS)
+        {
+            if self.since.get(&uid) == Some(&since) {
+                self.since.remove(&uid);
+            }
+        }
+    }
+}
+
+impl App {
+    /// From when on a round may have to end some of its pods or close its books. Pods have their
+    /// own timers for starting, and nodes for being lost.
+    pub(super) fn alarm(&self, settings: &Settings) -> Option<Time> {
+        if self.is_empty() || self.is_over() || self.history.ended.is_some() {
+            return Some(Time(i64::MIN));
+        }
+        let is_idle_client = matches!(self.job.key, AppKey::Client(_)) && self.charged_pods == 0;
+        let abandoned = is_idle_client.then(|| self.history.last_change + settings.start_timeout);
+        settings.max_lifetime.map(|limit| self.arrival.created + limit).into_iter().chain(abandoned).min()
+    }
+}
+
 impl Allocator {
+    /// The first time after `now` at which a tick could do anything though no news has come.
+    pub fn next_timer(&self, now: Time) -> Option<Time> {
+        let is_still = self.is_at_rest
+            && !self.changed
+            && self.promises.is_empty()
+            && self.moves.is_empty()
+            && self.unbound.is_empty()
+            && self.index.timed.is_empty()
+            && self.index.holding.is_empty()
+            && self.deleted_nodes.is_empty()
+            && self.nodes.silent.is_empty();
+        let alarm = self.index.alarms.first().map(|(time, _)| *time);
+        let due = if is_still { alarm.into_iter().chain(self.next_preemption()).min() } else { Some(now) };
+        due.map(|due| due.max(now + ROUND))
+    }
+
     pub(super) fn sweep(&mut self, now: Time) {
-        self.departed.retain(|_, since| now < *since + DEPARTED_LINGERS);
+        self.departed.expire(now);
         self.expire_guesses(now);
         let lost = self.lost_nodes(now);
         if self.is_deciding {
             self.review_unbound(now);
-            let endings: Vec<_> = self.apps.values().flat_map(|app| self.endings(app, &lost, now)).collect();
+            let apps = if lost.is_empty() { self.alarmed(now) } else { self.apps_where(|_| true) };
+            let endings: Vec<_> = apps.into_iter().flat_map(|app| self.endings(app, &lost, now)).collect();
             endings.into_iter().for_each(|(uid, cause, is_fatal)| self.end_pod(&uid, cause, is_fatal, now));
         }
         let is_due = |app: &&App| app.history.ended.is_none() && app.is_over() || app.is_empty();
-        for key in self.apps.values().filter(is_due).map(|app| app.job.key.clone()).collect::<Vec<_>>() {
+        for key in
+            self.alarmed(now).into_iter().filter(is_due).map(|app| app.job.key.clone()).collect::<Vec<_>>()
+        {
             self.wind_up(&key, now);
         }
+    }
+
+    /// The applications with a timer that has run out, in the order of their keys.
+    fn alarmed(&self, now: Time) -> Vec<&App> {
+        let rung = self.index.alarms.iter().take_while(|(time, _)| *time <= now).map(|(_, key)| key);
+        let timed = self.index.timed.iter().filter_map(|uid| self.pod_and_app(uid));
+        let late = timed.filter(|(entry, app)| {
+            entry
+                .pod
+                .bound
+                .as_ref()
+                .is_some_and(|(_, since)| now >= *since + self.settings(app).start_timeout)
+        });
+        let mut keys: Vec<_> = rung.chain(late.map(|(_, app)| &app.job.key)).collect();
+        keys.sort();
+        keys.dedup();
+        keys.into_iter().filter_map(|key| Some(&**self.apps.get(key)?)).collect()
+    }
+
+    fn timed_pods_where(&self, test: impl Fn(&Entry) -> bool) -> Vec<Uid> {
+        let passes = |uid: &&Uid| self.pods.get(*uid).is_some_and(|entry| test(entry));
+        let mut uids: Vec<_> = self.index.timed.iter().filter(passes).cloned().collect();
+        uids.sort();
+        uids
     }
 
     /// Drops what was charged on a guess that the watch has not borne out.
     fn expire_guesses(&mut self, now: Time) {
         let is_past = |time: Option<Time>| time.is_some_and(|time| now >= time);
-        for uid in self.pods_where(|entry| is_past(entry.unconfirmed_until)) {
+        for uid in self.timed_pods_where(|entry| is_past(entry.unconfirmed_until)) {
             self.remove_spark(&uid, None, now);
         }
-        for uid in self.pods_where(|entry| {
+        for uid in self.timed_pods_where(|entry| {
             is_past(entry.presumed_until) || is_past(entry.growing.as_ref().map(|(_, until)| *until))
         }) {
             self.edit_pod(&uid, |entry| {
@@ -129,14 +220,18 @@ impl Allocator {
         let deleted = self.deleted_nodes.iter_mut().filter_map(|(name, since)| {
             (now >= *since.get_or_insert(now) + DELETED_NODE_GRACE).then_some(name)
         });
-        let silent: Vec<_> =
-            nodes.known().filter_map(|node| Some((&node.name, node.not_ready_since?))).collect();
-        let is_mass_outage =
-            nodes.known().count() >= MASS_OUTAGE_NODES && 2 * silent.len() > nodes.known().count();
+        let silent: Vec<_> = nodes
+            .silent
+            .iter()
+            .filter_map(|name| Some((name, nodes.get(name)?.node.as_ref()?.not_ready_since?)))
+            .collect();
+        let known = if silent.is_empty() { 0 } else { nodes.known().count() };
+        let is_mass_outage = known >= MASS_OUTAGE_NODES && 2 * silent.len() > known;
         let overdue = silent
             .into_iter()
             .filter(|(_, since)| !is_mass_outage && now >= *since + self.policy.node_lost_after);
-        overdue.map(|(name, _)| name).chain(deleted).cloned().collect()
+        let has_pods = |name: &&Name| nodes.get(name).is_some_and(|host| !host.spark.is_zero());
+        overdue.map(|(name, _)| name).chain(deleted).filter(has_pods).cloned().collect()
     }
 
     /// The application's pods that are to be deleted, why, and whether that ends the application.
@@ -171,7 +266,7 @@ impl Allocator {
                 is_abandoned.then_some((Ending::Abandoned { limit }, false))
             }
         };
-        let entries = app.pods().filter_map(|uid| self.pods.get(uid));
+        let entries = self.entries(app);
         entries
             .filter_map(|entry| {
                 ending(entry).map(|(cause, is_fatal)| (entry.pod.uid.clone(), cause, is_fatal))
@@ -228,8 +323,8 @@ impl Allocator {
     }
 
     fn forget(&mut self, key: &AppKey, is_closed: bool) {
-        if is_closed && let Some(app) = self.apps.remove(key) {
-            self.queues.leave(app.leaf);
+        if is_closed {
+            self.remove_app(key);
         }
     }
 }

@@ -1,88 +1,64 @@
 //! The limits on queues, users and drivers, as YARN's CapacityScheduler works them out.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 
 use super::Allocator;
+use super::accounts::Account;
 use super::app::App;
-use super::queues::{Account, Origin, QueueId, ROOT};
+use super::model::Name;
+use super::queues::{Origin, QueueId, ROOT};
+use super::scale::Scale;
 use super::wait::Wait;
-use crate::policy::{DriverPreemption, Policy, PreemptionMode};
-use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
-
-/// Compares and rounds vectors against one partition's size.
-#[derive(Clone, Copy)]
-pub(super) struct Scale<'a> {
-    policy: &'a Policy,
-    size: &'a Resources,
-}
-
-impl<'a> Scale<'a> {
-    fn shares(self, amounts: &Resources) -> impl Iterator<Item = (f64, &'a str)> {
-        let counted = self.size.iter().filter(move |(name, _)| self.policy.calculator.counts(name));
-        counted.map(|(name, size)| (amounts.get(name) as f64 / size as f64, name))
-    }
-
-    /// The largest share of the partition that these amounts are of any resource, and its name.
-    fn dominant(self, amounts: &Resources) -> (f64, &'a str) {
-        self.shares(amounts).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((0.0, MEMORY))
-    }
-
-    pub fn share(self, amounts: &Resources) -> f64 {
-        self.dominant(amounts).0
-    }
-
-    /// By the largest share, then the next largest.
-    fn compare(self, a: &Resources, b: &Resources) -> Ordering {
-        let sorted = |amounts: &Resources| {
-            let mut shares: Vec<f64> = self.shares(amounts).map(|(share, _)| share).collect();
-            shares.sort_by(|a, b| b.total_cmp(a));
-            shares
-        };
-        sorted(a).partial_cmp(&sorted(b)).unwrap_or(Ordering::Equal)
-    }
-
-    fn larger(self, a: Resources, b: Resources) -> Resources {
-        if self.compare(&a, &b).is_ge() { a } else { b }
-    }
-
-    fn smaller(self, a: Resources, b: Resources) -> Resources {
-        if self.compare(&a, &b).is_le() { a } else { b }
-    }
-
-    fn round_up(self, amounts: &Resources) -> Resources {
-        amounts.zip(&self.policy.minimum_allocation, |amount, step| {
-            (amount + step.max(1) - 1) / step.max(1) * step.max(1)
-        })
-    }
-
-    /// YARN counts in whole cores and MiB, and cuts off the rest before it rounds up to its step.
-    fn whole(self, amounts: &Resources) -> Resources {
-        let mut whole = amounts.clone();
-        for (name, unit) in [(CPU, 1000), (MEMORY, MIB)] {
-            if self.policy.minimum_allocation.get(name) >= unit {
-                whole.set(name, amounts.get(name) - amounts.get(name) % unit);
-            }
-        }
-        whole
-    }
-
-    pub fn round_down(self, amounts: &Resources) -> Resources {
-        amounts.zip(&self.policy.minimum_allocation, |amount, step| amount - amount % step.max(1))
-    }
-}
+use crate::policy::{DriverPreemption, PreemptionMode};
+use crate::resources::Resources;
 
 fn times_rounded_up(amounts: &Resources, factor: f64) -> Resources {
     amounts.map(|amount| -crate::resources::scale(-amount, factor))
 }
 
 /// Where a queue stands among its siblings: the lower goes first.
-#[derive(Debug, PartialEq, PartialOrd)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Precedence {
     has_no_guarantee: bool,
     is_served: bool,
-    negated_priority: Amount,
-    fill: f64,
-    negated_guarantee: f64,
+    priority: Reverse<i32>,
+    /// These two are the bits of floats that are not negative, which sort as the floats do.
+    fill: u64,
+    guarantee: Reverse<u64>,
+}
+
+/// What a user has in a queue, and the limits on that.
+pub(super) struct UserRoom<'a> {
+    scale: Scale<'a>,
+    used: Resources,
+    /// The limit that the user is over already, and its key.
+    passed: Option<(&'static str, Resources)>,
+    ceiling: Option<Resources>,
+}
+
+impl UserRoom<'_> {
+    /// The limit that bars the user from having `more` on top of what is charged.
+    fn bar(&self, more: &Resources) -> Option<(&'static str, &Resources)> {
+        // The shared limit rises as a user grows, so only the fixed one can bar what is yet to come.
+        let is_passed = |ceiling: &&Resources| {
+            !more.is_zero() && self.scale.compare(&(&self.used + more), ceiling).is_gt()
+        };
+        let ceiling = self.ceiling.as_ref().filter(is_passed).map(|ceiling| ("userLimitFactor", ceiling));
+        ceiling.or(self.passed.as_ref().map(|(key, limit)| (*key, limit)))
+    }
+}
+
+/// The limits of one leaf's users, each worked out once for as long as the ledger stands still.
+#[derive(Default)]
+pub(super) struct UserRooms<'a>(foldhash::HashMap<&'a Name, Option<UserRoom<'a>>>);
+
+impl<'a> UserRooms<'a> {
+    pub fn allow(&mut self, ledger: &'a Allocator, app: &'a App, more: &Resources) -> bool {
+        !ledger.has_user_limit(app) || {
+            let room = self.0.entry(&app.job.user).or_insert_with(|| ledger.user_room(app));
+            room.as_ref().is_none_or(|room| room.passed.is_none() && room.bar(more).is_none())
+        }
+    }
 }
 
 impl Allocator {
@@ -120,10 +96,8 @@ impl Allocator {
             self.queues.upward(app.leaf).filter(|id| *id == ROOT || self.account(*id, app.partition).has_cap)
         {
             if let Some(resource) = ask.lacking(&self.own_headroom(id, app.partition)).next() {
-                let (needs, limit) = (
-                    ask.describe(resource),
-                    self.account(id, app.partition).bounds.maximum.describe(resource),
-                );
+                let (needs, limit) =
+                    (ask.portion(resource), self.account(id, app.partition).bounds.maximum.portion(resource));
                 return Err(match id {
                     ROOT => {
                         Wait::ClusterFull { queue: self.queues[app.leaf].path.clone(), needs, size: limit }
@@ -154,10 +128,10 @@ impl Allocator {
         Precedence {
             has_no_guarantee: guarantee <= 0.0,
             is_served: fill >= 1.0,
-            negated_priority: -Amount::from(priority),
+            priority: Reverse(priority),
             // Rounded, so that equal fills tie however the division falls.
-            fill: (fill * 1e9).round(),
-            negated_guarantee: -guarantee,
+            fill: (fill * 1e9).round().abs().to_bits(),
+            guarantee: Reverse(guarantee.abs().to_bits()),
         }
     }
 
@@ -182,11 +156,30 @@ impl Allocator {
     /// A user is held only once over the limit, so may pass it by one pod, as in YARN. `more` is
     /// what the user is about to have on top of what is charged.
     pub(super) fn check_user_limit(&self, app: &App, more: &Resources) -> Result<(), Wait> {
+        let Some(room) = self.user_room(app) else { return Ok(()) };
+        let Some((key, limit)) = room.bar(more) else { return Ok(()) };
+        Err(Wait::UserLimit {
+            queue: self.queues[app.leaf].path.clone(),
+            user: app.job.user.clone(),
+            key,
+            limit: limit.portion(room.scale.dominant(&(&room.used + more)).1),
+        })
+    }
+
+    fn has_user_limit(&self, app: &App) -> bool {
+        let settings = self.settings(app);
+        settings.user_limit_factor.is_some()
+            || settings.min_user_share < 1.0
+            || settings.user_weight(&app.job.user) < 1.0
+    }
+
+    /// `None` if nothing limits this application's user.
+    fn user_room(&self, app: &App) -> Option<UserRoom<'_>> {
         let (settings, account, scale) =
             (self.settings(app), self.account(app.leaf, app.partition), self.scale(app.partition));
         let (weight, cap) = (settings.user_weight(&app.job.user), self.user_cap(app));
         if cap.is_none() && settings.min_user_share >= 1.0 && weight >= 1.0 {
-            return Ok(());
+            return None;
         }
         let step = &self.policy.minimum_allocation;
         let base = scale.larger(scale.whole(&account.bounds.guarantee), step.clone());
@@ -202,24 +195,9 @@ impl Allocator {
         let limit = scale.smaller(shared, cap.unwrap_or_else(|| scale.round_down(&account.bounds.maximum)));
         let limit = scale.round_down(&scale.round_up(&limit).scaled(weight));
         let used = account.users.get(&app.job.user).map(|user| user.used.clone()).unwrap_or_default();
-        let is_over = |used: &Resources, limit: &Resources| scale.compare(used, limit).is_gt();
-        // The shared limit rises as a user grows, so only the fixed one can bar what is yet to come.
-        let ceiling =
-            self.user_ceiling(app).filter(|ceiling| !more.is_zero() && is_over(&(&used + more), ceiling));
-        let (key, limit) = match ceiling {
-            Some(ceiling) => ("userLimitFactor", ceiling),
-            None if is_over(&used, &limit) => {
-                (if is_capped { "userLimitFactor" } else { "minUserShare" }, limit)
-            }
-            None => return Ok(()),
-        };
-        let limit = limit.describe(scale.dominant(&(&used + more)).1);
-        Err(Wait::UserLimit {
-            queue: self.queues[app.leaf].path.clone(),
-            user: app.job.user.clone(),
-            key,
-            limit,
-        })
+        let key = if is_capped { "userLimitFactor" } else { "minUserShare" };
+        let passed = scale.compare(&used, &limit).is_gt().then_some((key, limit));
+        Some(UserRoom { scale, used, passed, ceiling: self.user_ceiling(app) })
     }
 
     pub(super) fn check_running_apps(&self, app: &App) -> Result<(), Wait> {
@@ -234,10 +212,10 @@ impl Allocator {
             if let Some(max) = limits.running.filter(|max| queue.apps.running >= i64::from(*max)) {
                 return Err(Wait::RunningApps { queue: queue.path.clone(), max });
             }
-            let of_user = queue.apps_by_user.get(user).map_or(0, |counts| counts.running);
+            let of_user = || queue.apps_by_user.get(user).map_or(0, |counts| counts.running);
             let max =
                 self.policy.max_running_apps_of(user).filter(|_| id == ROOT).or(limits.running_per_user);
-            if let Some(max) = max.filter(|max| of_user >= i64::from(*max)) {
+            if let Some(max) = max.filter(|max| of_user() >= i64::from(*max)) {
                 return Err(Wait::RunningAppsOfUser { queue: queue.path.clone(), user: user.clone(), max });
             }
         }
@@ -273,7 +251,7 @@ impl Allocator {
         );
         let of_user = account.users.get(&app.job.user).map(|user| user.drivers.clone()).unwrap_or_default();
         let passed = |drivers: &Resources, limit: &Resources| {
-            driver.lacking(&(limit - drivers)).next().map(|resource| limit.describe(resource))
+            driver.lacking(&(limit - drivers)).next().map(|resource| limit.portion(resource))
         };
         let queue = self.queues[app.leaf].path.clone();
         if let Some(limit) = passed(&account.drivers, &for_queue) {

@@ -5,23 +5,29 @@
 //! `preempt` wins guarantees back, and `lifecycle` runs the timers. `admission`, `verdicts`, `orders`,
 //! `explain` and the views answer questions, and `succession` starts over from the pods.
 
+mod accounts;
+mod activate;
 mod admission;
 mod app;
 mod app_view;
 mod ask;
 mod constraints;
 mod explain;
+mod fit;
+mod footprint;
 mod history;
 mod holds;
 mod ledger;
 mod lifecycle;
 mod limits;
+mod lines;
 mod model;
 mod nodes;
 mod orders;
 mod pass;
 mod preempt;
 mod queues;
+mod scale;
 mod succession;
 #[cfg(test)]
 pub mod tests;
@@ -29,10 +35,13 @@ mod verdicts;
 mod victims;
 mod view;
 mod wait;
+mod walk;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 pub use app_view::{AppState, AppView, PodView};
 pub use constraints::{Constraints, Requirement, Taint};
@@ -46,7 +55,7 @@ pub use wait::{Rivals, Wait};
 
 use crate::policy::{Policy, Settings};
 use crate::resources::Resources;
-use app::{App, Entry, Rank};
+use app::{App, Entry};
 
 /// How often timers are looked at and a preemption round runs.
 pub const ROUND: Duration = Duration::from_secs(1);
@@ -54,20 +63,15 @@ pub const ROUND: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Allocator {
     policy: Arc<Policy>,
-    pods: HashMap<Uid, Entry>,
+    pods: HashMap<Uid, Box<Entry>>,
     foreign: HashMap<Uid, (Name, Resources)>,
-    apps: BTreeMap<AppKey, App>,
+    apps: HashMap<AppKey, Box<App>>,
     queues: queues::Queues,
     nodes: nodes::Nodes,
 
-    // Indexes, kept by the ledger.
     /// Granted pods that have no node yet.
     unbound: BTreeSet<Uid>,
-    /// Applications that ask and have yet to pass `maxRunningApps`.
-    accepted: BTreeSet<Rank>,
-    /// Applications that have passed it and hold nothing.
-    unstarted: BTreeSet<AppKey>,
-    holding: BTreeSet<(Arrival, AppKey)>,
+    index: footprint::Index,
 
     /// Room on nodes that the last pass kept for waiting pods.
     marks: Vec<(Name, Resources)>,
@@ -75,7 +79,7 @@ pub struct Allocator {
     moves: Vec<orders::Move>,
     /// By queue path and partition name, which outlast a change of policy.
     starved: BTreeMap<(Name, String), preempt::Starvation>,
-    departed: HashMap<Uid, Time>,
+    departed: lifecycle::Departed,
     /// Deleted nodes that still have pods, and when a round first saw that.
     deleted_nodes: HashMap<Name, Option<Time>>,
     recent: VecDeque<Arc<AppView>>,
@@ -84,6 +88,12 @@ pub struct Allocator {
     /// False where the ledger only mirrors what the leader writes on pods.
     is_deciding: bool,
     changed: bool,
+    /// Whether the last pass was a round, and changed nothing.
+    is_at_rest: bool,
+    /// The passes that have seen a move under way.
+    moving_passes: u64,
+    /// The [`Self::epoch`] of the last pass.
+    last_epoch: Option<u64>,
     last_round: Option<Time>,
 }
 
@@ -93,23 +103,24 @@ impl Allocator {
             queues: queues::Queues::new(policy.clone()),
             nodes: nodes::Nodes::new(policy.clone()),
             policy,
-            pods: HashMap::new(),
-            foreign: HashMap::new(),
-            apps: BTreeMap::new(),
+            pods: HashMap::default(),
+            foreign: HashMap::default(),
+            apps: HashMap::default(),
             unbound: BTreeSet::new(),
-            accepted: BTreeSet::new(),
-            unstarted: BTreeSet::new(),
-            holding: BTreeSet::new(),
+            index: footprint::Index::default(),
             marks: Vec::new(),
             promises: Vec::new(),
             moves: Vec::new(),
             starved: BTreeMap::new(),
-            departed: HashMap::new(),
-            deleted_nodes: HashMap::new(),
+            departed: lifecycle::Departed::default(),
+            deleted_nodes: HashMap::default(),
             recent: VecDeque::new(),
             actions: Vec::new(),
             is_deciding: true,
             changed: true,
+            is_at_rest: false,
+            moving_passes: 0,
+            last_epoch: None,
             last_round: None,
         }
     }
@@ -139,8 +150,30 @@ impl Allocator {
         std::mem::take(&mut self.actions)
     }
 
+    /// Rises whenever something outside an application changes what it could ever be granted.
+    fn epoch(&self) -> u64 {
+        self.nodes.epoch + self.queues.epoch + self.moving_passes
+    }
+
+    /// The applications that pass a test, in an order that does not depend on hashing.
+    fn apps_where(&self, test: impl Fn(&App) -> bool) -> Vec<&App> {
+        let mut apps: Vec<_> = self.apps.values().map(Box::as_ref).filter(|app| test(app)).collect();
+        apps.sort_by(|a, b| a.job.key.cmp(&b.job.key));
+        apps
+    }
+
+    /// The applications that have this id, in any namespace.
+    fn apps_named<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a App> + use<'a> {
+        self.index.named.get(id).into_iter().flatten().filter_map(|key| Some(&**self.apps.get(key)?))
+    }
+
     fn settings(&self, app: &App) -> &Settings {
         &self.queues[app.leaf].spec.settings
+    }
+
+    /// The driver, then executors from the oldest on.
+    fn entries<'a>(&'a self, app: &'a App) -> impl Iterator<Item = &'a Entry> {
+        app.pods().filter_map(|uid| self.pods.get(uid)).map(Box::as_ref)
     }
 
     fn pod_and_app(&self, uid: &Uid) -> Option<(&Entry, &App)> {

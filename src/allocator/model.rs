@@ -199,6 +199,27 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// A pod that admission has just let in, named after its UID.
+    pub fn gated(uid: Uid, role: Role, job: Arc<Job>, arrival: Arrival, shape: Shape) -> Self {
+        Self {
+            name: uid.0.clone(),
+            uid,
+            role,
+            job,
+            arrival,
+            shape,
+            barrier: Barrier::Gate,
+            grant: None,
+            bound: None,
+            unschedulable: false,
+            started: None,
+            leaving: None,
+            outcome: None,
+            shows_wait: false,
+            trouble: None,
+        }
+    }
+
     pub fn reference(&self) -> PodRef {
         let (namespace, source) = (self.job.namespace.clone(), self.job.source.clone());
         PodRef { uid: self.uid.clone(), namespace, name: self.name.clone(), source }

@@ -1,15 +1,18 @@
-//! The nodes: which are usable, what is on them or promised to come, and where a pod would fit.
+//! The nodes: which are usable, and what is on them or promised to come.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
+
 use super::constraints::{Constraints, tolerate};
+use super::footprint::set_hashed;
 use super::model::{Name, Node, Shape};
 use crate::policy::{Policy, Scoring};
 use crate::resources::{Amount, Resources};
 
 /// The ways in which room on a node is taken.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Load {
     Foreign,
     Spark,
@@ -27,12 +30,13 @@ pub(super) struct Host {
     pub spark: Resources,
     pub reserved: Resources,
     pub free: Resources,
+    size: Resources,
 }
 
 impl Host {
     /// The room that Spark pods share.
     pub fn size(&self) -> Resources {
-        self.node.as_ref().map(|node| (&node.allocatable - &self.foreign).at_least_zero()).unwrap_or_default()
+        self.size.clone()
     }
 
     pub fn admits(&self, partition: usize, shape: &Shape) -> bool {
@@ -46,39 +50,25 @@ pub(super) struct Pool {
     pub size: Resources,
     pub foreign: Resources,
     pub spark: Resources,
-    by_free_cpu: BTreeSet<(Amount, Name)>,
-}
-
-/// A pod, and for a driver the executors that must fit with it.
-#[derive(Debug, Clone)]
-pub(super) struct Gang {
-    pub pod: Shape,
-    pub executor: Shape,
-    pub executors: u32,
-}
-
-impl Gang {
-    pub fn single(pod: &Shape) -> Self {
-        Self { pod: pod.clone(), executor: pod.clone(), executors: 0 }
-    }
-
-    pub fn total(&self) -> Resources {
-        &self.pod.requests + &self.executor.requests.times(self.executors)
-    }
-
-    pub fn members(&self) -> impl Iterator<Item = &Shape> {
-        std::iter::once(&self.pod).chain(std::iter::repeat_n(&self.executor, self.executors as usize))
-    }
+    /// With each host's free memory, so that a search passes quickly over those that lack it.
+    by_free_cpu: BTreeMap<(Amount, Name), Amount>,
 }
 
 #[derive(Debug)]
 pub(super) struct Nodes {
     policy: Arc<Policy>,
-    by_name: HashMap<Name, Host>,
+    by_name: HashMap<Name, Box<Host>>,
     pub pools: Vec<Pool>,
     /// The constraints of all Spark pods, each once with a count.
     constraints: HashMap<Arc<Constraints>, usize>,
     tolerations_changed: bool,
+    /// Rises whenever a host's size, or what it admits, may have changed.
+    pub epoch: u64,
+    /// The known nodes that are NotReady, and those that have taints.
+    pub silent: HashSet<Name>,
+    tainted: HashSet<Name>,
+    /// What was found not to fit since room was last freed: in a partition, so many of a shape.
+    pub lacks: Vec<(usize, Shape, u32)>,
 }
 
 impl Nodes {
@@ -86,31 +76,42 @@ impl Nodes {
         let pools = policy.partitions.iter().map(|_| Pool::default()).collect();
         Self {
             policy,
-            by_name: HashMap::new(),
+            by_name: HashMap::default(),
             pools,
-            constraints: HashMap::new(),
+            constraints: HashMap::default(),
             tolerations_changed: false,
+            epoch: 0,
+            silent: HashSet::default(),
+            tainted: HashSet::default(),
+            lacks: Vec::new(),
         }
     }
 
     /// Takes over the nodes and their loads from the time of another policy.
     pub fn take_over(&mut self, old: Self) {
-        self.constraints = old.constraints;
+        (self.constraints, self.silent, self.tainted) = (old.constraints, old.silent, old.tainted);
         for (name, host) in old.by_name {
             let usable_in = host.node.as_ref().and_then(|node| self.usable_in(node));
-            self.edit(&name, |new| *new = Host { usable_in, ..host });
+            self.edit(&name, |new| *new = Host { usable_in, ..*host });
         }
     }
 
     pub fn get(&self, name: &str) -> Option<&Host> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
+    /// Replaces a node's name with the copy that all its pods share.
+    pub fn share_name(&self, name: &mut Name) {
+        if let Some((shared, _)) = self.by_name.get_key_value(name) {
+            name.clone_from(shared);
+        }
     }
 
     pub fn known(&self) -> impl Iterator<Item = &Node> {
         self.by_name.values().filter_map(|host| host.node.as_ref())
     }
 
-    /// Every change to a host goes through here, which keeps the pools' sums and order true.
+    /// Every change to a host goes through here or `recharge`, which keep the pools' sums and order true.
     fn edit(&mut self, name: &Name, change: impl FnOnce(&mut Host)) {
         let host = self.by_name.entry(name.clone()).or_default();
         if let Some(pool) = host.usable_in.and_then(|partition| self.pools.get_mut(partition)) {
@@ -120,20 +121,27 @@ impl Nodes {
             pool.by_free_cpu.remove(&(host.free.cpu(), name.clone()));
         }
         change(host);
+        self.epoch += 1;
+        self.lacks.clear();
+        let size = host.node.as_ref().map(|node| (&node.allocatable - &host.foreign).at_least_zero());
+        host.size = size.unwrap_or_default();
         host.free = &(&host.size() - &host.spark) - &host.reserved;
         if let Some(pool) = host.usable_in.and_then(|partition| self.pools.get_mut(partition)) {
             pool.size += &host.size();
             pool.foreign += &host.foreign;
             pool.spark += &host.spark;
-            pool.by_free_cpu.insert((host.free.cpu(), name.clone()));
+            pool.by_free_cpu.insert((host.free.cpu(), name.clone()), host.free.memory());
         }
-        if *host == Host::default() {
+        if **host == Host::default() {
             self.by_name.remove(name);
         }
     }
 
     pub fn set(&mut self, name: &Name, node: Option<Node>) {
         let usable_in = node.as_ref().and_then(|node| self.usable_in(node));
+        let is = |test: fn(&Node) -> bool| node.as_ref().is_some_and(test);
+        set_hashed(&mut self.silent, name, is(|node| node.not_ready_since.is_some()));
+        set_hashed(&mut self.tainted, name, is(|node| !node.taints.is_empty()));
         self.edit(name, |host| (host.node, host.usable_in) = (node, usable_in));
     }
 
@@ -166,118 +174,75 @@ impl Nodes {
 
     pub fn review_tainted(&mut self) {
         if std::mem::take(&mut self.tolerations_changed) {
-            let tainted: Vec<_> = self.known().filter(|node| !node.taints.is_empty()).cloned().collect();
+            let tainted: Vec<_> = self
+                .tainted
+                .iter()
+                .filter_map(|name| {
+                    let host = self.get(name)?;
+                    host.node.as_ref().filter(|node| self.usable_in(node) != host.usable_in).cloned()
+                })
+                .collect();
             tainted.into_iter().for_each(|node| self.set(&node.name.clone(), Some(node)));
         }
     }
 
     /// Adds `requests` to a load (`sign` 1) or takes them off (-1).
     pub fn charge(&mut self, name: &Name, load: Load, requests: &Resources, sign: i8) {
-        self.edit(name, |host| {
-            *match load {
-                Load::Foreign => &mut host.foreign,
-                Load::Spark => &mut host.spark,
-                Load::Reserved => &mut host.reserved,
-            } += &requests.times(sign);
-        });
+        self.recharge(name, &[(load, requests, sign)]);
     }
 
-    /// The usable hosts with at least this much CPU free, in the order that `scoring` prefers.
+    /// Makes several such changes to one host, which keeps its place in the order if they cancel out.
+    pub fn recharge(&mut self, name: &Name, changes: &[(Load, &Resources, i8)]) {
+        let apply = |host: &mut Host| {
+            for (load, requests, sign) in changes {
+                match load {
+                    Load::Foreign => &mut host.foreign,
+                    Load::Spark => &mut host.spark,
+                    Load::Reserved => &mut host.reserved,
+                }
+                .charge(requests, *sign);
+            }
+        };
+        if changes.iter().any(|(load, ..)| *load == Load::Foreign) {
+            return self.edit(name, apply);
+        }
+        let host = match self.by_name.get_mut(name) {
+            Some(host) => host,
+            None => self.by_name.entry(name.clone()).or_default(),
+        };
+        let spark = host.spark.clone();
+        apply(host);
+        let free = &(&host.size - &host.spark) - &host.reserved;
+        let before = std::mem::replace(&mut host.free, free);
+        if let Some(pool) = host.usable_in.and_then(|partition| self.pools.get_mut(partition)) {
+            pool.spark += &(&host.spark - &spark);
+            if before != host.free {
+                let key = pool.by_free_cpu.remove_entry(&(before.cpu(), name.clone()));
+                let name = key.map_or_else(|| name.clone(), |((_, name), _)| name);
+                pool.by_free_cpu.insert((host.free.cpu(), name), host.free.memory());
+            }
+        }
+        if !(&host.free - &before).at_least_zero().is_zero() {
+            self.lacks.clear();
+        }
+        if host.node.is_none() && **host == Host::default() {
+            self.by_name.remove(name);
+        }
+    }
+
+    /// The usable hosts with at least this much CPU and memory free, in the order that `scoring` prefers.
     pub fn ranked(
         &self,
         partition: usize,
         scoring: Scoring,
-        cpu: Amount,
+        [cpu, memory]: [Amount; 2],
     ) -> impl Iterator<Item = (&Name, &Host)> {
-        let mut range = self.pools[partition].by_free_cpu.range((cpu, Name::default())..);
+        let range = self.pools[partition].by_free_cpu.range((cpu, Name::default())..);
+        let mut range = range.filter(move |(_, free)| **free >= memory);
         let names =
             std::iter::from_fn(
                 move || if scoring == Scoring::Pack { range.next() } else { range.next_back() },
             );
-        names.filter_map(|(_, name)| Some((name, self.by_name.get(name)?)))
-    }
-
-    /// All usable hosts, the emptiest first.
-    pub fn emptiest(&self, partition: usize) -> impl Iterator<Item = (&Name, &Host)> {
-        self.ranked(partition, Scoring::Spread, Amount::MIN)
-    }
-
-    pub fn find(&self, partition: usize, scoring: Scoring, shape: &Shape) -> Option<Name> {
-        let mut hosts = self.ranked(partition, scoring, shape.requests.cpu());
-        hosts
-            .find(|(_, host)| shape.requests.fits(&host.free) && host.admits(partition, shape))
-            .map(|(name, _)| name.clone())
-    }
-
-    /// How many of the gang's executors fit beside its pod into each host's `room`, and the pod's
-    /// node: the one where it displaces the fewest. `None` if the pod itself fits nowhere.
-    pub fn arrange(
-        &self,
-        partition: usize,
-        scoring: Scoring,
-        gang: &Gang,
-        room: fn(&Host) -> Resources,
-    ) -> Option<(u32, Name)> {
-        let (mut count, mut best) = (0_u64, None::<(u32, &Name)>);
-        for (name, host) in self.ranked(partition, scoring, Amount::MIN) {
-            let room = room(host);
-            let takes_executors = gang.executors > 0 && host.admits(partition, &gang.executor);
-            let fitting = |room: &Resources| {
-                if takes_executors { gang.executor.requests.count_in(room).min(gang.executors) } else { 0 }
-            };
-            count += u64::from(fitting(&room));
-            if gang.pod.requests.fits(&room) && host.admits(partition, &gang.pod) {
-                let displaced = fitting(&room) - fitting(&(&room - &gang.pod.requests));
-                best = best.filter(|(fewest, _)| *fewest <= displaced).or(Some((displaced, name)));
-            }
-            if let Some((_, name)) =
-                best.filter(|(displaced, _)| count - u64::from(*displaced) >= u64::from(gang.executors))
-            {
-                return Some((gang.executors, name.clone()));
-            }
-        }
-        best.map(|(displaced, name)| ((count - u64::from(displaced)) as u32, name.clone()))
-    }
-
-    /// A node for each member of the gang, if all fit now. Nothing stays reserved.
-    pub fn plan(&mut self, partition: usize, scoring: Scoring, gang: &Gang) -> Option<Vec<Name>> {
-        if gang.executors == 0 {
-            return Some(vec![self.find(partition, scoring, &gang.pod)?]);
-        }
-        let arranged = self.arrange(partition, scoring, gang, |host| host.free.clone());
-        let mut next = arranged.filter(|(count, _)| *count == gang.executors).map(|(_, node)| node);
-        let mut nodes = Vec::new();
-        for member in gang.members() {
-            let Some(node) = next else { break };
-            self.charge(&node, Load::Reserved, &member.requests, 1);
-            nodes.push(node);
-            next = self.find(partition, scoring, &gang.executor);
-        }
-        nodes
-            .iter()
-            .zip(gang.members())
-            .for_each(|(node, member)| self.charge(node, Load::Reserved, &member.requests, -1));
-        (nodes.len() > gang.executors as usize).then_some(nodes)
-    }
-
-    /// The places where a gang that does not fit now is closest to fitting.
-    pub fn earmark(&self, partition: usize, gang: &Gang) -> Vec<(Name, Resources)> {
-        let Some((_, first)) = self.arrange(partition, Scoring::Spread, gang, Host::size) else {
-            return Vec::new();
-        };
-        let mut marks = vec![(first.clone(), gang.pod.requests.clone())];
-        let mut left = gang.executors;
-        for (name, host) in
-            self.emptiest(partition).filter(|(_, host)| host.admits(partition, &gang.executor))
-        {
-            if left == 0 {
-                break;
-            }
-            let room = if *name == first { &host.size() - &gang.pod.requests } else { host.size() };
-            let count = gang.executor.requests.count_in(&room).min(left);
-            marks.push((name.clone(), gang.executor.requests.times(count)));
-            left -= count;
-        }
-        marks
+        names.filter_map(|((_, name), _)| Some((name, self.get(name)?)))
     }
 }

@@ -170,8 +170,8 @@ impl Allocator {
                 match charge.lacking(&room).next().filter(|_| account.has_cap) {
                     Some(resource) => Err(Wait::QueueFull {
                         queue: queue.path.clone(),
-                        needs: charge.describe(resource),
-                        limit: account.bounds.maximum.describe(resource),
+                        needs: charge.portion(resource),
+                        limit: account.bounds.maximum.portion(resource),
                     }),
                     None => Ok(()),
                 }
@@ -188,6 +188,7 @@ impl Allocator {
 
     /// Forgets the moves that have shown or lapsed, and keeps the room of the others for this pass.
     pub(super) fn honour_moves(&mut self, now: Time) {
+        self.moving_passes += u64::from(!self.moves.is_empty());
         let apps = &self.apps;
         self.moves.retain(|pending| {
             now < pending.until && apps.get(&pending.app).is_some_and(|app| app.job.queue != pending.queue)
@@ -195,7 +196,7 @@ impl Allocator {
         let arrivals = self.moves.iter().filter_map(|pending| self.arriving(pending));
         let kept: Vec<_> = arrivals.map(|(app, queues)| (app.partition, app.charge(), queues)).collect();
         for (partition, charge, queues) in kept {
-            queues.into_iter().for_each(|id| self.queues[id].accounts[partition].promised += &charge);
+            queues.into_iter().for_each(|id| self.queues.promise(id, partition, &charge));
         }
     }
 
@@ -207,7 +208,7 @@ impl Allocator {
     /// The pods that do not show their application's last order yet, each with that application's job.
     pub fn unamended_pods(&self) -> Vec<(PodRef, Arc<Job>)> {
         let mut due = Vec::new();
-        for app in self.apps.values().filter(|app| app.job.amendment.is_some() && !app.is_over()) {
+        for app in self.apps_where(|app| app.job.amendment.is_some() && !app.is_over()) {
             let pods = app.pods().filter_map(|uid| self.pod(uid)).filter(|pod| pod.job.lags_behind(&app.job));
             due.extend(pods.map(|pod| (pod.reference(), app.job.clone())));
         }

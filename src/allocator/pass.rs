@@ -1,38 +1,22 @@
 //! One scheduling pass: lets applications in, then hands out the free room in order.
 
-use std::collections::HashSet;
-
 use super::Allocator;
-use super::app::Stage;
 use super::ask::Ask;
 use super::model::{AppKey, Grant, HeldRoom, Name, Time};
 use super::nodes::Load;
-use super::queues::{QueueId, ROOT};
-use super::wait::Wait;
-use crate::policy::{KeptRoom, MinExecutors};
+use super::walk::Walk;
 use crate::resources::Resources;
-
-/// What one walk over a partition has learnt so far.
-#[derive(Default)]
-struct Walk {
-    /// Applications that will get nothing more in this walk.
-    passed_over: HashSet<AppKey>,
-    /// Leaves that have had room on a node earmarked.
-    earmarked: HashSet<QueueId>,
-    has_granted: bool,
-}
-
-enum Turn {
-    Granted,
-    /// The asks that lack room, each with the part of it that is free and is kept from later queues.
-    Blocked(Vec<(Resources, Resources)>),
-}
 
 impl Allocator {
     pub(super) fn pass(&mut self, now: Time, may_preempt: bool) {
+        let had_news = std::mem::take(&mut self.changed);
         self.lift_marks();
         self.measure();
         self.honour_moves(now);
+        let is_new_epoch = self.last_epoch.replace(self.epoch()) != Some(self.epoch());
+        if is_new_epoch {
+            self.index.unreviewed.clone_from(&self.index.unstarted);
+        }
         self.repair_reservations(now);
         if may_preempt {
             self.preempt(now);
@@ -45,7 +29,11 @@ impl Allocator {
             self.activate();
             let mut walk = Walk::default();
             for partition in 0..self.policy.partitions.len() {
-                while let Turn::Granted = self.take_turn(ROOT, partition, None, &mut walk, now) {}
+                while self.grant_one(partition, &mut walk, now) {}
+            }
+            // The last walk's earmarks stay until the next pass, but lone drivers go before them.
+            if !walk.has_granted && self.index.lone.is_empty() {
+                break;
             }
             let earmarks = self.marks.split_off(promised);
             earmarks.iter().for_each(|(node, room)| self.nodes.charge(node, Load::Reserved, room, -1));
@@ -55,7 +43,8 @@ impl Allocator {
                 break;
             }
         }
-        self.note_starvation(now);
+        self.note_starvation(is_new_epoch, now);
+        self.is_at_rest = may_preempt && !had_news && !self.changed;
         self.changed = false;
     }
 
@@ -93,133 +82,7 @@ impl Allocator {
         for (node, room) in std::mem::take(&mut self.marks) {
             self.nodes.charge(&node, Load::Reserved, &room, -1);
         }
-        for id in self.queues.downward() {
-            self.queues[id].accounts.iter_mut().for_each(|account| account.promised = Resources::default());
-        }
-    }
-
-    fn activate(&mut self) {
-        let is_hopeful = |this: &Self, key: &AppKey| {
-            this.apps.get(key).is_some_and(|app| matches!(this.next_ask(app), Ok(_) | Err(Wait::Sizing)))
-        };
-        // One that holds nothing and can get nothing must not take up a place that another could use.
-        for key in self.unstarted.iter().filter(|key| !is_hopeful(self, key)).cloned().collect::<Vec<_>>() {
-            self.edit_app(&key, |app| app.stage = Stage::Accepted);
-        }
-        for key in self.accepted.iter().map(|rank| rank.app.clone()).collect::<Vec<_>>() {
-            if self.apps.get(&key).is_some_and(|app| self.check_running_apps(app).is_ok())
-                && is_hopeful(self, &key)
-            {
-                self.edit_app(&key, |app| app.stage = Stage::Runnable);
-            }
-        }
-        for (leaf, partition) in self.queues.leaf_accounts() {
-            for key in
-                self.account(leaf, partition).runnable.iter().map(|rank| rank.app.clone()).collect::<Vec<_>>()
-            {
-                let Some(app) = self.apps.get(&key).filter(|app| self.check_driver_share(app).is_ok()) else {
-                    continue;
-                };
-                // Sizing takes seconds at most, so later drivers wait for it and keep their order.
-                if self.next_ask(app).is_err() {
-                    break;
-                }
-                self.edit_app(&key, |app| app.stage = Stage::Active);
-            }
-        }
-    }
-
-    /// Makes at most one grant in or below a queue. `offered` is the room that its parent has left.
-    fn take_turn(
-        &mut self,
-        id: QueueId,
-        partition: usize,
-        offered: Option<&Resources>,
-        walk: &mut Walk,
-        now: Time,
-    ) -> Turn {
-        let own = self.own_headroom(id, partition);
-        let mut room = offered.map_or_else(|| own.clone(), |offered| offered.min(&own));
-        let mut blocked = Vec::new();
-        if self.queues[id].is_leaf {
-            match self.serve_leaf(id, partition, &room, walk, now) {
-                Turn::Granted => return Turn::Granted,
-                Turn::Blocked(asks) => blocked = asks,
-            }
-        }
-        let asking =
-            self.queues[id].children.iter().filter(|child| self.account(**child, partition).asking_below > 0);
-        let mut children: Vec<_> = asking.map(|child| (self.precedence(*child, partition), *child)).collect();
-        children.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-        for (_, child) in children {
-            let Turn::Blocked(asks) = self.take_turn(child, partition, Some(&room), walk, now) else {
-                return Turn::Granted;
-            };
-            room -= &asks.iter().map(|(_, kept)| kept).sum();
-            blocked.extend(asks);
-        }
-        // What this queue's own maximum bars is no reason to keep room from other queues, except to YARN.
-        blocked.retain(|(ask, _)| ask.fits(&own) || self.policy.kept_room == KeptRoom::Headroom);
-        Turn::Blocked(blocked)
-    }
-
-    /// An application that its user's limit holds is passed over. One that lacks room ends the turn.
-    fn serve_leaf(
-        &mut self,
-        leaf: QueueId,
-        partition: usize,
-        room: &Resources,
-        walk: &mut Walk,
-        now: Time,
-    ) -> Turn {
-        let mut after = std::ops::Bound::Unbounded;
-        while let Some(rank) =
-            self.account(leaf, partition).asking.range((after, std::ops::Bound::Unbounded)).next().cloned()
-        {
-            let key = rank.app.clone();
-            after = std::ops::Bound::Excluded(rank);
-            let Some(app) = self.apps.get(&key).filter(|_| !walk.passed_over.contains(&key)) else {
-                continue;
-            };
-            let Some(ask) = self.asks(app).flatten().find(|ask| !self.is_promised(&ask.pod)) else {
-                walk.passed_over.insert(key);
-                continue;
-            };
-            if self.check_user_limit(app, &ask.before_last()).is_err() {
-                continue;
-            }
-            let counted = self.policy.counted(&ask.total);
-            if !counted.fits(room) {
-                let kept = match self.policy.kept_room {
-                    KeptRoom::Request => counted.min(room).at_least_zero(),
-                    KeptRoom::Headroom => {
-                        // YARN rounds what a parent offers, but not a queue's own maximum.
-                        let (own, rounded) = (
-                            self.own_headroom(leaf, partition),
-                            self.scale(partition).round_down(&room.at_least_zero()),
-                        );
-                        let kept = room.iter().map(|(name, left)| {
-                            (name, if left == own.get(name) { left } else { rounded.get(name) })
-                        });
-                        self.policy.counted(&kept.collect()).at_least_zero()
-                    }
-                };
-                return Turn::Blocked(vec![(counted, kept)]);
-            }
-            if self.try_grant(&key, &ask, now) {
-                walk.has_granted = true;
-                return Turn::Granted;
-            }
-            // Smaller pods would take each gap as it opens, so the first in each leaf keeps its gap.
-            if walk.earmarked.insert(leaf) {
-                self.nodes
-                    .earmark(partition, &ask.gang)
-                    .into_iter()
-                    .for_each(|(node, room)| self.mark(node, room));
-            }
-            walk.passed_over.insert(key);
-        }
-        Turn::Blocked(Vec::new())
+        self.queues.lift_promises();
     }
 
     /// Grants the ask if nodes have room for all of it. The queues' limits are the caller's to check.
@@ -238,25 +101,25 @@ impl Allocator {
         let executors = ask.gang.executors;
         let hold = (executors > 0).then(|| HeldRoom { executors, each: ask.gang.executor.requests.clone() });
         self.grant(&ask.pod, Grant { at: now, hold }, nodes.next());
-        (0..executors).for_each(|_| self.add_slot(key, nodes.next()));
+        let slots: Vec<_> = (0..executors).map(|_| nodes.next()).collect();
+        slots.chunk_by(PartialEq::eq).for_each(|same| self.add_slots(key, same[0].clone(), same.len()));
         true
     }
 
     /// Gives a running driver with no executor one from the room that is kept for others. Those
     /// may be waiting for the driver's own room, which it cannot give up before its work is done.
     fn feed_lone_drivers(&mut self, now: Time) {
-        for (leaf, partition) in self.queues.leaf_accounts() {
-            let apps =
-                self.account(leaf, partition).asking.iter().filter_map(|rank| self.apps.get(&rank.app));
-            let lone = apps.filter(|app| app.charged_pods == 1 && app.charged_executors == 0);
-            let lone = lone.filter(|app| app.min_executors(self.settings(app)) != MinExecutors::Count(0));
-            for key in lone.map(|app| app.job.key.clone()).collect::<Vec<_>>() {
-                let ask = self.apps.get(&key).and_then(|app| {
-                    self.next_ask(app).ok().filter(|ask| self.check_headroom(app, &ask.total).is_ok())
-                });
-                if let Some(ask) = ask.filter(|ask| !self.is_promised(&ask.pod)) {
-                    self.try_grant(&key, &ask, now);
-                }
+        let lone = self.index.lone.iter().filter_map(|key| self.apps.get(key)?.filed.as_ref());
+        let mut line: Vec<_> = lone
+            .map(|app| (self.queues[app.standing.leaf].position, app.standing.partition, app.rank()))
+            .collect();
+        line.sort();
+        for (.., rank) in line {
+            let ask = self.apps.get(&rank.app).and_then(|app| {
+                self.next_ask(app).ok().filter(|ask| self.check_headroom(app, &ask.total).is_ok())
+            });
+            if let Some(ask) = ask.filter(|ask| !self.is_promised(&ask.pod)) {
+                self.try_grant(&rank.app, &ask, now);
             }
         }
     }

@@ -1,12 +1,16 @@
 //! Preemption: which queues are starved, for which of their pods room is taken back, and how that
 //! room is kept until the victims have left. `victims` chooses whom to evict.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::Allocator;
 use super::app::App;
 use super::ask::Ask;
+use super::limits::UserRooms;
 use super::model::{Action, AppKey, Name, Preemption, Time, Uid};
 use super::queues::QueueId;
 use super::victims::{Draft, Plan, Victim};
@@ -22,7 +26,7 @@ const MAX_FAILED_PLANS: usize = 16;
 #[derive(Debug)]
 pub(super) struct Promise {
     pub app: AppKey,
-    pub ask: Ask,
+    pub ask: Arc<Ask>,
     pub places: Vec<(Name, Resources)>,
     /// The pods that have yet to leave.
     pub awaits: Vec<Uid>,
@@ -54,54 +58,93 @@ impl Allocator {
     }
 
     /// The asks that a leaf's guarantee covers, in order, on top of what it has been promised.
-    fn entitlements(&self, leaf: QueueId, partition: usize) -> impl Iterator<Item = (&App, Ask)> {
+    fn entitlements(&self, leaf: QueueId, partition: usize) -> impl Iterator<Item = (&App, Arc<Ask>)> {
         let account = self.account(leaf, partition);
         let promises = self
             .promises
             .iter()
             .filter_map(|promise| Some((self.apps.get(&promise.app)?, &promise.ask.total)));
-        let mut by_user: HashMap<&Name, Resources> = HashMap::new();
+        let mut by_user: HashMap<&Name, Resources> = HashMap::default();
         for (app, total) in promises.filter(|(app, _)| (app.leaf, app.partition) == (leaf, partition)) {
             *by_user.entry(&app.job.user).or_default() += total;
         }
         let mut room = &(&account.bounds.guarantee - &account.used) - &by_user.values().sum();
-        let apps = account.asking.iter().filter_map(|rank| self.apps.get(&rank.app));
-        let asks = apps.flat_map(|app| self.asks(app).flatten().map(move |ask| (app, ask)));
-        // An ask larger than the whole guarantee can only borrow, and holds up nobody here.
-        let asks = asks.filter(|(_, ask)| {
-            !self.is_promised(&ask.pod) && self.policy.counted(&ask.total).fits(&account.bounds.guarantee)
-        });
-        asks.filter(move |(app, ask)| {
-            let coming = by_user.entry(&app.job.user).or_default();
-            let is_allowed = self.check_user_limit(app, &(&*coming + &ask.before_last())).is_ok();
-            if is_allowed {
-                *coming += &ask.total;
+        let is_full = self.is_exhausted(&room);
+        let mut apps =
+            account.asking.iter().take_while(move |_| !is_full).filter_map(|rank| self.apps.get(&rank.app));
+        let (mut users, mut current) = (UserRooms::default(), None);
+        let asks = std::iter::from_fn(move || {
+            loop {
+                let (app, asks): &mut (&App, _) = match &mut current {
+                    Some(current) => current,
+                    None => current.insert(apps.next().map(|app| (&**app, self.asks_known_first(app)))?),
+                };
+                let (app, Some(ask)): (&App, Option<Arc<Ask>>) = (*app, Iterator::next(asks)) else {
+                    current = None;
+                    continue;
+                };
+                if self.is_promised(&ask.pod) {
+                    continue;
+                }
+                let coming = by_user.entry(&app.job.user).or_default();
+                // An ask larger than the whole guarantee can only borrow, and holds up nobody here.
+                if self.policy.counted(&ask.total).fits(&account.bounds.guarantee)
+                    && users.allow(self, app, &(&*coming + &ask.before_last()))
+                {
+                    *coming += &ask.total;
+                    return Some((app, ask));
+                }
+                current.take_if(|_| app.asking_shape.is_some());
             }
-            is_allowed
-        })
-        .take_while(move |(_, ask)| {
+        });
+        asks.take_while(move |(_, ask)| {
             let fits = self.policy.counted(&ask.total).fits(&room);
             room -= &ask.total;
             fits
         })
     }
 
-    pub(super) fn note_starvation(&mut self, now: Time) {
-        let before = std::mem::take(&mut self.starved);
+    /// The asks that could be met. Mostly the first is all that is needed, and it is known already.
+    fn asks_known_first<'a>(&'a self, app: &'a App) -> impl Iterator<Item = Arc<Ask>> {
+        let first = self.next_ask(app).ok();
+        let later = first.is_some().then(|| self.asks(app).flatten().skip(1).map(Arc::new));
+        first.into_iter().chain(later.into_iter().flatten())
+    }
+
+    /// Whether a leaf waits with an ask that its guarantee covers.
+    pub(super) fn starves(&self, leaf: QueueId, partition: usize) -> bool {
+        let account = self.account(leaf, partition);
+        !account.asking.is_empty()
+            && (!account.promised.is_zero() || self.entitlements(leaf, partition).next().is_some())
+    }
+
+    /// Looks at the leaves that have changed, or at all.
+    pub(super) fn note_starvation(&mut self, is_for_all: bool, now: Time) {
+        let mut leaves: Vec<_> = std::iter::from_fn(|| self.queues.pop_unjudged()).collect();
         if self.policy.preemption.mode == PreemptionMode::Disabled {
-            return;
+            return self.starved.clear();
         }
-        for (leaf, partition) in self.queues.leaf_accounts() {
-            let account = self.account(leaf, partition);
-            if !account.asking.is_empty()
-                && (!account.promised.is_zero() || self.entitlements(leaf, partition).next().is_some())
-            {
-                let key = (self.queues[leaf].path.clone(), self.policy.partitions[partition].name.clone());
-                let starvation =
-                    before.get(&key).copied().unwrap_or(Starvation { since: now, is_reported: false });
-                self.starved.insert(key, starvation);
+        let mut before = BTreeMap::new();
+        if is_for_all {
+            (leaves, before) = (self.queues.leaf_accounts(), std::mem::take(&mut self.starved));
+        }
+        for (leaf, partition) in leaves {
+            let key = || (self.queues[leaf].path.clone(), self.policy.partitions[partition].name.clone());
+            if self.starves(leaf, partition) {
+                let (key, new) = (key(), Starvation { since: now, is_reported: false });
+                let starvation = before.remove(&key).unwrap_or(new);
+                self.starved.entry(key).or_insert(starvation);
+            } else if !self.starved.is_empty() {
+                self.starved.remove(&key());
             }
         }
+    }
+
+    /// When a round will next look for victims.
+    pub(super) fn next_preemption(&self) -> Option<Time> {
+        let enforce = self.policy.preemption.mode == PreemptionMode::Enforce;
+        let open = self.starved.values().filter(|starvation| enforce || !starvation.is_reported);
+        open.map(|starvation| starvation.since + self.policy.preemption.after).min()
     }
 
     /// One round: plans evictions for the queues that have been starved long enough.
@@ -126,11 +169,7 @@ impl Allocator {
             if leaves.is_empty() || policy.preemption.mode == PreemptionMode::Disabled {
                 continue;
             }
-            leaves.sort_by(|a, b| {
-                self.precedence(*a, partition)
-                    .partial_cmp(&self.precedence(*b, partition))
-                    .unwrap_or(std::cmp::Ordering::Equal)
-            });
+            leaves.sort_by_cached_key(|leaf| self.precedence(*leaf, partition));
             for (app, ask, plan) in self.plan_round(&leaves, partition, &mut budget, now) {
                 self.carry_out(app, ask, plan, enforce, now);
             }
@@ -144,8 +183,8 @@ impl Allocator {
         partition: usize,
         budget: &mut usize,
         now: Time,
-    ) -> Vec<(AppKey, Ask, Plan)> {
-        let mut draft = Draft::new(self, partition, now);
+    ) -> Vec<(AppKey, Arc<Ask>, Plan)> {
+        let mut draft = None;
         let mut plans = Vec::new();
         for leaf in leaves {
             let (mut failures, mut failed) = (0, None);
@@ -157,6 +196,7 @@ impl Allocator {
                     continue;
                 }
                 let is_first = *budget == self.policy.preemption.max_per_round as usize;
+                let draft = draft.get_or_insert_with(|| Draft::new(self, partition, now));
                 match draft.make_room(*leaf, &ask, if is_first { usize::MAX } else { *budget }) {
                     Some(plan) => {
                         *budget = budget.saturating_sub(plan.victims.len());
@@ -169,7 +209,7 @@ impl Allocator {
         plans
     }
 
-    fn carry_out(&mut self, key: AppKey, ask: Ask, plan: Plan, enforce: bool, now: Time) {
+    fn carry_out(&mut self, key: AppKey, ask: Arc<Ask>, plan: Plan, enforce: bool, now: Time) {
         let Some((entry, app)) = self.pod_and_app(&ask.pod) else { return };
         let queue = self.queues[app.leaf].path.clone();
         let account = (queue.clone(), self.policy.partitions[app.partition].name.clone());
@@ -224,8 +264,7 @@ impl Allocator {
                 continue;
             }
             promise.places.iter().for_each(|(node, room)| self.mark(node.clone(), room.clone()));
-            path.into_iter()
-                .for_each(|id| self.queues[id].accounts[partition].promised += &promise.ask.total);
+            path.into_iter().for_each(|id| self.queues.promise(id, partition, &promise.ask.total));
             self.promises.push(promise);
         }
     }

@@ -1,12 +1,12 @@
-//! The live tree of queues, with what each holds and wants in each partition.
-//!
-//! Every figure here is a sum of applications' [`Footprint`]s.
+//! The live tree of queues, and how each partition is divided among them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::app::{Footprint, Rank, Stage};
+use foldhash::HashMap;
+
+use super::accounts::{Account, Counts};
 use super::model::Name;
 use crate::policy::{self, Bounds, Policy, Share, Standing};
 use crate::resources::Resources;
@@ -35,57 +35,14 @@ pub(super) struct Queue {
     pub parent: Option<QueueId>,
     pub children: Vec<QueueId>,
     pub is_leaf: bool,
+    /// Its place in [`Queues::downward`], as of the last division.
+    pub position: usize,
     /// Applications that refer to this leaf, with or without pods.
     pub members: usize,
     pub apps: Counts,
     pub apps_by_user: HashMap<Name, Counts>,
     /// By partition.
     pub accounts: Vec<Account>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Counts {
-    pub all: i64,
-    pub running: i64,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Account {
-    pub bounds: Bounds,
-    /// Whether this queue's own `maxCapacity` is below 100%.
-    pub has_cap: bool,
-    /// Granted pods and held room.
-    pub used: Resources,
-    pub held: Resources,
-    /// The part of `used` that is on nodes.
-    pub placed: Resources,
-    pub demand: Resources,
-    /// Kept for pods on whose behalf others are being evicted.
-    pub promised: Resources,
-    /// Active applications with a pod to grant, here and below.
-    pub asking_below: i64,
-    /// The rest is kept for leaves only.
-    pub drivers: Resources,
-    pub users: BTreeMap<Name, UserAccount>,
-    pub asking: BTreeSet<Rank>,
-    pub runnable: BTreeSet<Rank>,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct UserAccount {
-    pub used: Resources,
-    pub drivers: Resources,
-    pub accepted: i64,
-    pub runnable: i64,
-    pub active: i64,
-    pub asking: i64,
-}
-
-impl UserAccount {
-    /// Whether the user counts when a queue is shared out: one who runs something, and wants more.
-    pub fn competes(&self) -> bool {
-        self.asking > 0 || self.active > 0 && self.accepted + self.runnable > 0
-    }
 }
 
 impl Queue {
@@ -103,10 +60,21 @@ pub(super) struct Queues {
     policy: Arc<Policy>,
     all: Vec<Queue>,
     vacant: Vec<QueueId>,
-    /// By path and by whether it is a leaf: a parent can have a draining leaf of its own name.
-    by_path: HashMap<(Name, bool), QueueId>,
+    /// The parents, then the leaves: a parent can have a draining leaf of its own name.
+    by_path: [HashMap<Name, QueueId>; 2],
     /// The sizes that the bounds were worked out for; empty when the tree has changed.
     divided: Vec<Resources>,
+    /// The number of divisions so far.
+    pub epoch: u64,
+
+    // Accounts, each as its queue and partition.
+    /// Leaves that have runnable applications.
+    pub with_runnable: BTreeSet<(QueueId, usize)>,
+    /// Those whose turn may have moved.
+    pub unranked: Vec<(QueueId, usize)>,
+    /// Leaves that may have begun or ceased to starve.
+    pub unjudged: Vec<(QueueId, usize)>,
+    pub promised: Vec<(QueueId, usize)>,
 }
 
 impl Index<QueueId> for Queues {
@@ -129,8 +97,13 @@ impl Queues {
             policy,
             all: Vec::new(),
             vacant: Vec::new(),
-            by_path: HashMap::new(),
+            by_path: Default::default(),
             divided: Vec::new(),
+            epoch: 0,
+            with_runnable: BTreeSet::new(),
+            unranked: Vec::new(),
+            unjudged: Vec::new(),
+            promised: Vec::new(),
         };
         let mut open = vec![(None, &root)];
         while let Some((parent, spec)) = open.pop() {
@@ -149,10 +122,10 @@ impl Queues {
         origin: Origin,
         is_leaf: bool,
     ) -> QueueId {
-        let path = Name::from(path);
-        if let Some(id) = self.by_path.get(&(path.clone(), is_leaf)) {
-            return *id;
+        if let Some(id) = self.find(path, is_leaf) {
+            return id;
         }
+        let path = Name::from(path);
         let queue = Queue {
             path: path.clone(),
             origin,
@@ -160,9 +133,10 @@ impl Queues {
             parent,
             children: Vec::new(),
             is_leaf,
+            position: 0,
             members: 0,
             apps: Counts::default(),
-            apps_by_user: HashMap::new(),
+            apps_by_user: HashMap::default(),
             accounts: self.policy.partitions.iter().map(|_| Account::default()).collect(),
         };
         let id = self.vacant.pop().unwrap_or(QueueId(self.all.len()));
@@ -174,13 +148,13 @@ impl Queues {
             let index = self[parent].children.partition_point(|sibling| self[*sibling].path < path);
             self[parent].children.insert(index, id);
         }
-        self.by_path.insert((path, is_leaf), id);
+        self.by_path[usize::from(is_leaf)].insert(path, id);
         self.divided.clear();
         id
     }
 
     pub fn find(&self, path: &str, is_leaf: bool) -> Option<QueueId> {
-        self.by_path.get(&(path.into(), is_leaf)).copied()
+        self.by_path[usize::from(is_leaf)].get(path).copied()
     }
 
     /// The leaf for an application that was admitted to `path`, whatever the policy says of it now.
@@ -208,7 +182,7 @@ impl Queues {
         } = self[id]
             && self[id].children.is_empty()
         {
-            self.by_path.remove(&(self[id].path.clone(), self[id].is_leaf));
+            self.by_path[usize::from(self.all[id.0].is_leaf)].remove(&self.all[id.0].path);
             self[parent].children.retain(|child| *child != id);
             self.vacant.push(id);
             self.divided.clear();
@@ -260,57 +234,20 @@ impl Queues {
                 }
             }
         }
-        self.divided = sizes;
-    }
-
-    /// Adds a footprint to its queues (`sign` 1) or takes it off (-1).
-    pub fn charge(&mut self, app: &Footprint, sign: i8) {
-        let one = i64::from(sign);
-        let count = |condition: bool| if condition { one } else { 0 };
-        let [used, held, placed, demand] =
-            [&app.used, &app.held, &app.placed, &app.demand].map(|amount| amount.times(sign));
-        let is_asking = app.stage == Stage::Active && app.asks;
-        let mut next = Some(app.leaf);
-        while let Some(id) = next {
-            let queue = &mut self[id];
-            let of_user = queue.apps_by_user.entry(app.user.clone()).or_default();
-            for counts in [&mut queue.apps, of_user] {
-                counts.all += count(app.is_live);
-                counts.running += count(app.is_live && app.stage != Stage::Accepted);
+        (self.divided, self.epoch) = (sizes, self.epoch + 1);
+        self.unranked.clear();
+        self.unjudged.clear();
+        for (position, id) in order.iter().copied().enumerate() {
+            self[id].position = position;
+            for account in &mut self[id].accounts {
+                account.turns.clear();
+                (account.turn, account.is_unranked, account.is_unjudged) = (None, false, false);
             }
-            if queue.apps_by_user.get(&app.user) == Some(&Counts::default()) {
-                queue.apps_by_user.remove(&app.user);
+        }
+        for (leaf, partition) in self.leaf_accounts() {
+            if !self[leaf].accounts[partition].asking.is_empty() {
+                self.unrank(leaf, partition);
             }
-            let account = &mut queue.accounts[app.partition];
-            account.used += &used;
-            account.held += &held;
-            account.placed += &placed;
-            account.demand += &demand;
-            account.asking_below += count(is_asking);
-            next = queue.parent;
         }
-        let account = &mut self[app.leaf].accounts[app.partition];
-        let driver = app.driver.times(sign);
-        let user = account.users.entry(app.user.clone()).or_default();
-        account.drivers += &driver;
-        user.drivers += &driver;
-        user.used += &used;
-        user.accepted += count(app.stage == Stage::Accepted && app.asks);
-        user.runnable += count(app.stage == Stage::Runnable);
-        user.active += count(app.stage == Stage::Active && app.is_live);
-        user.asking += count(is_asking);
-        if *user == UserAccount::default() {
-            account.users.remove(&app.user);
-        }
-        let line = match app.stage {
-            Stage::Runnable => &mut account.runnable,
-            Stage::Active if is_asking => &mut account.asking,
-            _ => return,
-        };
-        if sign > 0 {
-            line.insert(app.rank.clone())
-        } else {
-            line.remove(&app.rank)
-        };
     }
 }

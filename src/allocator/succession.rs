@@ -22,21 +22,23 @@ impl Allocator {
     /// the ledger only mirrors what the leader writes.
     pub fn start_over(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
         let old = std::mem::replace(self, Self::new(self.policy.clone()));
+        // Two ledgers' pods at once would double the memory.
+        drop((old.pods, old.foreign));
         self.is_deciding = false;
         self.replace_nodes(old.nodes.known().cloned().collect());
         self.replace_pods(list, now);
         (self.recent, self.departed, self.is_deciding) = (old.recent, old.departed, is_deciding);
         self.deleted_nodes = old.deleted_nodes;
         for (key, earlier) in old.apps {
+            let App { job, arrival, history: known, .. } = *earlier;
             if !self.apps.contains_key(&key) {
-                let (leaf, partition) =
-                    (self.queues.join(&earlier.job.queue), self.partition_of(&earlier.job));
-                self.apps.insert(key.clone(), App::new(earlier.job, earlier.arrival, leaf, partition));
+                let (leaf, partition) = (self.queues.join(&job.queue), self.partition_of(&job));
+                self.apps.insert(key.clone(), Box::new(App::new(job, arrival, leaf, partition)));
             }
             self.edit_app(&key, |app| {
                 let History { granted, started, outcome, .. } = app.history;
-                let known = earlier.history;
-                app.arrival = app.arrival.min(earlier.arrival);
+
+                app.arrival = app.arrival.min(arrival);
                 app.history = History {
                     granted: known.granted.or(granted),
                     started: known.started.or(started),
@@ -73,7 +75,7 @@ impl Allocator {
 
         let mut sums: HashMap<_, Resources> = HashMap::new();
         for app in self.apps.values() {
-            let charged = app.pods().filter_map(|uid| self.pods.get(uid)).filter(|entry| entry.is_charged());
+            let charged = self.entries(app).filter(|entry| entry.is_charged());
             let used = charged.fold(app.held(), |sum, entry| &sum + &entry.charge());
             *sums.entry((app.leaf, app.partition)).or_default() += &used;
         }

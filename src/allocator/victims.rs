@@ -1,12 +1,14 @@
 //! Chooses the fewest and cheapest pods whose eviction lets an ask fit, on paper.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
 
 use super::Allocator;
 use super::app::{App, Entry};
 use super::ask::Ask;
+use super::footprint::set_hashed;
 use super::model::{AppKey, Arrival, Name, Shape, Time, Uid};
 use super::queues::QueueId;
 use crate::policy::{DriverPreemption, Role};
@@ -46,6 +48,8 @@ enum Harm {
 struct Candidate<'a> {
     victim: Victim,
     app: &'a App,
+    /// Its application's place in `remaining`.
+    owner: usize,
     node: Option<&'a Name>,
     requests: &'a Resources,
     is_driver: bool,
@@ -59,11 +63,13 @@ pub(super) struct Draft<'a> {
     ledger: &'a Allocator,
     partition: usize,
     candidates: Vec<Candidate<'a>>,
-    by_node: BTreeMap<&'a Name, Vec<usize>>,
+    by_node: HashMap<&'a Name, Vec<usize>>,
     freed_on: HashMap<Name, Resources>,
     freed_in: HashMap<QueueId, Resources>,
     /// Executors and slots that each application has left.
-    remaining: HashMap<&'a AppKey, i64>,
+    remaining: Vec<i64>,
+    /// The queues that are above their guarantees.
+    above: HashSet<QueueId>,
     /// Pods on their way out, with their nodes.
     leaving: Vec<(Option<&'a Name>, Uid)>,
     taken: Vec<usize>,
@@ -80,11 +86,16 @@ impl<'a> Draft<'a> {
             freed_on,
             freed_in,
             remaining,
+            above: HashSet::default(),
             leaving: Vec::new(),
             taken: Vec::new(),
         };
-        for app in ledger.apps.values().filter(|app| app.partition == partition) {
-            draft.add_app(app, now);
+        ledger.queues.downward().into_iter().for_each(|id| draft.weigh(id));
+        for (entry, app) in ledger.index.leaving.iter().filter_map(|uid| ledger.pod_and_app(uid)) {
+            if app.partition == partition && entry.grant.is_some() && is_leaving(entry, now) {
+                draft.free(app.leaf, entry.node(), &entry.pod.shape.requests, 1);
+                draft.leaving.push((entry.node(), entry.pod.uid.clone()));
+            }
         }
         for promise in &ledger.promises {
             let Some(app) = ledger.apps.get(&promise.app).filter(|app| app.partition == partition) else {
@@ -96,11 +107,23 @@ impl<'a> Draft<'a> {
                 .iter()
                 .for_each(|(node, room)| *draft.freed_on.entry(node.clone()).or_default() -= room);
         }
+        // Plans fill a queue only up to its guarantee, so no other can come to have victims.
+        let may_lose = |app: &App| {
+            app.partition == partition && draft.above.contains(&app.leaf) && ledger.settings(app).preemptible
+        };
+        ledger.apps_where(may_lose).into_iter().for_each(|app| draft.add_app(app, now));
         draft
     }
 
+    /// Notes whether a queue is above its guarantee.
+    fn weigh(&mut self, id: QueueId) {
+        let account = self.ledger.account(id, self.partition);
+        let used = self.freed_in.get(&id).map_or_else(|| account.used.clone(), |freed| &account.used - freed);
+        set_hashed(&mut self.above, &id, !self.ledger.policy.counted(&used).fits(&account.bounds.guarantee));
+    }
+
     fn add_app(&mut self, app: &'a App, now: Time) {
-        let ledger = self.ledger;
+        let (ledger, owner) = (self.ledger, self.remaining.len());
         let slots =
             app.hold.iter().flat_map(|hold| hold.slots.iter().map(|node| (node, &hold.shape.requests)));
         let mut found: Vec<_> = slots
@@ -109,6 +132,7 @@ impl<'a> Draft<'a> {
                 Candidate {
                     victim,
                     app,
+                    owner,
                     node: node.as_ref(),
                     requests,
                     is_driver: false,
@@ -118,12 +142,9 @@ impl<'a> Draft<'a> {
             })
             .collect();
         let mut remaining = found.len() as i64;
-        for entry in app.pods().filter_map(|uid| ledger.pods.get(uid)).filter(|entry| entry.grant.is_some()) {
+        for entry in ledger.entries(app).filter(|entry| entry.grant.is_some()) {
             let (pod, node, is_driver) = (&entry.pod, entry.node(), entry.pod.role == Role::Driver);
-            if is_leaving(entry, now) {
-                self.free(app.leaf, node, &pod.shape.requests, 1);
-                self.leaving.push((node, pod.uid.clone()));
-            } else if pod.leaving.is_none() {
+            if !is_leaving(entry, now) && pod.leaving.is_none() {
                 remaining += i64::from(!is_driver);
                 if node.is_some()
                     && now >= entry.spared_until
@@ -133,6 +154,7 @@ impl<'a> Draft<'a> {
                     found.push(Candidate {
                         victim,
                         app,
+                        owner,
                         node,
                         requests: &pod.shape.requests,
                         is_driver,
@@ -142,8 +164,8 @@ impl<'a> Draft<'a> {
                 }
             }
         }
-        self.remaining.insert(&app.job.key, remaining);
-        for candidate in found.into_iter().filter(|_| ledger.settings(app).preemptible) {
+        self.remaining.push(remaining);
+        for candidate in found {
             if let Some(node) = candidate.node {
                 self.by_node.entry(node).or_default().push(self.candidates.len());
             }
@@ -153,18 +175,21 @@ impl<'a> Draft<'a> {
 
     fn free(&mut self, leaf: QueueId, node: Option<&Name>, requests: &Resources, sign: i8) {
         let signed = requests.times(sign);
-        self.ledger.queues.upward(leaf).for_each(|id| *self.freed_in.entry(id).or_default() += &signed);
+        for id in self.ledger.queues.upward(leaf) {
+            *self.freed_in.entry(id).or_default() += &signed;
+            self.weigh(id);
+        }
         if let Some(node) = node {
             *self.freed_on.entry(node.clone()).or_default() += &signed;
         }
     }
 
     fn set_taken(&mut self, index: usize, is_taken: bool) {
-        let Candidate { app, node, requests, is_driver, .. } = self.candidates[index];
+        let Candidate { app, owner, node, requests, is_driver, .. } = self.candidates[index];
         let sign = if is_taken { 1 } else { -1 };
         self.candidates[index].is_taken = is_taken;
         self.free(app.leaf, node, requests, sign);
-        *self.remaining.entry(&app.job.key).or_default() -= i64::from(if is_driver { 0 } else { sign });
+        self.remaining[owner] -= i64::from(if is_driver { 0 } else { sign });
     }
 
     fn room_on(&self, node: &Name) -> Resources {
@@ -178,18 +203,12 @@ impl<'a> Draft<'a> {
     /// What evicting a candidate would cost, if it may be evicted: every queue from its leaf up to
     /// where its path meets the beneficiary's must be above its guarantee.
     fn cost(&self, index: usize, beneficiary: &[QueueId]) -> Option<(Harm, Option<Reverse<Arrival>>)> {
-        let Candidate { app, is_driver, age, is_taken, .. } = self.candidates[index];
-        let is_above = |id: QueueId| {
-            let account = self.ledger.account(id, self.partition);
-            let used =
-                self.freed_in.get(&id).map_or_else(|| account.used.clone(), |freed| &account.used - freed);
-            !self.ledger.policy.counted(&used).fits(&account.bounds.guarantee)
-        };
+        let Candidate { app, owner, is_driver, age, is_taken, .. } = self.candidates[index];
         let mut own_queues = self.ledger.queues.upward(app.leaf).take_while(|id| !beneficiary.contains(id));
-        if is_taken || beneficiary.contains(&app.leaf) || !own_queues.all(is_above) {
+        if is_taken || beneficiary.contains(&app.leaf) || !own_queues.all(|id| self.above.contains(&id)) {
             return None;
         }
-        let harm = match self.remaining.get(&app.job.key).copied().unwrap_or(0) {
+        let harm = match self.remaining[owner] {
             _ if is_driver => Harm::Driver,
             ..=1 => Harm::LastExecutor,
             count if count <= i64::from(app.minimum) => Harm::WithinMinimum,

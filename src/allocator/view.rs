@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Allocator;
-use super::model::Name;
+use super::model::{Grant, Name, Uid};
 use super::queues::Origin;
 use crate::policy::Calculator;
 use crate::resources::{PODS, Resources};
@@ -92,6 +92,19 @@ impl Allocator {
             }
         }
         views
+    }
+
+    /// A leaf's guarantee, and whether it waits with an ask that the guarantee covers.
+    pub fn guarantee(&self, leaf: &str, partition: &str) -> Option<(&Resources, bool)> {
+        let partition = self.policy.partitions.iter().position(|known| known.name == partition)?;
+        let leaf = self.queues.find(leaf, true)?;
+        Some((&self.account(leaf, partition).bounds.guarantee, self.starves(leaf, partition)))
+    }
+
+    /// A pod's grant, and the node on which it has room until it is bound.
+    pub fn reservation(&self, uid: &Uid) -> Option<(&Grant, Option<&Name>)> {
+        let entry = self.pods.get(uid)?;
+        Some((entry.grant.as_ref()?, entry.plan.as_ref()))
     }
 
     pub fn node_view(&self, name: &str) -> Option<NodeView> {

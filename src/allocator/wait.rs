@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::Name;
 use crate::policy::text::quoted;
+use crate::resources::Portion;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
@@ -34,22 +35,22 @@ pub enum Wait {
     #[error("user {} runs the maxRunningAppsPerUser of {max} in queue {queue}", quoted(user))]
     RunningAppsOfUser { queue: Name, user: Name, max: u32 },
     #[error("the drivers of queue {queue} would pass their maxDriverShare of {limit}")]
-    DriverShare { queue: Name, limit: String },
+    DriverShare { queue: Name, limit: Portion },
     #[error(
         "the drivers of user {} would pass their part of maxDriverShare in queue {queue}, {limit}",
         quoted(user)
     )]
-    DriverShareOfUser { queue: Name, user: Name, limit: String },
+    DriverShareOfUser { queue: Name, user: Name, limit: Portion },
     #[error(
         "the drivers of queue {queue} would pass its guarantee of {limit}, and preemption.drivers is never"
     )]
-    DriversAtGuarantee { queue: Name, limit: String },
+    DriversAtGuarantee { queue: Name, limit: Portion },
     #[error("user {} has reached the limit of {limit} that {key} gives in queue {queue}", quoted(user))]
-    UserLimit { queue: Name, user: Name, key: &'static str, limit: String },
+    UserLimit { queue: Name, user: Name, key: &'static str, limit: Portion },
     #[error("it needs {needs}, and queue {queue} is at its maxCapacity of {limit}")]
-    QueueFull { queue: Name, needs: String, limit: String },
+    QueueFull { queue: Name, needs: Portion, limit: Portion },
     #[error("it needs {needs} in queue {queue}, and the cluster's {size} is in use")]
-    ClusterFull { queue: Name, needs: String, size: String },
+    ClusterFull { queue: Name, needs: Portion, size: Portion },
     #[error("queue {queue} has room, but no node has {needs} free yet")]
     NodesFull { queue: Name, needs: String },
     #[error("other pods are being preempted to make room for it in queue {queue}")]

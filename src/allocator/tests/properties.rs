@@ -7,9 +7,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::world::{Spec, World, job, shape};
+use crate::allocator::app::Stage;
 use crate::allocator::view::QueueView;
 use crate::allocator::{Action, Allocator, Barrier, Observed, Outcome};
-use crate::policy::{MinExecutors, Role};
+use crate::policy::{MinExecutors, PreemptionMode, Role};
 use crate::resources::Resources;
 
 const LEAVES: [&str; 5] = ["p.x", "p.y", "q", "u.one", "u.two"];
@@ -158,17 +159,52 @@ fn check_usage(world: &World) -> Result<(), TestCaseError> {
     Ok(())
 }
 
+/// After a pass, what is kept so as not to be worked out again is what it would come to.
+fn check_shortcuts(ledger: &Allocator) -> Result<(), TestCaseError> {
+    for app in ledger.apps.values() {
+        let fresh = ledger.asks(app).flatten().next().filter(|_| !app.is_over());
+        prop_assert_eq!(
+            ledger.next_ask(app).ok().map(|ask| (ask.pod.clone(), ask.total.clone())),
+            fresh.map(|ask| (ask.pod, ask.total))
+        );
+        if app.asks() {
+            match app.stage {
+                Stage::Accepted => {
+                    prop_assert!(ledger.index.accepted.in_order().iter().any(|rank| rank.app == app.job.key))
+                }
+                Stage::Runnable => prop_assert!(ledger.queues.with_runnable.contains(&(app.leaf, 0))),
+                Stage::Active => prop_assert!(
+                    ledger.account(app.leaf, 0).asking.iter().any(|rank| rank.app == app.job.key)
+                ),
+            }
+        }
+    }
+    for id in ledger.queues.downward() {
+        let (queue, account) = (&ledger.queues[id], ledger.account(id, 0));
+        let mut asking = queue.children.clone();
+        asking.retain(|child| ledger.account(*child, 0).asking_below > 0);
+        asking.sort_by_key(|child| ledger.precedence(*child, 0));
+        if ledger.queues.unranked.is_empty() {
+            prop_assert_eq!(account.turns.iter().map(|turn| turn.2).collect::<Vec<_>>(), asking);
+        }
+        if queue.is_leaf && ledger.policy.preemption.mode != PreemptionMode::Disabled {
+            let is_noted = ledger.starved.contains_key(&(queue.path.clone(), "default".to_owned()));
+            prop_assert_eq!(is_noted, ledger.starves(id, 0));
+        }
+    }
+    Ok(())
+}
+
 /// With no pods left, nothing at all may remain on the books.
 fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     world.run(61);
     let ledger = &world.ledger;
     prop_assert!(ledger.pods.is_empty() && ledger.apps.is_empty() && ledger.departed.is_empty());
-    prop_assert!(
-        ledger.unbound.is_empty()
-            && ledger.accepted.is_empty()
-            && ledger.unstarted.is_empty()
-            && ledger.holding.is_empty()
-    );
+    let index = &ledger.index;
+    prop_assert!(ledger.unbound.is_empty() && index.accepted.is_empty() && index.holding.is_empty());
+    prop_assert!([&index.unstarted, &index.unreviewed, &index.lone].iter().all(|apps| apps.is_empty()));
+    prop_assert!(index.alarms.is_empty() && index.named.is_empty() && index.timed.is_empty());
+    prop_assert!(index.leaving.is_empty() && ledger.queues.with_runnable.is_empty());
     prop_assert!(ledger.marks.is_empty() && ledger.promises.is_empty() && ledger.starved.is_empty());
     let fresh = world.rebuilt();
     prop_assert!(world.nodes.keys().all(|name| ledger.nodes.get(name) == fresh.nodes.get(name)));
@@ -209,6 +245,9 @@ proptest! {
             let before = world.ledger.queue_views();
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
+            if matches!(step, Step::Tick) {
+                check_shortcuts(&world.ledger)?;
+            }
             prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
             let is_draining = world.nodes.values().any(|node| node.cordoned);
             for queue in world.ledger.queue_views().into_iter().filter(|_| matches!(step, Step::Tick | Step::Schedule)) {
