@@ -1,0 +1,99 @@
+//! The webhook's part: a job's queue and partition, or its refusal.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::workload::{Job, Sender};
+use crate::allocator::{Allocator, Name};
+use crate::policy::text::some_of;
+use crate::policy::{MinExecutors, Refusal, Role, Submission, Terms};
+
+#[derive(Default)]
+pub(super) struct Admission {
+    // Finding a leaf by its short name takes a search, so the answers that cannot change are kept.
+    placed: HashMap<Arc<Sender>, Name>,
+    recorded: HashMap<Name, Option<Name>>,
+    /// For the driver and for executors, by queue and partition.
+    terms: HashMap<(Name, Name), [Terms; 2]>,
+    /// Recorded jobs whose queue the policy lacks.
+    pub replaced: u64,
+}
+
+impl Admission {
+    pub fn place(&mut self, ledger: &Allocator, sender: &Arc<Sender>) -> Result<Name, Refusal> {
+        let policy = ledger.policy();
+        if let Some(queue) = sender.queue.as_ref().filter(|_| sender.is_recorded) {
+            let find = || policy.find_leaf(queue, &|_| true).ok().map(Name::from);
+            if let Some(path) = self.recorded.entry(queue.clone()).or_insert_with(find) {
+                return Ok(path.clone());
+            }
+            self.replaced += 1;
+        }
+        if let Some(path) = self.placed.get(sender) {
+            return Ok(path.clone());
+        }
+        let submission = Submission {
+            requested: sender.queue.as_deref().filter(|_| !sender.is_recorded),
+            user: &sender.user,
+            groups: &policy.groups_of(&sender.user, &sender.groups),
+            namespace: &sender.namespace,
+            app: &sender.app,
+        };
+        let may_change = Cell::new(false);
+        let exists = |path: &str| {
+            may_change.set(true);
+            ledger.has_queue(path)
+        };
+        let path = Name::from(policy.place(&submission, &exists)?);
+        if !may_change.get() {
+            self.placed.insert(sender.clone(), path.clone());
+        }
+        Ok(path)
+    }
+
+    /// Whether the job is let into its queue and partition.
+    pub fn check(
+        &mut self,
+        ledger: &Allocator,
+        job: &Job,
+        queue: &Name,
+        partition: &Name,
+    ) -> Result<(), Refusal> {
+        let (policy, sender) = (ledger.policy(), &job.sender);
+        if sender.is_recorded {
+            ledger.check_room_for_app(queue, &sender.user, None)?;
+        } else {
+            ledger.check_new_app(queue, &sender.user, &policy.groups_of(&sender.user, &sender.groups))?;
+        }
+        let spec = policy.lineage(queue).queue;
+        if !spec.shares.contains_key(&**partition) {
+            let open = some_of(spec.open_partitions());
+            return Err(Refusal::PartitionClosed {
+                partition: partition.to_string(),
+                queue: queue.to_string(),
+                open,
+            });
+        }
+        let [for_driver, for_executors] =
+            self.terms.entry((queue.clone(), partition.clone())).or_insert_with(|| {
+                [Role::Driver, Role::Executor].map(|role| policy.terms(queue, partition, role, ""))
+            });
+        job.driver.iter().try_for_each(|driver| for_driver.check_size(Role::Driver, driver))?;
+        if job.executors == 0 {
+            return Ok(());
+        }
+        for_executors.check_size(Role::Executor, &job.executor)?;
+        let Some(driver) = &job.driver else { return Ok(()) };
+        let first = match job.min_executors.unwrap_or(spec.settings.min_executors) {
+            MinExecutors::Auto => 1,
+            MinExecutors::All => job.executors,
+            MinExecutors::Count(count) => count.clamp(1, job.executors),
+        };
+        for_executors.check_ceilings(
+            "the driver and its first executors request",
+            &(driver + &job.executor.times(first)),
+        )
+    }
+}

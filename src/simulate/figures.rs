@@ -1,0 +1,261 @@
+//! What a run comes to. `-o json` prints these as they are.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::meter::Level;
+use super::workload::{Job, Workload};
+use crate::allocator::Name;
+use crate::policy::text::quoted;
+use crate::resources::{CPU, Resources};
+
+/// The row that sums up a partition.
+pub(super) const ALL: &str = "root";
+const CAUSES_SHOWN: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Fate {
+    Finished,
+    Refused,
+    Killed,
+    /// It could not go on, with nothing else left to end.
+    Stuck,
+}
+
+/// Times are seconds after the start.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobFigures {
+    pub name: Name,
+    pub queue: Option<Name>,
+    pub submitted: i64,
+    pub started: Option<i64>,
+    /// 1 for the first job to start; it orders those that start within one second.
+    pub start_order: Option<u64>,
+    pub ended: Option<i64>,
+    pub delay_seconds: Option<i64>,
+    pub preemptions: u64,
+    pub fate: Fate,
+    pub cause: Option<String>,
+}
+
+impl JobFigures {
+    pub(super) fn of(job: &Job) -> Self {
+        Self {
+            name: job.name.clone(),
+            queue: None,
+            submitted: job.at,
+            started: None,
+            start_order: None,
+            ended: None,
+            delay_seconds: None,
+            preemptions: 0,
+            fate: Fate::Stuck,
+            cause: None,
+        }
+    }
+}
+
+/// What the meter has gathered of one queue in one partition.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub queue: Name,
+    pub partition: Name,
+    pub jobs: Vec<usize>,
+    pub steps: Vec<Level>,
+}
+
+impl Tally {
+    pub fn sum(steps: &[Level]) -> Level {
+        let mut sum = Level::default();
+        steps.iter().for_each(|step| sum.add(step, 1));
+        sum
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Spread {
+    pub median: i64,
+    pub p95: i64,
+    pub max: i64,
+}
+
+impl Spread {
+    /// By nearest rank, so each is a value that occurred.
+    fn of(values: impl Iterator<Item = i64>) -> Option<Self> {
+        let mut values: Vec<_> = values.collect();
+        values.sort_unstable();
+        let rank =
+            |percent: usize| values.get((values.len() * percent).div_ceil(100).checked_sub(1)?).copied();
+        Some(Self { median: rank(50)?, p95: rank(95)?, max: rank(100)? })
+    }
+}
+
+/// Averages over one step of a chart. Use and guarantee are shares of the partition.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Point {
+    pub used: f64,
+    pub guarantee: f64,
+    pub waiting: f64,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueFigures {
+    pub queue: Name,
+    pub partition: Name,
+    pub jobs: usize,
+    /// Refused, killed or stuck.
+    pub unfinished: usize,
+    pub wait_seconds: Option<Spread>,
+    pub delay_seconds: Option<Spread>,
+    /// The average share of the partition's `resource`, the one that was used most.
+    pub utilisation: f64,
+    pub resource: String,
+    /// `None` in the row for a whole partition.
+    pub below_guarantee_seconds: Option<i64>,
+    pub preemptions: u64,
+    #[serde(skip)]
+    pub points: Vec<Point>,
+}
+
+/// One workload under one policy.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub policy: String,
+    /// From the start until the last job ended.
+    pub seconds: i64,
+    #[serde(skip)]
+    pub step_seconds: i64,
+    pub queues: Vec<QueueFigures>,
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobFigures>,
+}
+
+impl Figures {
+    pub(super) fn new(
+        name: &str,
+        (seconds, step_seconds): (i64, i64),
+        sizes: &BTreeMap<Name, Resources>,
+        mut tallies: Vec<Tally>,
+        jobs: Vec<JobFigures>,
+        replaced: u64,
+    ) -> Self {
+        let mut notes = unfinished(&jobs);
+        if replaced > 0 {
+            notes.push(format!("Jobs whose queue it lacks, left to its placement rules: {replaced}."));
+        }
+        let mut figures =
+            Self { policy: name.to_owned(), seconds, step_seconds, queues: Vec::new(), notes, jobs };
+        tallies.sort_by(|a, b| (&a.partition, &a.queue).cmp(&(&b.partition, &b.queue)));
+        for tallies in tallies.chunk_by(|a, b| a.partition == b.partition) {
+            let mut all =
+                Tally { queue: ALL.into(), partition: tallies[0].partition.clone(), ..Tally::default() };
+            for tally in tallies {
+                all.jobs.extend(&tally.jobs);
+                all.steps.resize(tally.steps.len(), Level::default());
+                all.steps.iter_mut().zip(&tally.steps).for_each(|(sum, step)| sum.add(step, 1));
+            }
+            let (size, used) =
+                (sizes.get(&all.partition).cloned().unwrap_or_default(), Tally::sum(&all.steps).used);
+            let share = |name: &str| used.get(name) as f64 / size.get(name) as f64;
+            let names = size.iter().map(|(name, _)| name);
+            let busiest = names.reduce(|a, b| if share(b) > share(a) { b } else { a }).unwrap_or(CPU);
+            for tally in std::iter::once(&all).chain(tallies) {
+                figures.queues.push(figures.row(tally, busiest, size.get(busiest).max(1) as f64));
+            }
+        }
+        figures
+    }
+
+    fn row(&self, tally: &Tally, resource: &str, size: f64) -> QueueFigures {
+        let (jobs, sum) = (|| tally.jobs.iter().map(|index| &self.jobs[*index]), Tally::sum(&tally.steps));
+        let point = |(step, index): (&Level, i64)| {
+            let seconds = self.step_seconds.min(self.seconds - index * self.step_seconds) as f64;
+            let share = |amounts: &Resources| amounts.get(resource) as f64 / size / seconds;
+            Point {
+                used: share(&step.used),
+                guarantee: share(&step.guarantee),
+                waiting: step.waiting as f64 / seconds,
+            }
+        };
+        QueueFigures {
+            queue: tally.queue.clone(),
+            partition: tally.partition.clone(),
+            jobs: tally.jobs.len(),
+            unfinished: jobs().filter(|job| job.fate != Fate::Finished).count(),
+            wait_seconds: Spread::of(jobs().filter_map(|job| Some(job.started? - job.submitted))),
+            delay_seconds: Spread::of(jobs().filter_map(|job| job.delay_seconds)),
+            utilisation: (sum.used.get(resource) as f64 / size / self.seconds as f64 * 1e4).round() / 1e4,
+            resource: resource.to_owned(),
+            below_guarantee_seconds: (&*tally.queue != ALL).then_some(sum.below_guarantee),
+            preemptions: jobs().map(|job| job.preemptions).sum(),
+            points: tally.steps.iter().zip(0..).map(point).collect(),
+        }
+    }
+
+    pub(super) fn queue(&self, partition: &str, queue: &str) -> Option<&QueueFigures> {
+        let found =
+            self.queues.binary_search_by(|row| (&*row.partition, &*row.queue).cmp(&(partition, queue)));
+        self.queues.get(found.ok()?)
+    }
+}
+
+/// The commonest reasons why jobs did not finish.
+fn unfinished(jobs: &[JobFigures]) -> Vec<String> {
+    let mut causes: BTreeMap<_, (usize, &Name)> = BTreeMap::new();
+    for job in jobs.iter().filter(|job| job.fate != Fate::Finished) {
+        causes.entry((job.fate, job.cause.as_deref().unwrap_or_default())).or_insert((0, &job.name)).0 += 1;
+    }
+    let mut causes: Vec<_> = causes.into_iter().collect();
+    causes.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
+    let others: usize = causes.iter().skip(CAUSES_SHOWN).map(|(_, (count, _))| count).sum();
+    let shown = causes.iter().take(CAUSES_SHOWN).map(|((fate, cause), (count, first))| match count {
+        1 => format!("{} was {fate}: {cause}.", quoted(first)),
+        _ => format!("{count} jobs, first {}, were {fate}: {cause}.", quoted(first)),
+    });
+    shown
+        .chain((others > 0).then(|| format!("Unfinished for other reasons, which --jobs lists: {others}.")))
+        .collect()
+}
+
+/// One workload under one or two policies.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    pub workload: String,
+    pub jobs: usize,
+    pub nodes: Vec<String>,
+    pub notes: Vec<String>,
+    pub runs: Vec<Figures>,
+    pub not_modelled: [&'static str; super::NOT_MODELLED.len()],
+}
+
+impl Comparison {
+    pub fn new(name: &str, workload: &Workload, runs: Vec<Figures>) -> Self {
+        let nodes = workload.nodes.iter().map(|group| match group.partition.as_str() {
+            crate::policy::DEFAULT_PARTITION => format!("{} x ({})", group.count, group.size),
+            partition => format!("{} x ({}) in {partition}", group.count, group.size),
+        });
+        Self {
+            workload: name.to_owned(),
+            jobs: workload.jobs.len(),
+            nodes: nodes.collect(),
+            notes: workload.notes.clone(),
+            runs,
+            not_modelled: super::NOT_MODELLED,
+        }
+    }
+
+    /// Each partition and queue that has a row under any policy.
+    pub(super) fn queues(&self) -> Vec<(&str, &str)> {
+        let rows = self.runs.iter().flat_map(|run| &run.queues);
+        let names: std::collections::BTreeSet<_> = rows.map(|row| (&*row.partition, &*row.queue)).collect();
+        names.into_iter().collect()
+    }
+}

@@ -1,0 +1,34 @@
+//! What-if runs: a workload on the production allocator, with a virtual clock. Pure.
+//!
+//! `written` and `trace` read a [`Workload`], `world` plays it under one policy while `meter` keeps
+//! the figures, and `table` and `html` show those of one or two policies side by side.
+
+mod admission;
+mod chart;
+mod figures;
+mod html;
+mod meter;
+mod table;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod workload;
+mod world;
+mod written;
+
+pub use figures::{Comparison, Figures};
+pub use workload::{MAX_BYTES, NodeGroup, Workload};
+pub use world::play;
+
+/// What runs when no files are given: one workload under two policies.
+pub const EXAMPLE_WORKLOAD: &str = include_str!("example/workload.yaml");
+pub const EXAMPLE_POLICIES: [(&str, &str); 2] =
+    [("fixed", include_str!("example/fixed.yaml")), ("elastic", include_str!("example/elastic.yaml"))];
+
+pub const NOT_MODELLED: [&str; 5] = [
+    "Stages, skew and dynamic allocation: a job asks for all its executors at once, and its work divides evenly among those it has.",
+    "The cost of preemption: a victim leaves at once, and none of its work is lost.",
+    "Kubernetes' own delays: a granted pod runs at once, on the node that was reserved for it, or on one that an autoscaler has ready.",
+    "Other pods, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
+    "People and pipelines: a job is submitted at its time whatever became of earlier ones, and a refused job is not submitted again.",
+];
