@@ -2,6 +2,7 @@
 
 mod queues;
 mod scenario;
+pub mod speed;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,9 +24,16 @@ pub struct Args {
     /// Count the scenarios that each limit decides, which takes some minutes
     #[arg(long)]
     coverage: bool,
+    /// Print Hadoop's grants per second in the benchmark's scenario instead
+    #[arg(long, exclusive = true)]
+    speed: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args.speed {
+        println!("{:.0?}", speed::hadoop_grants_per_second()?);
+        return Ok(());
+    }
     let folder = repository().join("tests/conformance");
     let (harness, java) = (folder.join("hadoop"), tools::java()?);
     let class_path = build(&harness, &java)?;

@@ -22,7 +22,7 @@ import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.Capacity
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.*;
 import org.apache.hadoop.yarn.server.security.ApplicationACLsManager;
 
-/** Hadoop's own RMAppManager and CapacityScheduler on one node, driven a step at a time. */
+/** Hadoop's own RMAppManager and CapacityScheduler, driven a step at a time. */
 final class Cluster implements AutoCloseable {
   private static final String GPU = "yarn.io/gpu";
 
@@ -48,7 +48,7 @@ final class Cluster implements AutoCloseable {
   private final CapacityScheduler scheduler = new CapacityScheduler();
   private final RMContextImpl context;
   private final Manager manager;
-  private final RMNodeImpl node;
+  private final List<RMNodeImpl> nodes = new ArrayList<>();
   private final Map<Integer, App> apps = new TreeMap<>();
   private final Evidence evidence = new Evidence();
   private boolean rejected;
@@ -65,15 +65,18 @@ final class Cluster implements AutoCloseable {
     scheduler.setRMContext(context);
     scheduler.init(conf);
     manager = new Manager(conf);
-    node = new RMNodeImpl(NodeId.newInstance("127.0.0.1", 1), context, "127.0.0.1", 1, 2,
-        new NodeBase("127.0.0.1", "/rack"), resource(scenario.get("cluster")), "0") {
-      @Override
-      public NodeState getState() {
-        return NodeState.RUNNING;
-      }
-    };
-    context.getRMNodes().put(node.getNodeID(), node);
-    scheduler.handle(new NodeAddedSchedulerEvent(node));
+    for (int port = 1; port <= scenario.path("nodes").asInt(1); port++) {
+      RMNodeImpl node = new RMNodeImpl(NodeId.newInstance("127.0.0.1", port), context, "127.0.0.1", port, 2,
+          new NodeBase("127.0.0.1", "/rack"), resource(scenario.get("cluster")), "0") {
+        @Override
+        public NodeState getState() {
+          return NodeState.RUNNING;
+        }
+      };
+      nodes.add(node);
+      context.getRMNodes().put(node.getNodeID(), node);
+      scheduler.handle(new NodeAddedSchedulerEvent(node));
+    }
   }
 
   /** Returns what tests/conformance/scenario.rs describes as `Seen`. */
@@ -112,7 +115,7 @@ final class Cluster implements AutoCloseable {
   }
 
   /** A step is [user, queue, name, priority, driver, executor, executors]. */
-  private String submit(int index, JsonNode step) throws InterruptedException {
+  String submit(int index, JsonNode step) throws InterruptedException {
     // Hadoop orders held applications by their start in milliseconds, and ties at random.
     Thread.sleep(1);
     ApplicationId id = ApplicationId.newInstance(1, index + 1);
@@ -172,17 +175,29 @@ final class Cluster implements AutoCloseable {
     for (int before = -1; before != containers(); ) {
       before = containers();
       evidence.look(scheduler, apps.values().stream().map(app -> scheduler.getApplicationAttempt(app.attempt)).toList());
-      scheduler.handle(new NodeUpdateSchedulerEvent(node));
+      nodes.forEach(node -> scheduler.handle(new NodeUpdateSchedulerEvent(node)));
     }
     return containers() != start;
   }
 
+  /** Sends one heartbeat from each node in turn, and none more once there are this many containers. */
+  void grant(int wanted) {
+    for (RMNodeImpl node : nodes) {
+      if (containers() < wanted) {
+        scheduler.handle(new NodeUpdateSchedulerEvent(node));
+      }
+    }
+    if (containers() != wanted) {
+      throw new IllegalStateException("Hadoop granted " + containers() + " containers of " + wanted);
+    }
+  }
+
   private int containers() {
-    return scheduler.getNode(node.getNodeID()).getNumContainers();
+    return scheduler.getRootQueueMetrics().getAllocatedContainers();
   }
 
   /** Drivers that have a container ask for their executors. */
-  private boolean startDrivers() {
+  boolean startDrivers() {
     boolean any = false;
     for (App app : apps.values()) {
       var live = scheduler.getApplicationAttempt(app.attempt).getLiveContainers();

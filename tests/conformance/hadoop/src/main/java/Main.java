@@ -50,7 +50,7 @@ public final class Main {
   }
 
   /** Hadoop keeps one group mapping for the whole JVM, so all scenarios share their users. */
-  private static Configuration defaults(JsonNode groups) {
+  static Configuration defaults(JsonNode groups) {
     StringJoiner mapping = new StringJoiner(";");
     groups.fields().forEachRemaining(user -> {
       StringJoiner names = new StringJoiner(",");
