@@ -118,7 +118,7 @@ impl Allocator {
     fn with_others(&self, entry: &Entry) -> Resources {
         let others = self.unbound.iter().filter(|other| **other != entry.pod.uid);
         let passed = others.filter_map(|other| self.pods.get(other)).filter(|other| other.passed.is_some());
-        passed.chain([entry]).map(|entry| &entry.pod.shape.requests).sum()
+        passed.map(|other| &other.pod.shape.requests).chain([&entry.pod.shape.requests]).sum()
     }
 
     /// Records filter's answer. Only a reservation that moves can let another pod in.
@@ -246,9 +246,8 @@ impl Allocator {
         namespace: &'a str,
         id: &'a str,
     ) -> impl Iterator<Item = (&'a std::sync::Arc<super::Job>, Option<&'a super::Ending>)> {
-        let is_named = move |app: &&App| *app.job.id == *id && *app.job.namespace == *namespace;
-        self.apps
-            .values()
+        let is_named = move |app: &&App| *app.job.namespace == *namespace;
+        self.apps_named(id)
             .filter(is_named)
             .map(|app| (&app.job, app.history.ending.as_ref().filter(|_| app.history.is_killed)))
     }

@@ -1,6 +1,7 @@
 //! `sparkyard bench NAME`: the benchmarks that need the crate's insides. Each prints its samples as
 //! JSON, which `cargo xtask bench` turns into figures. Only a build with the feature `bench` has them.
 
+mod allocator;
 mod api_server;
 mod handlers;
 mod load;
@@ -26,6 +27,8 @@ enum Name {
     Mutate,
     Extender,
     Memory,
+    Allocator,
+    Scenario,
 }
 
 pub fn run(&Args { name, rounds, scale }: &Args) -> Result<Value> {
@@ -33,6 +36,8 @@ pub fn run(&Args { name, rounds, scale }: &Args) -> Result<Value> {
     match name {
         Name::Mutate => runtime.block_on(handlers::mutate(rounds)),
         Name::Extender => runtime.block_on(handlers::extender(rounds, scale)),
+        Name::Allocator => allocator::run(),
+        Name::Scenario => allocator::scenario(),
         Name::Memory => runtime.block_on(memory::run(scale)),
     }
 }

@@ -57,6 +57,46 @@ pub fn extender(run: &Run) -> Result<Vec<Figure>> {
         .into())
 }
 
+pub fn allocator(run: &Run) -> Result<Vec<Figure>> {
+    #[derive(Deserialize)]
+    struct Report {
+        full_ns_per_grant: Vec<f64>,
+        tenth_ns_per_grant: Vec<f64>,
+        mixed_full_ns_per_grant: Vec<f64>,
+        mixed_tenth_ns_per_grant: Vec<f64>,
+        bytes_per_pod: f64,
+        bytes_after_churn_ratio: f64,
+    }
+    let report: Report = measure(run, "allocator")?;
+    let ratio =
+        |name: &str, full: &[f64], tenth: &[f64]| Figure::ratio(name, Target::AtMost(2.0), full, tenth, "ns");
+    Ok(vec![
+        ratio(
+            "Allocator alone, 150000 pods: time per grant over that at a tenth of the size",
+            &report.full_ns_per_grant,
+            &report.tenth_ns_per_grant,
+        ),
+        ratio(
+            "The same with executors of mixed sizes",
+            &report.mixed_full_ns_per_grant,
+            &report.mixed_tenth_ns_per_grant,
+        ),
+        Figure::new("Allocator alone: memory per pod, KiB", Target::None, [report.bytes_per_pod / KIB])
+            .noting(format!("{} times that after churn", number(report.bytes_after_churn_ratio))),
+    ])
+}
+
+pub fn hadoop(run: &Run) -> Result<Vec<Figure>> {
+    #[derive(Deserialize)]
+    struct Report {
+        grants_per_second: Vec<f64>,
+    }
+    let theirs = crate::conformance::speed::hadoop_grants_per_second()?;
+    let Report { grants_per_second: ours } = measure(run, "scenario")?;
+    let name = "Allocator alone: rate over that of Hadoop's CapacityScheduler";
+    Ok(vec![Figure::ratio(name, Target::AtLeast(20.0), &ours, &theirs, "grants/s")])
+}
+
 pub fn memory(run: &Run) -> Result<Vec<Figure>> {
     /// Resident bytes of the whole process.
     #[derive(Deserialize)]

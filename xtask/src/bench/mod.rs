@@ -54,6 +54,10 @@ enum Row {
     Mutate,
     /// Filter and prioritize with 5,000 node names
     Extender,
+    /// The allocator alone at two sizes; --rounds and --scale do not apply
+    Allocator,
+    /// The allocator beside Hadoop's CapacityScheduler; --rounds and --scale do not apply
+    Hadoop,
     /// The server's memory with 150,000 pods
     Memory,
 }
@@ -80,6 +84,8 @@ impl Run {
             Row::Guard => guard::run(self),
             Row::Mutate => in_process::mutate(self),
             Row::Extender => in_process::extender(self),
+            Row::Allocator => in_process::allocator(self),
+            Row::Hadoop => in_process::hadoop(self),
             Row::Memory => in_process::memory(self),
         }
     }
