@@ -55,9 +55,9 @@ impl Prospect<'_> {
         if is_open { Ok(()) } else { Err(NodeVeto::Held) }
     }
 
-    /// From 0 to 1: how full the node would be with the pod, or for `spread` how empty.
-    fn merit(&self, node: &str, host: &Host) -> f64 {
-        let Some(info) = &host.node else { return 0.0 };
+    /// From 0 to 1: how full the node would be with the pod.
+    fn fullness(&self, node: &str, host: &Host) -> Option<f64> {
+        let info = host.node.as_ref()?;
         // From 128 bits, the conversion takes longer than all the rest.
         let float = |amount: Amount| i64::try_from(amount).unwrap_or(i64::MAX) as f64;
         let is_counted = self.is_planned(node);
@@ -65,8 +65,12 @@ impl Prospect<'_> {
             let free = host.free.get(name) - if is_counted { 0 } else { *request };
             1.0 - float(free.max(0)) / float(info.allocatable.get(name).max(1))
         };
-        let fullest = self.weighed.iter().map(fill).fold(0.0, f64::max);
-        if self.scoring == Scoring::Pack { fullest } else { 1.0 - fullest }
+        Some(self.weighed.iter().map(fill).fold(0.0, f64::max))
+    }
+
+    fn score(&self, node: &str, host: &Host) -> Option<i64> {
+        let score = (self.fullness(node, host)? * MAX_SCORE as f64 + 0.5) as i64;
+        Some(if self.scoring == Scoring::Pack { score } else { MAX_SCORE - score })
     }
 }
 
@@ -153,7 +157,8 @@ impl Allocator {
             let (with_others, mut best) = (self.with_others(entry), None);
             for (index, (node, host)) in self.hosts(offered).enumerate() {
                 let Some(host) = host.filter(is_welcoming) else { continue };
-                let merit = prospect.merit(node, host);
+                let Some(fullness) = prospect.fullness(node, host) else { continue };
+                let merit = if prospect.scoring == Scoring::Pack { fullness } else { -fullness };
                 if best.is_none_or(|(_, to_beat)| merit > to_beat)
                     && entry.pod.shape.requests.fits(&host.free)
                     && prospect.verdict(node, Some(host), &with_others).is_ok()
@@ -200,8 +205,8 @@ impl Allocator {
     /// For each node, from 0 to [`MAX_SCORE`]: how full it would be with the pod, or for `spread` how empty.
     pub fn scores(&self, uid: &Uid, nodes: &[&str]) -> Vec<i64> {
         let prospect = self.prospect(uid);
-        let merit = |(node, host): (&str, Option<&Host>)| Some(prospect.as_ref()?.merit(node, host?));
-        self.hosts(nodes).map(|node| (merit(node).unwrap_or(0.0) * MAX_SCORE as f64 + 0.5) as i64).collect()
+        let score = |(node, host): (&str, Option<&Host>)| prospect.as_ref()?.score(node, host?);
+        self.hosts(nodes).map(|offer| score(offer).unwrap_or(0)).collect()
     }
 
     /// Whether a pod's partition has this node. A pod that is not Spark's may use any.

@@ -149,7 +149,7 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
     let waiting = run.scaled(10_000, slots * (u32::from(run.rounds) + 1));
     let apps = waiting.div_ceil(EXECUTORS_PER_APP);
     let policy = format!(
-        "version: 1\nminExecutors: 0\nqueues:\n  - {{name: {FULL}, maxCapacity: {{cpu: {}m}}}}\n  - {{name: {OTHER}}}",
+        "version: 1\nminExecutors: 0\nstartTimeout: 1h\nqueues:\n  - {{name: {FULL}, maxCapacity: {{cpu: {}m}}}}\n  - {{name: {OTHER}}}",
         apps * DRIVER_MILLICORES + slots * EXECUTOR_MILLICORES
     );
     let busy = Scene::up(run, "backlog", &policy)?;

@@ -28,13 +28,12 @@ impl Binds {
         let (api, (sender, receiver)) = (api.clone(), channel());
         std::thread::spawn(move || {
             let mut version = "0".to_owned();
-            // The API server ends a watch that lags.
-            while let Ok(events) = api.stream(
-                &format!(
-                    "{PODS}?watch=true&fieldSelector=spec.nodeName!%3D&timeoutSeconds=55&resourceVersion={version}"
-                ),
-                "application/vnd.kubernetes.protobuf;stream=watch",
-            ) {
+            // The API server ends a watch that lags. Bookmarks keep the version recent while nothing is bound.
+            let path = format!(
+                "{PODS}?watch=true&fieldSelector=spec.nodeName!%3D&timeoutSeconds=30&allowWatchBookmarks=true"
+            );
+            let form = "application/vnd.kubernetes.protobuf;stream=watch";
+            while let Ok(events) = api.stream(&format!("{path}&resourceVersion={version}"), form) {
                 if follow(events, &mut version, &sender).is_none() {
                     return;
                 }
