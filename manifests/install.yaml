@@ -82,7 +82,7 @@ data:
             disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
     extenders:
       - urlPrefix: http://127.0.0.1:8081/extender
-        filterVerb: filter
+        filterVerb: filter?choose
         prioritizeVerb: prioritize
         preemptVerb: preempt
         weight: 1
@@ -197,7 +197,7 @@ spec:
       labels: {app.kubernetes.io/name: sparkyard}
       annotations:
         # kube-scheduler reads its configuration only at start.
-        checksum/scheduler: bc7908d19804d6209571210e29843936f30bc6b59b77f676ed77f1c672d714c3
+        checksum/scheduler: 207e1dcebd8c60897287ff43b140d2f8fa86526965a82e67ef0009144797cc91
     spec:
       serviceAccountName: sparkyard
       priorityClassName: "sparkyard"

@@ -4,6 +4,9 @@
 //! and its HTTP routes; the Rust API is only the entry point.
 
 mod allocator;
+#[cfg(feature = "bench")]
+#[path = "../tests/bench/mod.rs"]
+mod bench;
 mod cli;
 mod cluster;
 #[cfg(test)]
@@ -17,6 +20,7 @@ mod policy;
 mod report;
 mod resources;
 mod server;
+mod simulate;
 mod spark;
 #[cfg(test)]
 mod testing;

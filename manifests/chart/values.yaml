@@ -48,6 +48,8 @@ scheduler:
     tag: ""  # the cluster's own version
   # Requests per second. Each placement takes two; kube-scheduler's own default is 50.
   qps: 200
+  # Sparkyard picks the node for a pod that states no preference, and kube-scheduler skips its scoring.
+  chooseNodes: true
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 2Gi}

@@ -205,6 +205,8 @@ impl Allocator {
                 matches!(job.key, AppKey::Client(_))
                     && (&job.namespace, &job.id, &job.user) == (&view.namespace, &view.id, &view.user)
                     && (job.queue == view.queue || app.uid() == view.uid)
+                    // A later run can have the same id.
+                    && view.ended.is_none_or(|ended| app.arrival.created <= ended)
             };
             self.apps_named(&view.id).find(is_it)
         } else {
@@ -214,7 +216,7 @@ impl Allocator {
 
     /// The pod on which an order to this application is written.
     pub fn spokesman(&self, view: &AppView) -> Option<PodRef> {
-        let app = self.app_of(view).filter(|app| !app.is_over())?;
+        let app = self.app_of(view).filter(|app| !app.is_over() && !view.state.has_ended())?;
         app.pods()
             .filter_map(|uid| self.pod(uid))
             .find(|pod| pod.leaving.is_none())

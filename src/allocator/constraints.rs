@@ -26,6 +26,9 @@ pub struct Taint {
     pub effect: String,
 }
 
+/// The effect of a taint that keeps no pod away.
+pub const SOFT_TAINT: &str = "PreferNoSchedule";
+
 impl Constraints {
     pub fn admits(&self, node: &Node) -> bool {
         let meets = |term: &Vec<Requirement>| {
@@ -58,7 +61,7 @@ impl Requirement {
 }
 
 pub fn tolerate(tolerations: &[Toleration], taints: &[Taint]) -> bool {
-    taints.iter().all(|taint| {
+    taints.iter().filter(|taint| taint.effect != SOFT_TAINT).all(|taint| {
         tolerations.iter().any(|toleration| {
             (toleration.effect.is_empty() || toleration.effect == taint.effect)
                 && (toleration.key.is_empty() || toleration.key == taint.key)

@@ -43,14 +43,15 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub use app_view::{AppState, AppView, PodView};
-pub use constraints::{Constraints, Requirement, Taint};
+pub use app_view::{AppState, AppView};
+pub use constraints::{Constraints, Requirement, SOFT_TAINT, Taint};
 pub use explain::{Notice, Place, WaitView};
 pub use history::{Moment, Spent};
 pub use lifecycle::Ending;
 pub use model::*;
 pub use orders::{Amendment, Order};
 pub use queues::Origin;
+pub use verdicts::NodeVeto;
 pub use view::{NodeState, NodeView, QueueView};
 pub use wait::{Rivals, Wait};
 

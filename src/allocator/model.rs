@@ -265,7 +265,6 @@ impl Observed {
 pub struct Node {
     pub name: Name,
     pub labels: Labels,
-    /// Only those that keep pods away.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub cordoned: bool,

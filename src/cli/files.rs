@@ -12,6 +12,10 @@ const MAX_FILE_BYTES: usize = 8 * MAX_BYTES;
 
 /// The text of a file, or of standard input for `-`.
 pub fn read(path: &Path) -> anyhow::Result<String> {
+    read_up_to(path, MAX_FILE_BYTES)
+}
+
+pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
     let cannot = || format!("cannot read {}", path.display());
     let source: Box<dyn Read> = if path == "-" {
         Box::new(std::io::stdin())
@@ -19,12 +23,12 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
         Box::new(std::fs::File::open(path).with_context(cannot)?)
     };
     let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(cannot)?;
+    source.take(limit as u64 + 1).read_to_end(&mut bytes).with_context(cannot)?;
     ensure!(
-        bytes.len() <= MAX_FILE_BYTES,
+        bytes.len() <= limit,
         "{} is larger than {} MiB; check that it is the right file",
         path.display(),
-        MAX_FILE_BYTES >> 20
+        limit >> 20
     );
     decode(&bytes).map_err(|problem| anyhow!(in_file(path, &problem)))
 }

@@ -13,6 +13,7 @@ mod release;
 mod screen;
 mod serve;
 mod session;
+mod simulate;
 mod submit;
 mod tables;
 mod top;
@@ -63,11 +64,17 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Switch Sparkyard off and let every waiting pod through, in an emergency or to uninstall
     Release(release::Args),
+    /// Play a workload under one or two policies, with no cluster
+    Simulate(simulate::Args),
     /// Work with policy files
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Run one of the benchmarks of `cargo xtask bench`
+    #[cfg(feature = "bench")]
+    #[command(hide = true)]
+    Bench(crate::bench::Args),
 }
 
 #[derive(Subcommand)]
@@ -117,8 +124,11 @@ pub fn run() -> ExitCode {
             order(&[args.name], Order::Priority { priority: args.priority }, args.common)
         }
         Command::Completions { shell } => completions(shell),
+        #[cfg(feature = "bench")]
+        Command::Bench(args) => crate::bench::run(&args).and_then(|report| print(&format!("{report}\n"))),
         Command::Release(args) => block_on(release::run(args, &connection)),
         Command::Serve(args) => block_on(serve::run(*args, &connection)),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Policy(PolicyCommand::Check(args)) => check::run(&args, &connection),
         Command::Policy(PolicyCommand::Import(args)) => import::run(&args),
         Command::Policy(PolicyCommand::Schema) => print(&format!("{:#}\n", Policy::schema().as_value())),

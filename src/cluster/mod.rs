@@ -7,6 +7,7 @@ mod audit;
 mod certificates;
 mod events;
 mod grants;
+mod lean;
 mod lease;
 mod meters;
 mod notices;
@@ -35,6 +36,7 @@ pub use actions::{delete_pod, only};
 pub use archive::{ArchiveError, HEARTBEAT, STATUS_NAME, read_history, read_status};
 pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
 pub use events::{Event, Severity};
+pub use lean::{lean_value, read_lean};
 pub use meters::configured_queue;
 pub use orders::OrderError;
 pub use policy::PolicyState;
@@ -251,7 +253,7 @@ impl Cluster {
     }
 
     /// Makes this the leader of an empty cluster, with no API server.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, fuzzing, feature = "bench"))]
     pub fn lead_alone(&self) {
         self.progress.send_modify(|progress| {
             (progress.listed_epoch, progress.has_nodes, progress.has_sought_policy) =

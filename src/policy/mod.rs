@@ -29,7 +29,7 @@ pub use format::{Calculator, DriverPreemption, KeptRoom, Ordering, PreemptionMod
 pub use images::AUTO;
 pub use partitions::{DEFAULT_PARTITION, Labels, NodePool, Partition, Toleration, selects};
 pub use placement::Submission;
-pub use problem::{Problem, Problems};
+pub use problem::{Position, Problem, Problems};
 pub use queue::{Lineage, MAX_DEPTH, Queue, Standing};
 pub use read::{CONFIG_MAP_KEY, MAX_BYTES, Source, decode, from_yaml};
 pub use refusal::Refusal;
@@ -37,7 +37,7 @@ pub use settings::Settings;
 pub use shares::{Bounds, Share};
 pub use terms::{ContainerSize, Terms};
 pub use tree::MAX_QUEUES;
-pub use values::{MinExecutors, Part, Percent, named_amount};
+pub use values::{Amounts, MinExecutors, Part, Percent, Span, Text, named_amount};
 
 use crate::resources::{CPU, MEMORY, Resources, is_extended};
 use format::strings;
@@ -69,6 +69,7 @@ impl std::fmt::Display for Role {
 
 impl Calculator {
     /// Whether a resource counts against queues.
+    #[inline]
     pub fn counts(self, resource: &str) -> bool {
         resource == MEMORY || self == Self::Dominant && (resource == CPU || is_extended(resource))
     }
@@ -179,6 +180,7 @@ impl Policy {
     }
 
     /// The part of `resources` that counts against queues.
+    #[inline]
     pub fn counted(&self, resources: &Resources) -> Resources {
         resources.only(|name| self.calculator.counts(name))
     }
@@ -201,6 +203,11 @@ impl Policy {
 
     pub fn trusts_anyone(&self) -> bool {
         !self.trusted_submitters.is_empty()
+    }
+
+    /// For a simulation, whose nodes have no real names.
+    pub fn taking_every_node(self) -> Self {
+        Self { included_nodes: None, excluded_nodes: Vec::new(), ..self }
     }
 
     pub fn takes_node(&self, name: &str) -> bool {

@@ -2,6 +2,9 @@
 
 mod bounds;
 mod forward;
+#[cfg(feature = "bench")]
+#[path = "../../tests/bench/stack.rs"]
+pub mod stack;
 mod timing;
 
 use std::net::{SocketAddr, TcpListener};

@@ -3,14 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use java_properties::PropertiesWriter;
 use serde_json::{Value, json};
 
 use super::conf::SparkConf;
 use super::contract::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
 use super::outfit::entry;
-use super::sizing::{self, SizingError};
-use crate::policy::{AUTO, Role, Terms, from_yaml};
+use super::sizing;
+use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
 
 /// A job, as its settings describe it.
@@ -18,24 +17,6 @@ pub struct Forecast<'a> {
     pub settings: &'a BTreeMap<String, String>,
     pub spark_version: &'a str,
     pub id: &'a str,
-}
-
-fn conf_of<K: AsRef<str>>(settings: impl IntoIterator<Item = (K, impl AsRef<str>)>) -> SparkConf {
-    let mut text = Vec::new();
-    let mut writer = PropertiesWriter::new_with_encoding(&mut text, encoding_rs::UTF_8);
-    // Writing to memory does not fail.
-    settings.into_iter().for_each(|(key, value)| drop(writer.write(key.as_ref(), value.as_ref())));
-    drop(writer.finish());
-    SparkConf::parse(&String::from_utf8_lossy(&text))
-}
-
-/// A driver is sized by the executor's formula over its own keys, without off-heap and Python memory.
-fn as_executors_key(key: &str) -> Option<String> {
-    let renamed = ["spark.", "spark.kubernetes."].into_iter().find_map(|prefix| {
-        Some(format!("{prefix}executor.{}", key.strip_prefix(prefix)?.strip_prefix("driver.")?))
-    });
-    let is_shared = key.starts_with("spark.kubernetes.") && !key.starts_with("spark.kubernetes.executor.");
-    renamed.or(is_shared.then(|| key.to_owned()))
 }
 
 /// The application's name as Spark writes it in a label.
@@ -47,23 +28,21 @@ fn name_label(name: &str) -> String {
 
 impl Forecast<'_> {
     pub fn conf(&self) -> SparkConf {
-        conf_of(self.settings)
+        self.settings.iter().map(|(key, value)| (key.clone(), value.trim().to_owned())).collect()
     }
 
     /// The pod as Spark will send it. An error names no value.
     pub fn pod(&self, role: Role, template: Option<&str>) -> Result<Value, String> {
-        let conf = match role {
-            Role::Executor => self.conf(),
-            Role::Driver => {
-                conf_of(self.settings.iter().filter_map(|(key, value)| Some((as_executors_key(key)?, value))))
-            }
-        };
-        let in_role = |error: SizingError| error.to_string().replacen("executor", role.as_str(), 1);
-        let untouched = Terms { auto: Some(AUTO.to_owned()), ..Terms::default() };
-        let (sized, _) = sizing::predict(&conf, template, self.spark_version, &untouched).map_err(in_role)?;
-        let template: Value = template.and_then(|text| from_yaml(text).ok()).unwrap_or_default();
+        let conf = self.conf();
+        let template = template.map(from_yaml::<Value>).transpose();
+        let template =
+            template.map_err(|_| format!("the {role} pod template is not a pod"))?.unwrap_or_default();
+        let requests = conf.requests(role, self.spark_version).map_err(|bad| bad.to_string())?;
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"]});
-        json_patch::merge(&mut pod, &json!({"spec": sized.spec}));
+        json_patch::merge(
+            &mut pod,
+            &json!({"spec": sizing::pod_spec(&conf, &template["spec"], role, &requests)}),
+        );
         // What the template says beyond sizes and images matters to other admission controllers.
         for list in ["initContainers", "containers"] {
             for container in entry(&mut pod, &["spec", list]).as_array_mut().into_iter().flatten() {
@@ -94,7 +73,7 @@ impl Forecast<'_> {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                 *entry(&mut metadata, &[field, key]) = text.into();
             }
-            for (key, value) in conf.below(&format!("spark.kubernetes.executor.{word}.")) {
+            for (key, value) in conf.below(&format!("spark.kubernetes.{role}.{word}.")) {
                 let value = value.replace("{{APP_ID}}", self.id).replace("{{EXECUTOR_ID}}", "1");
                 *entry(&mut metadata, &[field, key]) = value.into();
             }
@@ -112,17 +91,13 @@ impl Forecast<'_> {
     }
 }
 
-/// Gives Spark's own container its role and its limits.
+/// Gives Spark's own container its limits.
 fn complete(container: &mut Value, role: Role, conf: &SparkConf) {
-    container["args"] = json!([role.as_str()]);
-    if container["name"] == "spark-kubernetes-executor" {
-        container["name"] = format!("spark-kubernetes-{role}").into();
-    }
     let requests = container["resources"]["requests"].as_object().cloned().unwrap_or_default();
     for (name, amount) in requests.into_iter().filter(|(name, _)| name == MEMORY || is_extended(name)) {
         *entry(container, &["resources", "limits", &name]) = amount;
     }
-    if let Some(cores) = conf.text("spark.kubernetes.executor.limit.cores") {
+    if let Some(cores) = conf.text(&format!("spark.kubernetes.{role}.limit.cores")) {
         *entry(container, &["resources", "limits", "cpu"]) = cores.into();
     }
 }

@@ -259,10 +259,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
 
 pub fn node(node: &Node) -> allocator::Node {
     let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
-    let taints = spec
-        .into_iter()
-        .flat_map(|spec| spec.taints.iter().flatten())
-        .filter(|taint| taint.effect != "PreferNoSchedule");
+    let taints = spec.into_iter().flat_map(|spec| spec.taints.iter().flatten());
     let ready = status
         .and_then(|status| status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
     // With no time on the condition the node is unusable, but never counts as lost.

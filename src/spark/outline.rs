@@ -13,7 +13,7 @@ use crate::allocator::{
 };
 use crate::policy::names::short_hash;
 use crate::policy::{Calculator, Role};
-use crate::resources::Resources;
+use crate::resources::{CPU, Resources};
 
 /// A pod, and the facts in it.
 type Member<'a> = (&'a Pod, allocator::Pod);
@@ -192,15 +192,15 @@ fn wait(pod: &Pod) -> Option<WaitView> {
 
 /// The wait that a condition was written for, without its figures.
 fn kind_of(reason: &str, message: &str) -> Option<Wait> {
-    let (name, text) = (|| -> Name { Arc::default() }, String::new);
+    let (name, text) = (|| -> Name { Arc::default() }, || Resources::default().portion(CPU));
     let (queue, user, limit) = (name(), name(), text());
     Some(match reason {
         "Sizing" => Wait::Sizing,
         "OtherGate" => Wait::OtherGate,
         "DriverGone" => Wait::DriverGone,
         "Unschedulable" => Wait::Unschedulable,
-        "TooLarge" => Wait::TooLarge { queue, needs: text(), limit },
-        "NoSuchNode" => Wait::NoSuchNode { partition: text(), needs: text() },
+        "TooLarge" => Wait::TooLarge { queue, needs: String::new(), limit: String::new() },
+        "NoSuchNode" => Wait::NoSuchNode { partition: String::new(), needs: String::new() },
         "MaxRunningApps" if message.contains(" maxRunningAppsPerUser ") => {
             Wait::RunningAppsOfUser { queue, user, max: 0 }
         }
@@ -215,7 +215,7 @@ fn kind_of(reason: &str, message: &str) -> Option<Wait> {
         }
         "QueueFull" => Wait::QueueFull { queue, needs: text(), limit },
         "ClusterFull" => Wait::ClusterFull { queue, needs: text(), size: text() },
-        "NodesFull" => Wait::NodesFull { queue, needs: text() },
+        "NodesFull" => Wait::NodesFull { queue, needs: String::new() },
         "Preempting" => Wait::Preempting { queue },
         "Behind" => Wait::Behind { queue },
         _ => return None,
@@ -235,7 +235,8 @@ mod tests {
 
     #[test]
     fn a_condition_gives_back_the_key_and_the_remedy_of_its_wait() {
-        let (queue, user, limit) = (|| Name::from("root.a"), || Name::from("al"), || "cpu 1".to_owned());
+        let (queue, user, limit) =
+            (|| Name::from("root.a"), || Name::from("al"), || Resources::default().portion(CPU));
         for wait in [
             Wait::RunningApps { queue: queue(), max: 1 },
             Wait::RunningAppsOfUser { queue: queue(), user: user(), max: 1 },

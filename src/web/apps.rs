@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use strum::{VariantArray, VariantNames};
 
 use super::Problem;
-use super::call::{Call, give_order, may_order};
+use super::call::{Call, may_order};
 use crate::allocator::{AppState, AppView, Order};
 use crate::policy::text::quoted;
 use crate::report::Filter;
@@ -185,7 +185,7 @@ pub async fn order(
         )
     })?;
     let (_, app) = call.app(&name, Some(&who.requester)).await?;
-    let amendment = give_order(&call.site, &app, order, &who.requester).await?;
+    let amendment = call.site.cluster.order(&app, order, &who.requester).await?;
     let message = amendment.describe().1;
     Ok(Json(
         json!({"uid": app.uid, "queue": amendment.queue, "priority": amendment.priority, "message": message}),

@@ -15,11 +15,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Problem, Site};
-use crate::allocator::{Amendment, AppView, Name, Order};
-use crate::cluster::{Identity, OrderError, Right};
+use crate::allocator::{AppView, Name};
+use crate::cluster::{Identity, Right};
+use crate::policy::Policy;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
-use crate::policy::{Policy, Refusal};
 use crate::report::Report;
 use crate::spark::contract::Requester;
 
@@ -186,20 +186,6 @@ impl Call {
         let sight = self.sight(found.iter().map(|app| app.namespace.clone()).collect()).await?;
         found.retain(|app| sight.covers(&app.namespace) || by.is_some_and(|by| may_order(&policy, by, app)));
         Ok((report, the_one(name, found)?))
-    }
-}
-
-/// A run that has ended takes no order: in client mode it could reach a later run with the same id.
-pub async fn give_order(
-    site: &Site,
-    app: &AppView,
-    order: Order,
-    by: &Requester,
-) -> Result<Amendment, OrderError> {
-    if app.state.has_ended() {
-        Err(Refusal::NotLive.into())
-    } else {
-        site.cluster.order(app, order, by).await
     }
 }
 

@@ -68,7 +68,7 @@ async fn handle(
     body: &[u8],
     judge: impl AsyncFnOnce(&Request) -> Verdict,
 ) -> Response {
-    if count_values(body) > MAX_VALUES {
+    if body.len() > MAX_VALUES && count_values(body) > MAX_VALUES {
         return (StatusCode::PAYLOAD_TOO_LARGE, format!("the review has more than {MAX_VALUES} values\n"))
             .into_response();
     }

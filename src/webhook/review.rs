@@ -34,9 +34,9 @@ pub struct Request {
     pub namespace: String,
     pub operation: String,
     pub user_info: UserInfo,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::cluster::lean_value")]
     pub object: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::cluster::lean_value")]
     pub old_object: Value,
     #[serde(default)]
     pub dry_run: bool,

@@ -20,7 +20,7 @@ pub async fn serve(
     let any = SocketAddr::from(([127, 0, 0, 1], 0));
     let Ports { webhook: port, handle, .. } = Ports::bind(any, any, any, any)?;
     let forwarder = Arc::new(Forwarder::new(cluster, ServerName::from(any.ip())));
-    let service = service(routes, &forwarder, crate::webhook::MAX_BODY_BYTES);
+    let service = service("webhook", routes, &forwarder, crate::webhook::MAX_BODY_BYTES);
     match tls.map(RustlsConfig::from_config) {
         Some(tls) => tokio::spawn(port.map(|inner| RustlsAcceptor::new(tls).acceptor(inner)).serve(service)),
         None => tokio::spawn(port.serve(service)),

@@ -21,6 +21,7 @@ mod preemption;
 mod queues;
 mod reports;
 mod shortcuts;
+mod simulate;
 mod spark_submit;
 mod submit;
 mod web;

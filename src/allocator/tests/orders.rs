@@ -122,3 +122,17 @@ fn a_kill_ends_every_pod_and_names_who_gave_it() {
     assert_eq!((world.pods.len(), world.app("j").state), (0, AppState::Killed));
     world.assert_says("j", "it was killed by user \"olga\"");
 }
+
+#[test]
+fn an_order_to_an_ended_run_does_not_reach_a_later_one_with_its_id() {
+    let mut world = World::new(POLICY, &[16]);
+    world.submit(job("j", "a", 1).client());
+    world.end("j");
+    world.run(40);
+    let ended = world.app("j");
+    world.submit(job("j", "a", 1).client());
+    assert_eq!((ended.state, world.ledger.spokesman(&ended)), (AppState::Finished, None));
+    assert!(
+        world.ledger.pod_views(&ended, 9).is_empty() && world.ledger.spokesman(&world.app("j")).is_some()
+    );
+}

@@ -397,7 +397,7 @@ impl World {
                 names.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(name, _)| name);
             let bound = passed
                 .rev()
-                .max_by_key(|name| self.ledger.score(&pod.uid, name))
+                .max_by_key(|name| self.ledger.scores(&pod.uid, &[name]))
                 .map(|name| (name.clone(), self.now));
             let started = bound.as_ref().filter(|_| !is_among(&self.stalled, &pod.name)).map(|_| self.now);
             has_bound |= bound.is_some();

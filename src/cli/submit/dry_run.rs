@@ -161,15 +161,9 @@ impl Trial<'_> {
             };
         self.show(&executor, Role::Executor);
         outfit::check(&executor, Role::Executor, &terms).map_err(refused)?;
-        let count = match observe::job(driver, Role::Driver).min_executors {
-            None | Some(MinExecutors::Auto) => 1,
-            Some(MinExecutors::All) => sizing.initial.max(1),
-            Some(MinExecutors::Count(count)) => count.min(sizing.most).max(1),
-        };
-        let who_asks =
-            format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
-        let all = &pod::spec_requests(driver) + &sizing.executor.requests.times(count);
-        terms.check_ceilings(&who_asks, &all).map_err(refused)
+        let least = observe::job(driver, Role::Driver).min_executors.unwrap_or(MinExecutors::Auto);
+        let (driver, counts) = (pod::spec_requests(driver), (sizing.initial, sizing.most));
+        sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts).map_err(refused)
     }
 
     async fn try_to_create(&mut self, raw: &Value, role: Role) -> Result<Pod, Stop> {

@@ -19,7 +19,7 @@ use crate::policy::{Policy, Refusal};
 use crate::report::{Filter, Report};
 use crate::web::Problem;
 use crate::web::apps::{at_most_one, items};
-use crate::web::call::{Call, give_order};
+use crate::web::call::Call;
 
 const TYPE: &str = "SPARK";
 const STATES: [&str; 8] =
@@ -246,7 +246,7 @@ async fn order<T: DeserializeOwned>(
         .and_then(read)
         .ok_or_else(|| Problem::bad_request(format!("send {{\"{field}\": {example}}}")))?;
     let (_, app) = call.app(id, Some(&who.requester)).await?;
-    let outcome = give_order(&call.site, &app, order, &who.requester).await;
+    let outcome = call.site.cluster.order(&app, order, &who.requester).await;
     Ok((app, outcome))
 }
 
