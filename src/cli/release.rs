@@ -16,7 +16,8 @@ use super::kubeconfig::Connection;
 use crate::cluster::{CallError, DEADLINE, INSTALL_NAME, list_all, only, webhook_apis, within};
 use crate::policy::Role;
 use crate::policy::text::some_of;
-use crate::spark::contract::{GATE, RELEASED, USER};
+use crate::spark::contract::{RELEASED, USER};
+use crate::spark::outfit::gate_removal;
 use crate::spark::{observe, pod};
 
 /// API servers notice within this time that the webhooks and the guard are gone.
@@ -111,9 +112,8 @@ async fn unbound(client: &Client) -> anyhow::Result<Vec<Pod>> {
 
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
     let pod = observe::reference(pod);
-    let patch = Patch::Strategic(
-        json!({"metadata": {"annotations": {RELEASED: "true"}}, "spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
-    );
+    let patch =
+        Patch::Strategic(json!({"metadata": {"annotations": {RELEASED: "true"}}, "spec": gate_removal()}));
     gone_is_fine(
         within(
             DEADLINE,

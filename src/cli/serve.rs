@@ -25,6 +25,9 @@ pub struct Args {
     /// Leave pods with the scheduler that they name, and hold them by their gates alone
     #[arg(long, conflicts_with = "scheduler_name")]
     no_extender: bool,
+    /// Gate every pod, even one far from any limit. Needed where the extender is `ignorable`
+    #[arg(long)]
+    always_gate: bool,
     /// Let anyone who reaches the HTTP port read everything without a token; kill, move and priority still need one
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, overrides_with = "anonymous_read")]
     anonymous_read: bool,
@@ -124,6 +127,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
             SocketAddr::new(args.advertise_ip, args.peer_listen.port())
         ),
         scheduler_name: (!args.no_extender).then_some(args.scheduler_name),
+        always_gate: args.always_gate,
         audit_interval: args.audit_interval,
     };
     server::run(Cluster::new(connection.client().await?, options)?, keeper, ports, settings).await

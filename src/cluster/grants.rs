@@ -11,7 +11,8 @@ use tracing::warn;
 
 use super::{CallError, Cluster, Event, Severity, backoff, now};
 use crate::allocator::{PodRef, Uid};
-use crate::spark::contract::{GATE, GRANTED, WOKEN, encode};
+use crate::spark::contract::{GRANTED, WOKEN, encode};
+use crate::spark::outfit::gate_removal;
 
 /// After this many failures in a row, the pod is told.
 const FAILURES_BEFORE_EVENT: u32 = 6;
@@ -67,7 +68,7 @@ async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallErr
     };
     let mut patch = json!({"metadata": {"uid": *uid.0, "annotations": {GRANTED: grant}}});
     if grant.is_some() {
-        patch["spec"] = json!({"schedulingGates": [{"$patch": "delete", "name": GATE}]});
+        patch["spec"] = gate_removal();
     }
     match send(cluster, &pod, patch).await {
         Err(error) if error.code() != Some(404) => Err((pod, error)),

@@ -61,7 +61,16 @@ pub struct Options {
     pub identity: String,
     /// `None` where no scheduler calls the extender.
     pub scheduler_name: Option<String>,
+    /// For a scheduler that places pods without the extender while that is away.
+    pub always_gate: bool,
     pub audit_interval: Duration,
+}
+
+impl Options {
+    /// The scheduler that can be relied on to hold a pod which has no gate.
+    pub fn filtering_scheduler(&self) -> Option<&str> {
+        self.scheduler_name.as_deref().filter(|_| !self.always_gate)
+    }
 }
 
 #[derive(Debug, Clone, Default)]

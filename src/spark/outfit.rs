@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Map, Value, json};
 
-use super::contract::decode;
+use super::contract::{GATE, decode};
 use super::pod;
 use crate::allocator::Job;
 use crate::policy::{Labels, NodePool, Policy, Refusal, Role, Terms};
@@ -140,4 +140,9 @@ pub fn check(pod: &Pod, role: Role, terms: &Terms) -> Result<(), Refusal> {
     check_no_node(pod)?;
     pod::images(pod).try_for_each(|(container, image)| terms.check_image(container, image))?;
     terms.check_size(role, &pod::spec_requests(pod))
+}
+
+/// The `spec` of a strategic merge patch that removes our gate and no other.
+pub fn gate_removal() -> Value {
+    json!({"schedulingGates": [{"$patch": "delete", "name": GATE}]})
 }

@@ -79,7 +79,7 @@ async fn rewrite(
 /// Without its gate only filter holds a pod, so nothing may take it to another scheduler. A webhook
 /// that does has Sparkyard called again, and an operator's is known to.
 fn may_skip_gate(cluster: &Cluster, pod: &Pod, admission: &Admission) -> bool {
-    let (Some(ours), Some(job)) = (cluster.options.scheduler_name.as_deref(), &admission.joins) else {
+    let (Some(ours), Some(job)) = (cluster.options.filtering_scheduler(), &admission.joins) else {
         return false;
     };
     let is_first_call = pod::annotation(pod, contract::SUBMITTED).is_none();

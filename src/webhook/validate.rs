@@ -56,10 +56,10 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
             None => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
         }
     }
-    let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_ref());
+    let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     let is_filtered = role == Role::Executor
         && annotation(pod, contract::UNSETTLED).is_none()
-        && scheduler.is_some_and(|name| cluster.options.scheduler_name.as_ref() == Some(name));
+        && scheduler.is_some_and(|name| cluster.options.filtering_scheduler() == Some(name));
     intact(pod::is_gated(pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
     intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
     intact(annotation(pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;

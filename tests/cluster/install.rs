@@ -42,6 +42,7 @@ fn every_mode_of_the_chart_is_valid_and_restricted_and_installs_with_no_replica_
         "scheduler.mode=external,certificates.mode=cert-manager",
     ] {
         let mut all = objects(&manifests::render(&["--set", values]).unwrap()).unwrap();
+        assert_eq!(json!(all).to_string().contains("--always-gate"), values.contains("external"));
         all.retain(|object| object["kind"] != "Certificate");
         let file = yard.dir.join("run/mode.yaml");
         // The local cluster's own, which name addresses instead of the Service, are in the way.

@@ -81,3 +81,19 @@ fn an_uncontended_executor_costs_one_call_and_still_meets_every_limit() {
     yard.api.delete(&format!("{PODS}/job-exec-1")).unwrap();
     eventually(true, || yard.pod("job-exec-8")["spec"]["nodeName"].is_string());
 }
+
+#[test]
+fn with_always_gate_no_executor_skips_its_gate() {
+    let (node_cpu, node_memory, flags) = ("32".to_owned(), "64Gi".to_owned(), "--always-gate".to_owned());
+    let yard = Yard::with(Options {
+        policy: Some(policy("queues: [{name: a}]")),
+        node_cpu,
+        node_memory,
+        flags,
+        ..Options::default()
+    });
+    let driver = yard.run_driver(&spark::driver("job", "a"), "");
+    let executor = yard.api.as_pod(&driver).post(PODS, &spark::executor(&driver, 1)).unwrap();
+    assert_eq!(executor["spec"]["schedulingGates"][0]["name"], "sparkyard.io/queue");
+    eventually([2], || yard.counts(["job"]));
+}

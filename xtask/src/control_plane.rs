@@ -49,18 +49,22 @@ pub fn write_certificates(dir: &Path, ca_name: &str, hosts: [&str; 2]) -> Result
     Ok(ca_pem)
 }
 
+pub(crate) fn kubeconfig(url: &str, ca_pem: &str, token: &str) -> Result<String> {
+    Ok(serde_saphyr::to_string(&json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "local",
+        "clusters": [{"name": "local", "cluster": {"server": url, "certificate-authority-data": base64(ca_pem)}}],
+        "users": [{"name": "local", "user": {"token": token}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+    }))?)
+}
+
 impl Cluster {
     /// Writes a kubeconfig at this path in the cluster's folder.
     pub fn write_kubeconfig(&self, path: &str, port: u16, token: &str) -> Result<()> {
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "local",
-            "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": base64(&self.state.ca)}}],
-            "users": [{"name": "local", "user": {"token": token}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
-        });
-        Ok(fs::write(self.dir.join(path), serde_saphyr::to_string(&config)?)?)
+        let config = kubeconfig(&format!("https://127.0.0.1:{port}"), &self.state.ca, token)?;
+        Ok(fs::write(self.dir.join(path), config)?)
     }
 
     pub(crate) fn start_control_plane(&self, bin: &Path, qps: u32) -> Result<()> {

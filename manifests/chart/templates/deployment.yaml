@@ -30,6 +30,9 @@ spec:
           args:
             - serve
             - --namespace={{ .Release.Namespace }}
+            {{- if eq .Values.scheduler.mode "external" }}
+            - --always-gate
+            {{- end }}
             {{- if eq .Values.scheduler.mode "none" }}
             - --no-extender
             {{- else }}

@@ -6,11 +6,10 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::{API_ADDRESS, NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site};
 use crate::api::Api;
-use crate::control_plane::{random_token, words, write_certificates};
+use crate::control_plane::{kubeconfig, random_token, words, write_certificates};
 
 /// Who submits the jobs.
 pub const USER: &str = "alice";
@@ -25,15 +24,7 @@ pub fn write_credentials(dir: &Path) -> Result<Api> {
     let mut add = |name: &str, user: &str, group: &str| -> Result<String> {
         let token = random_token()?;
         tokens += &format!("{token},{user},{name},{group}\n");
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "e2e",
-            "clusters": [{"name": "e2e", "cluster": {"server": url, "certificate-authority": dir.join("pki/ca.crt")}}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": name}}],
-        });
-        write(&format!("{name}.kubeconfig"), &serde_saphyr::to_string(&config)?)?;
+        write(&format!("{name}.kubeconfig"), &kubeconfig(&url, &ca_pem, &token)?)?;
         Ok(token)
     };
     let admin = add("admin", "admin", "system:masters")?;
