@@ -4,12 +4,11 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::ask::Ask;
+use super::ask::NextAsk;
 use super::footprint::Footprint;
 use super::history::History;
 use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Pod, Shape, Sizing, Time, Trouble, Uid};
 use super::queues::QueueId;
-use super::wait::Wait;
 use crate::policy::{MinExecutors, Settings};
 use crate::resources::{Amount, Resources};
 
@@ -122,7 +121,7 @@ pub(super) struct App {
     /// The shape that all of those have, if they are known to have the same.
     pub asking_shape: Option<Shape>,
     /// Its next ask as of an [`super::Allocator::epoch`]. Any change to the application clears it.
-    pub next_ask: RefCell<Option<(u64, Result<Arc<Ask>, Wait>)>>,
+    pub next_ask: RefCell<Option<(u64, NextAsk)>>,
     /// The copy that its executors share, which differs from the driver's.
     pub executor_job: Option<Arc<Job>>,
     /// What the queues and indexes have of it.

@@ -17,6 +17,8 @@ pub(super) struct Ask {
     pub total: Resources,
 }
 
+pub(super) type NextAsk = Result<Arc<Ask>, Wait>;
+
 impl Ask {
     pub fn new(pod: &Uid, gang: Gang) -> Self {
         Self { pod: pod.clone(), total: gang.total(), gang }
@@ -48,7 +50,7 @@ impl Allocator {
     }
 
     /// The first ask that could be met, or else what is wrong with the first of all.
-    pub(super) fn next_ask(&self, app: &App) -> Result<Arc<Ask>, Wait> {
+    pub(super) fn next_ask(&self, app: &App) -> NextAsk {
         let (mut known, epoch) = (app.next_ask.borrow_mut(), self.epoch());
         known.take_if(|(as_of, _)| *as_of != epoch);
         let find = || {

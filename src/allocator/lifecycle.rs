@@ -116,6 +116,8 @@ impl Allocator {
             && self.moves.is_empty()
             && self.unbound.is_empty()
             && self.index.timed.is_empty()
+            && self.index.leaving.is_empty()
+            && self.spared_until <= self.last_round
             && self.index.holding.is_empty()
             && self.deleted_nodes.is_empty()
             && self.nodes.silent.is_empty();

@@ -1,7 +1,7 @@
 //! The allocator: one ledger of pods, nodes and queues, and every decision about room. Pure.
 //!
-//! It is told what the cluster looks like (`ledger`) and what time it is, and answers with
-//! [`Action`]s. A `pass` grants what fits within the `limits`, `holds` keep room for executors,
+//! It is told what the cluster looks like (`ledger`, `footprint`) and what time it is, and answers with
+//! [`Action`]s. A `pass` grants (`activate`, `walk`, `fit`) what fits within the `limits`, `holds` keep room for executors,
 //! `preempt` wins guarantees back, and `lifecycle` runs the timers. `admission`, `verdicts`, `orders`,
 //! `explain` and the views answer questions, and `succession` starts over from the pods.
 
@@ -80,6 +80,8 @@ pub struct Allocator {
     /// By queue path and partition name, which outlast a change of policy.
     starved: BTreeMap<(Name, String), preempt::Starvation>,
     departed: lifecycle::Departed,
+    /// The latest time until which a pod is spared from eviction.
+    spared_until: Option<Time>,
     /// Deleted nodes that still have pods, and when a round first saw that.
     deleted_nodes: HashMap<Name, Option<Time>>,
     recent: VecDeque<Arc<AppView>>,
@@ -113,6 +115,7 @@ impl Allocator {
             moves: Vec::new(),
             starved: BTreeMap::new(),
             departed: lifecycle::Departed::default(),
+            spared_until: None,
             deleted_nodes: HashMap::default(),
             recent: VecDeque::new(),
             actions: Vec::new(),

@@ -44,7 +44,7 @@ impl Allocator {
             }
         }
         self.note_starvation(is_new_epoch, now);
-        self.is_at_rest = may_preempt && !had_news && !self.changed;
+        self.is_at_rest = may_preempt && !had_news && !self.changed && self.actions.is_empty();
         self.changed = false;
     }
 

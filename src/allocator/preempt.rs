@@ -53,6 +53,7 @@ impl Allocator {
                 });
             }
         }
+        self.spared_until = self.spared_until.max(Some(now + SPARED_FOR));
         self.edit_pod(refused, |entry| entry.spared_until = now + SPARED_FOR);
         self.promises.retain(|promise| !promise.awaits.contains(refused));
     }
@@ -140,11 +141,10 @@ impl Allocator {
         }
     }
 
-    /// When a round will next look for victims.
+    /// When a round could next find victims where the last one found none.
     pub(super) fn next_preemption(&self) -> Option<Time> {
-        let enforce = self.policy.preemption.mode == PreemptionMode::Enforce;
-        let open = self.starved.values().filter(|starvation| enforce || !starvation.is_reported);
-        open.map(|starvation| starvation.since + self.policy.preemption.after).min()
+        let due = self.starved.values().map(|starvation| starvation.since + self.policy.preemption.after);
+        due.filter(|due| Some(*due) > self.last_round).min()
     }
 
     /// One round: plans evictions for the queues that have been starved long enough.

@@ -142,7 +142,9 @@ impl<'a> Draft<'a> {
             })
             .collect();
         let mut remaining = found.len() as i64;
-        for entry in ledger.entries(app).filter(|entry| entry.grant.is_some()) {
+        // The oldest are granted first, so this seldom reaches a backlog of executors.
+        let charged = ledger.entries(app).filter(|entry| entry.is_charged()).take(app.charged_pods as usize);
+        for entry in charged.filter(|entry| entry.grant.is_some()) {
             let (pod, node, is_driver) = (&entry.pod, entry.node(), entry.pod.role == Role::Driver);
             if !is_leaving(entry, now) && pod.leaving.is_none() {
                 remaining += i64::from(!is_driver);

@@ -73,7 +73,7 @@ struct Yard {
     running: VecDeque<usize>,
     grants: usize,
     /// Pods that were made before the clock was started, by application.
-    stock: HashMap<usize, Vec<Box<Pod>>>,
+    stock: HashMap<usize, Vec<Pod>>,
 }
 
 impl Yard {
@@ -103,7 +103,7 @@ impl Yard {
     }
 
     /// As from the watch, it shares nothing with any other pod, and its texts have real lengths.
-    fn make(&self, app: usize, number: u32) -> Box<Pod> {
+    fn make(&self, app: usize, number: u32) -> Pod {
         let (role, leaves) = (
             if number == 0 { Role::Driver } else { Role::Executor },
             self.scenario.tree.iter().product::<usize>(),
@@ -136,14 +136,14 @@ impl Yard {
         let arrival = Arrival { created: self.now, micros: app as i64 * 1000 + i64::from(number) };
         let mut pod = Pod::gated(uid(app, number), role, Arc::new(job), arrival, shape);
         pod.name = format!("nightly-aggregation-{app:016x}-exec-{number}").into();
-        Box::new(pod)
+        pod
     }
 
     fn create(&mut self, app: usize, number: u32) -> Uid {
         let mut pod = self.stock.get_mut(&app).and_then(Vec::pop).unwrap_or_else(|| self.make(app, number));
         pod.arrival.created = self.now;
         let uid = pod.uid.clone();
-        self.ledger.observe(Observed::Spark(pod), self.now);
+        self.ledger.observe(Observed::Spark(Box::new(pod)), self.now);
         uid
     }
 
