@@ -10,7 +10,8 @@ use crate::yard::{Yard, eventually, policy, text, with};
 
 const POLICY: &str = "preemption: {mode: disabled}\nminExecutors: 1\nmaxDriverShare: 100%\n\
     queues: [{name: a, capacity: 75%}, {name: b, capacity: 25%}]";
-/// Each job has a driver and an executor of one core, on two nodes of four.
+/// Each job has a driver and an executor of one core, on two nodes of four. It also has a user of
+/// its own, so that no user limit leaves room idle.
 const SLOTS: usize = 4;
 /// Name, queue, priority, and minutes: when it comes and how long it runs. No two events coincide.
 const JOBS: [(&str, &str, i32, u32, u32); 10] = [
@@ -47,7 +48,7 @@ fn play(yard: &Yard) -> Vec<String> {
                     driver["metadata"]["annotations"] =
                         json!({"sparkyard.io/priority": priority.to_string()});
                 });
-                spark::submit(&yard.user("alice"), &driver, "spark.executor.instances=1").unwrap();
+                spark::submit(&yard.user(name), &driver, "spark.executor.instances=1").unwrap();
                 eventually(true, || {
                     ["ACCEPTED", "RUNNING"].contains(&text(&yard.app(name)["state"]).as_str())
                 });
@@ -80,7 +81,7 @@ fn jobs_start_in_the_simulator_in_the_order_in_which_they_start_on_a_cluster() {
     let folder = tempfile::tempdir().unwrap();
     let jobs = JOBS.map(|(name, queue, priority, at, runs)| {
         let (at, runs) = (format!("{at}m"), format!("{runs}m"));
-        json!({"name": name, "queue": queue, "user": "alice", "priority": priority, "at": at, "runs": runs, "executors": 1})
+        json!({"name": name, "queue": queue, "priority": priority, "at": at, "runs": runs, "executors": 1})
     });
     let mut simulated =
         simulate(folder.path(), &json!({"version": 1, "jobs": jobs}))["jobs"].as_array().unwrap().clone();
