@@ -15,7 +15,8 @@ use crate::resources::{Amount, Resources};
 /// A pod as last seen, and what was decided about it.
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub pod: Pod,
+    /// In the box that it came in, so that a list of pods leaves no holes in memory.
+    pub pod: Box<Pod>,
     pub grant: Option<Grant>,
     /// The node on which room is reserved between grant and bind.
     pub plan: Option<Name>,
@@ -32,7 +33,7 @@ pub(super) struct Entry {
     /// Filter has refused it, so kube-scheduler has to be told of its grant.
     pub turned_away: bool,
     /// A resize that was admitted and is not yet seen.
-    pub growing: Option<(Resources, Time)>,
+    pub growing: Option<Box<(Resources, Time)>>,
     /// When its deletion or eviction was asked for.
     pub doomed: Option<Time>,
     /// Not to be picked as a victim before then: its eviction was refused.
@@ -40,7 +41,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn new(pod: Pod) -> Self {
+    pub fn new(pod: Box<Pod>) -> Self {
         Self {
             pod,
             grant: None,
@@ -68,7 +69,7 @@ impl Entry {
 
     pub fn charge(&self) -> Resources {
         let requests = &self.pod.shape.requests;
-        self.growing.as_ref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
+        self.growing.as_deref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
     }
 
     /// That a pod finds no node is no news while it has no grant: our own filter refuses it.

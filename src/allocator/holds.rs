@@ -10,13 +10,13 @@ use crate::policy::MinExecutors;
 impl Allocator {
     /// Until the job's configuration is read again after a restart, its executors are taken to go
     /// where its driver may.
-    pub(super) fn open_hold(&mut self, driver: &Pod, room: HeldRoom) {
+    pub(super) fn open_hold(&mut self, driver: &Pod, room: &HeldRoom) {
         self.close_hold(&driver.job.key);
         self.edit_app(&driver.job.key, |app| {
             let like = app.sizing.as_ref().map_or(&driver.shape, |sizing| &sizing.executor);
             app.minimum = room.executors.min(MinExecutors::MOST);
             app.hold = Some(Hold {
-                shape: Shape { requests: room.each, constraints: like.constraints.clone() },
+                shape: Shape { requests: room.each.clone(), constraints: like.constraints.clone() },
                 slots: Vec::new(),
             });
         });

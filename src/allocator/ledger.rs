@@ -19,7 +19,8 @@ use crate::resources::Resources;
 impl Allocator {
     pub fn observe(&mut self, news: Observed, now: Time) {
         match news {
-            Observed::Spark(pod) => self.observe_spark(*pod, now),
+            Observed::Spark(pod) => self.observe_spark(pod, now),
+            Observed::Unchanged(_) => {}
             Observed::Foreign { uid, node, requests } => {
                 self.remove_spark(&uid, None, now);
                 self.set_foreign(uid, Some((node, requests)));
@@ -35,6 +36,11 @@ impl Allocator {
     pub fn replace_pods(&mut self, list: Vec<Observed>, now: Time) {
         let gone = self.unlisted(&list).into_iter().map(|uid| Observed::Gone { uid, outcome: None });
         gone.chain(list).for_each(|news| self.observe(news, now));
+    }
+
+    /// Whether the watch has shown the pod just so. Nothing but the watch's news changes that.
+    pub fn is_no_news(&self, pod: &Pod) -> bool {
+        self.pods.get(&pod.uid).is_some_and(|entry| *entry.pod == *pod && entry.unconfirmed_until.is_none())
     }
 
     /// The pods that the watch has shown and the list lacks.
@@ -116,11 +122,11 @@ impl Allocator {
         self.changed = true;
     }
 
-    pub(super) fn observe_spark(&mut self, mut pod: Pod, now: Time) {
-        let (uid, known) = (pod.uid.clone(), self.pods.get(&pod.uid));
-        if known.is_some_and(|entry| entry.pod == pod && entry.unconfirmed_until.is_none()) {
+    pub(super) fn observe_spark(&mut self, mut pod: Box<Pod>, now: Time) {
+        if self.is_no_news(&pod) {
             return;
         }
+        let (uid, known) = (pod.uid.clone(), self.pods.get(&pod.uid));
         let place = |pod: &Pod| (pod.role, pod.arrival);
         let stays = known.filter(|entry| place(&entry.pod) == place(&pod) && entry.pod.job == pod.job);
         let is_new = known.is_none();
@@ -165,7 +171,7 @@ impl Allocator {
             self.actions.push(Action::Record(uid.clone()));
         }
         let keeps_grant = self.is_deciding || found.is_some();
-        let update = |entry: &mut Entry, pod: Pod| {
+        let update = |entry: &mut Entry, pod: Box<Pod>| {
             entry.grant.take_if(|_| !keeps_grant);
             if pod.bound.is_some() {
                 (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
@@ -173,7 +179,7 @@ impl Allocator {
             if pod.unschedulable {
                 entry.presumed_until = entry.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
             }
-            entry.growing.take_if(|(grown, _)| grown.fits(&pod.shape.requests));
+            entry.growing.take_if(|growing| growing.0.fits(&pod.shape.requests));
             (entry.pod, entry.unconfirmed_until) = (pod, None);
         };
         match old {
@@ -301,7 +307,7 @@ impl Allocator {
         if let Some(room) = grant.hold.filter(|_| role == Role::Driver)
             && let Some(driver) = self.pod(uid).cloned()
         {
-            self.open_hold(&driver, room);
+            self.open_hold(&driver, &room);
         }
     }
 

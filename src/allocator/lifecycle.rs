@@ -175,11 +175,11 @@ impl Allocator {
             self.remove_spark(&uid, None, now);
         }
         for uid in self.timed_pods_where(|entry| {
-            is_past(entry.presumed_until) || is_past(entry.growing.as_ref().map(|(_, until)| *until))
+            is_past(entry.presumed_until) || is_past(entry.growing.as_ref().map(|growing| growing.1))
         }) {
             self.edit_pod(&uid, |entry| {
                 entry.presumed_until.take_if(|until| now >= *until);
-                entry.growing.take_if(|(_, until)| now >= *until);
+                entry.growing.take_if(|growing| now >= growing.1);
             });
         }
     }

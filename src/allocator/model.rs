@@ -145,7 +145,7 @@ pub struct Shape {
 pub struct Grant {
     pub at: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hold: Option<HeldRoom>,
+    pub hold: Option<Box<HeldRoom>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -245,6 +245,8 @@ pub enum Observed {
         node: Name,
         requests: Resources,
     },
+    /// In a list: as the ledger has it. A copy of each pod would double the memory.
+    Unchanged(Uid),
     /// Finished or deleted: it takes no room.
     Gone {
         uid: Uid,
@@ -256,7 +258,7 @@ impl Observed {
     pub fn uid(&self) -> &Uid {
         match self {
             Self::Spark(pod) => &pod.uid,
-            Self::Foreign { uid, .. } | Self::Gone { uid, .. } => uid,
+            Self::Foreign { uid, .. } | Self::Gone { uid, .. } | Self::Unchanged(uid) => uid,
         }
     }
 }

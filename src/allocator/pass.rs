@@ -99,7 +99,8 @@ impl Allocator {
         };
         let Some(mut nodes) = nodes.map(Vec::into_iter) else { return false };
         let executors = ask.gang.executors;
-        let hold = (executors > 0).then(|| HeldRoom { executors, each: ask.gang.executor.requests.clone() });
+        let hold = (executors > 0)
+            .then(|| Box::new(HeldRoom { executors, each: ask.gang.executor.requests.clone() }));
         self.grant(&ask.pod, Grant { at: now, hold }, nodes.next());
         let slots: Vec<_> = (0..executors).map(|_| nodes.next()).collect();
         slots.chunk_by(PartialEq::eq).for_each(|same| self.add_slots(key, same[0].clone(), same.len()));

@@ -21,16 +21,22 @@ impl Allocator {
     /// With `is_deciding`, the list must have been read after the last leader stopped. Without it,
     /// the ledger only mirrors what the leader writes.
     pub fn start_over(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
-        let old = std::mem::replace(self, Self::new(self.policy.clone()));
-        // Two ledgers' pods at once would double the memory.
-        drop((old.pods, old.foreign));
+        let mut old = std::mem::replace(self, Self::new(self.policy.clone()));
+        // Two ledgers at once would double the memory.
+        let reuse = |news| match news {
+            Observed::Unchanged(uid) => old.pods.remove(&uid).map(|entry| Observed::Spark(entry.pod)),
+            other => Some(other),
+        };
+        let list = list.into_iter().filter_map(reuse).collect();
+        drop((old.pods, old.foreign, old.index, old.queues));
+        let earlier: Vec<_> =
+            old.apps.into_iter().map(|(key, app)| (key, app.job, app.arrival, app.history)).collect();
         self.is_deciding = false;
         self.replace_nodes(old.nodes.known().cloned().collect());
         self.replace_pods(list, now);
         (self.recent, self.departed, self.is_deciding) = (old.recent, old.departed, is_deciding);
         self.deleted_nodes = old.deleted_nodes;
-        for (key, earlier) in old.apps {
-            let App { job, arrival, history: known, .. } = *earlier;
+        for (key, job, arrival, known) in earlier {
             if !self.apps.contains_key(&key) {
                 let (leaf, partition) = (self.queues.join(&job.queue), self.partition_of(&job));
                 self.apps.insert(key.clone(), Box::new(App::new(job, arrival, leaf, partition)));
@@ -68,6 +74,7 @@ impl Allocator {
             Observed::Foreign { uid, node, requests } => {
                 self.foreign.get(uid).is_none_or(|known| (&known.0, &known.1) != (node, requests))
             }
+            Observed::Unchanged(uid) => !self.pods.contains_key(uid),
             Observed::Gone { uid, .. } => self.pods.contains_key(uid) || self.foreign.contains_key(uid),
         };
         let changed = list.iter().filter(|news| !recent.contains(news.uid())).filter(differs).count();

@@ -86,7 +86,7 @@ impl Allocator {
             Some(_) => {}
             None if self.departed.contains_key(&uid) => return Err(Wait::Gone),
             None => {
-                self.observe_spark(pod, now);
+                self.observe_spark(Box::new(pod), now);
                 self.edit_pod(&uid, |entry| entry.unconfirmed_until = Some(now + UNCONFIRMED_FOR));
             }
         }
@@ -239,7 +239,7 @@ impl Allocator {
         fits.map_err(|wait| Refusal::NoRoomToGrow { growth: growth.to_string(), cause: wait.to_string() })?;
         if commit {
             self.edit_pod(uid, |entry| {
-                entry.growing = Some((requests.max(&entry.charge()), now + GROWING_FOR))
+                entry.growing = Some(Box::new((requests.max(&entry.charge()), now + GROWING_FOR)))
             });
         }
         Ok(())
@@ -258,7 +258,7 @@ impl Allocator {
     }
 
     pub fn pod(&self, uid: &Uid) -> Option<&Pod> {
-        self.pods.get(uid).map(|entry| &entry.pod)
+        self.pods.get(uid).map(|entry| &*entry.pod)
     }
 
     pub fn is_foreign(&self, uid: &Uid) -> bool {

@@ -95,13 +95,15 @@ impl Cluster {
         observe::pod(pod, self.options.scheduler_name.as_deref())
     }
 
-    /// Makes a listed pod share what it has in common with the ledger's record or with the pod before it,
-    /// which is mostly of the same application. The whole list is held beside the ledger.
+    /// The whole list is held beside the ledger. So a known pod leaves only its UID, and a new one
+    /// shares what it can with the pod before it, which is mostly of the same application.
     fn shrink(&self, mut news: Observed, previous: Option<&Observed>) -> Observed {
         let Observed::Spark(pod) = &mut news else { return news };
-        if let Some(known) = self.ledger().pod(&pod.uid).filter(|known| **known == **pod) {
-            (**pod).clone_from(known);
-        } else if let Some(Observed::Spark(previous)) = previous {
+        let ledger = self.ledger();
+        if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_no_news(pod)) {
+            return Observed::Unchanged(known.uid.clone());
+        }
+        if let Some(Observed::Spark(previous)) = previous {
             if previous.job == pod.job {
                 pod.job = previous.job.clone();
             }

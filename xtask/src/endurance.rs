@@ -16,10 +16,13 @@ pub struct Args {
     /// Decides the order and moments of the faults, and the jobs
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// The sparkyard to run [default: a new release build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<std::path::PathBuf>,
 }
 
-pub fn run(&Args { kills, stops, seed }: &Args) -> Result<()> {
-    let binary = tools::release_build()?;
+pub fn run(&Args { kills, stops, seed, ref binary }: &Args) -> Result<()> {
+    let binary = binary.clone().map_or_else(tools::release_build, Ok)?;
     let dir = tempfile::Builder::new().prefix("sparkyard-chaos-").tempdir()?.keep();
     let on_signal = dir.clone();
     ctrlc::set_handler(move || std::process::exit(i32::from(down(&on_signal).is_err()) + 1))?;

@@ -50,3 +50,20 @@ fn drift_is_counted_and_starting_over_mends_it_and_keeps_the_history() {
     world.ledger.start_over(list.clone(), true, world.now);
     assert_eq!((world.ledger.drift(&list, &[].into()), world.app("j").spent.core_seconds), (0, 10));
 }
+
+#[test]
+fn a_list_may_give_a_known_pod_by_its_uid_alone() {
+    let mut world = full();
+    let short = |world: &World| vec![Observed::Unchanged(uid("j-1")), world.listing().remove(2)];
+    for starts_over in [false, true] {
+        world.relist();
+        let list = short(&world);
+        if starts_over {
+            world.ledger.start_over(list, false, world.now);
+        } else {
+            world.ledger.replace_pods(list, world.now);
+        }
+        let known = ["j-1", "j-2", "j-3"].map(|name| world.ledger.pod(&uid(name)).is_some());
+        assert_eq!((known, world.queue("root").used.cpu()), ([true, false, true], 1000));
+    }
+}

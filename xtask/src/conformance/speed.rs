@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use xtask::{repository, tools};
 
 /// Rounds that only give the JVM's compiler time.
-const WARM_UPS: usize = 10;
-const REPEATS: usize = 5;
+const WARM_UPS: usize = 6;
+const REPEATS: usize = 3;
 
 /// One figure for each repeat.
 pub fn hadoop_grants_per_second() -> Result<Vec<f64>> {
