@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use serde::Serialize;
 
-use super::files::{self, in_file};
+use super::files;
 use super::kubeconfig::Connection;
 use crate::cluster::partition_sizes;
 use crate::policy::text::{quoted, some_of};
-use crate::policy::{Bounds, DEFAULT_PARTITION, Percent, Policy, Queue, Share, Source, names};
+use crate::policy::{Bounds, DEFAULT_PARTITION, Percent, Policy, Queue, Share, names};
 use crate::resources::{MEMORY, Resources};
 
 #[derive(clap::Args)]
@@ -51,21 +51,9 @@ struct Row {
 }
 
 pub fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
-    let source =
-        Source::find(files::read(&args.file)?).map_err(|problem| anyhow!(in_file(&args.file, &problem)))?;
-    let place = |problem| in_file(&args.file, &source.locate(problem));
-    let policy = match Policy::parse(&source.text) {
-        Ok(policy) => Arc::new(policy),
-        Err(problems) => bail!(
-            problems
-                .0
-                .iter()
-                .map(|problem| in_file(&args.file, &source.locate(problem)))
-                .collect::<Vec<_>>()
-                .join("\nerror: ")
-        ),
-    };
-    policy.warnings.iter().for_each(|warning| eprintln!("warning: {}", place(warning)));
+    let (policy, warnings) = files::read_policy(&args.file)?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let policy = Arc::new(policy);
     let mut rows = Vec::new();
     for (partition, size) in policy.partitions.iter().zip(sizes(args, &policy, connection)?) {
         let nominal: Resources = [(MEMORY, NOMINAL)].into_iter().collect();

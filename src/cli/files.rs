@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
-use crate::policy::{MAX_BYTES, Problem, decode};
+use crate::policy::{MAX_BYTES, Policy, Problem, Source, decode};
 
 /// The largest policy, in UTF-16 and indented inside a manifest; XML is wordier by as much.
 const MAX_FILE_BYTES: usize = 8 * MAX_BYTES;
@@ -31,6 +31,18 @@ pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
         limit >> 20
     );
     decode(&bytes).map_err(|problem| anyhow!(in_file(path, &problem)))
+}
+
+/// The policy in a file or a manifest, and its warnings.
+pub fn read_policy(path: &Path) -> anyhow::Result<(Policy, Vec<String>)> {
+    let source = Source::find(read(path)?).map_err(|problem| anyhow!(in_file(path, &problem)))?;
+    let located = |problems: &[Problem]| -> Vec<String> {
+        problems.iter().map(|problem| in_file(path, &source.locate(problem))).collect()
+    };
+    let policy =
+        Policy::parse(&source.text).map_err(|problems| anyhow!(located(&problems.0).join("\nerror: ")))?;
+    let warnings = located(&policy.warnings);
+    Ok((policy, warnings))
 }
 
 pub fn in_file(path: &Path, problem: &Problem) -> String {

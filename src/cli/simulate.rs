@@ -1,13 +1,13 @@
 //! `sparkyard simulate`: plays a workload under one or two policies, with no cluster.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::files::{self, in_file};
+use super::files;
 use crate::policy::text::{quoted, some_of};
-use crate::policy::{Policy, Source, named_amount};
+use crate::policy::{Policy, named_amount};
 use crate::resources::Resources;
 use crate::simulate::{self, Comparison, EXAMPLE_POLICIES, EXAMPLE_WORKLOAD, Figures, NodeGroup, Workload};
 
@@ -73,8 +73,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let (name, text, policies) = match &args.workload {
         Some(path) => {
-            let policies =
-                args.policies.iter().map(|path| Ok((path.display().to_string(), read_policy(path)?)));
+            let policies = args
+                .policies
+                .iter()
+                .map(|path| Ok((path.display().to_string(), files::read_policy(path)?.0)));
             let policies = policies.collect::<anyhow::Result<Vec<_>>>()?;
             (path.display().to_string(), files::read_up_to(path, simulate::MAX_BYTES)?, policies)
         }
@@ -109,15 +111,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         eprintln!("The report with charts is in {}", args.report.display());
     }
     Ok(())
-}
-
-fn read_policy(path: &Path) -> anyhow::Result<Policy> {
-    let source = Source::find(files::read(path)?).map_err(|problem| anyhow!(in_file(path, &problem)))?;
-    Policy::parse(&source.text).map_err(|problems| {
-        let located: Vec<_> =
-            problems.0.iter().map(|problem| in_file(path, &source.locate(problem))).collect();
-        anyhow!(located.join("\nerror: "))
-    })
 }
 
 /// Nodes of a partition that only one policy has are default ones under the other, as in a real cluster.
