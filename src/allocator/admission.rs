@@ -8,8 +8,7 @@ use super::queues::Origin;
 use crate::policy::names::is_within;
 use crate::policy::{Refusal, Scoring, Standing};
 
-/// An executor skips the gate only if this many more would fit: those that are being admitted at
-/// the same moment are not in the ledger yet.
+/// An executor skips the gate only if this many more would fit, as others may come before it reaches filter.
 const MARGIN: u32 = 32;
 
 impl Allocator {
@@ -64,7 +63,8 @@ impl Allocator {
 
     /// Whether an executor is so far from every limit that filter will most likely pass it at once.
     /// This promises nothing and charges nothing: a wrong yes only makes it wait in filter.
-    pub fn is_uncontended(&self, app: &AppKey, executor: &Shape) -> bool {
+    /// `unseen` is how many may have been admitted that the ledger does not have yet.
+    pub fn is_uncontended(&self, app: &AppKey, executor: &Shape, unseen: u32) -> bool {
         let Some(app) = self.apps.get(app).filter(|app| app.stage == Stage::Active && !app.is_over()) else {
             return false;
         };
@@ -74,13 +74,14 @@ impl Allocator {
             return false;
         }
         let shares_with_others = settings.min_user_share < 1.0 && account.users.len() > 1;
-        let margin = executor.requests.times(MARGIN);
-        let gang = Gang { executors: MARGIN, ..Gang::single(executor) };
+        let executors = MARGIN.saturating_add(unseen);
+        let margin = executor.requests.times(executors);
+        let gang = Gang { executors, ..Gang::single(executor) };
         !shares_with_others
             && settings.user_weight(&app.job.user) >= 1.0
             && self.check_headroom(app, &(&account.demand + &margin)).is_ok()
             && self.check_user_limit(app, &(&app.demand + &margin)).is_ok()
             && (self.nodes.arrange(app.partition, Scoring::Spread, &gang, |host| host.free.clone()))
-                .is_some_and(|(count, _)| count == MARGIN)
+                .is_some_and(|(count, _)| count == executors)
     }
 }

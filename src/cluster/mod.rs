@@ -16,6 +16,7 @@ mod policy;
 mod refusals;
 mod reports;
 mod sizing;
+mod unseen;
 mod watch;
 
 use std::collections::{HashMap, HashSet};
@@ -112,6 +113,7 @@ pub struct Cluster {
     revision: AtomicU64,
     reports: reports::Reports,
     told: refusals::Told,
+    unseen: unseen::Unseen,
     reviews: access::Reviews,
     pub meters: meters::Meters,
     pub policy_state: Mutex<PolicyState>,
@@ -189,6 +191,7 @@ impl Cluster {
             revision: AtomicU64::new(0),
             reports: reports::Reports::default(),
             told: refusals::Told::default(),
+            unseen: unseen::Unseen::default(),
             reviews: access::Reviews::default(),
             meters: meters::Meters::default(),
             policy_state: Mutex::default(),

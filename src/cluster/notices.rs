@@ -21,8 +21,8 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const REST: u32 = 10;
 /// A message whose reason is the same is rewritten at most this often.
 const REWORD_AFTER: Duration = Duration::from_secs(5);
-/// Every driver is sized for a moment, which is not worth two writes.
-const MENTION_SIZING_AFTER: Duration = Duration::from_secs(2);
+/// Every driver is sized for a moment, and every pod is behind until the next pass. Neither is worth two writes.
+const MENTION_PASSING_AFTER: Duration = Duration::from_secs(2);
 const WRITES_PER_ROUND: usize = 100;
 const CONCURRENT_WRITES: usize = 4;
 
@@ -44,7 +44,9 @@ impl Shown {
                 shown != notice && self.since.elapsed() >= REWORD_AFTER
             }
             _ => {
-                reason(notice) != Some(Wait::Sizing.reason()) || self.since.elapsed() >= MENTION_SIZING_AFTER
+                let passing = [Wait::Sizing, Wait::Behind { queue: Default::default() }]
+                    .map(|wait| Some(wait.reason()));
+                !passing.contains(&reason(notice)) || self.since.elapsed() >= MENTION_PASSING_AFTER
             }
         }
     }

@@ -156,6 +156,9 @@ pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
                 if !observe::is_unsettled(pod) {
                     let news = if exists { cluster.observe(pod) } else { observe::gone(pod) };
                     cluster.update(|ledger| ledger.observe(news, now()));
+                    observe::submitted(pod)
+                        .into_iter()
+                        .for_each(|stamp| cluster.unseen.remove(stamp.as_microsecond()));
                 }
             }
         }

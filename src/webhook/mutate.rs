@@ -60,14 +60,17 @@ async fn rewrite(
         }
     }
     let now = Timestamp::now();
-    if observe::submitted(pod).is_none_or(|stamp| now.duration_since(stamp).abs() > SAME_REQUEST) {
+    let earlier = observe::submitted(pod).filter(|stamp| now.duration_since(*stamp).abs() <= SAME_REQUEST);
+    if earlier.is_none() {
         annotate(&mut raw, contract::SUBMITTED, Some(format!("{now:.6}")));
     }
     if let Some(name) = &cluster.options.scheduler_name {
         *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
     }
     let joining = admission.as_ref().filter(|admission| admission.joins.is_some());
-    if !pod::is_gated(pod) && !joining.is_some_and(|admission| may_skip_gate(cluster, pod, admission)) {
+    let skips_gate =
+        |admission| may_skip_gate(cluster, pod, admission, earlier.unwrap_or(now), !request.dry_run);
+    if !pod::is_gated(pod) && !joining.is_some_and(skips_gate) {
         append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
     }
     if let Some(admission) = joining.filter(|admission| admission.driver.is_some()) {
@@ -78,7 +81,13 @@ async fn rewrite(
 
 /// Without its gate only filter holds a pod, so nothing may take it to another scheduler. A webhook
 /// that does has Sparkyard called again, and an operator's is known to.
-fn may_skip_gate(cluster: &Cluster, pod: &Pod, admission: &Admission) -> bool {
+fn may_skip_gate(
+    cluster: &Cluster,
+    pod: &Pod,
+    admission: &Admission,
+    stamp: Timestamp,
+    commit: bool,
+) -> bool {
     let (Some(ours), Some(job)) = (cluster.options.filtering_scheduler(), &admission.joins) else {
         return false;
     };
@@ -89,7 +98,7 @@ fn may_skip_gate(cluster: &Cluster, pod: &Pod, admission: &Admission) -> bool {
     }
     let shape =
         Shape { requests: pod::spec_requests(pod), constraints: Arc::new(admission.constraints_of(pod)) };
-    cluster.ledger().is_uncontended(&job.key, &shape)
+    cluster.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
 }
 
 /// `None` for an executor whose driver cannot be looked up just now.

@@ -7,7 +7,7 @@ use crate::policy::Role;
 fn is_uncontended(policy: &str, cores: &[u32]) -> bool {
     let mut world = World::new(policy, cores);
     world.submit(job("j", "a", 1));
-    world.ledger.is_uncontended(&AppKey::Driver(uid("j")), &shape("cpu=1 memory=1Gi"))
+    world.ledger.is_uncontended(&AppKey::Driver(uid("j")), &shape("cpu=1 memory=1Gi"), 0)
 }
 
 /// Adds an executor with no gate.
