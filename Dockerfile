@@ -6,6 +6,8 @@ RUN cargo build --release --locked --bin sparkyard
 # glibc and libgcc of the same Debian release, with no shell or package manager.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /src/target/release/sparkyard /usr/local/bin/sparkyard
+# With an arena for each thread, glibc keeps what a relist has freed.
+ENV MALLOC_ARENA_MAX=1
 # A number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/sparkyard"]

@@ -21,6 +21,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;
 
+/// The environment that the Dockerfile gives Sparkyard.
+pub const IMAGE_ENV: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "1")];
+
 /// The checkout's top folder.
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(1).map(Path::to_owned).unwrap_or_default()

@@ -76,6 +76,7 @@ impl Processes {
         let mut command = Command::new(program);
         command
             .args(&arguments)
+            .envs(crate::IMAGE_ENV)
             .current_dir(&self.0)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

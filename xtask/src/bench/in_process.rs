@@ -14,6 +14,7 @@ const MIB: f64 = KIB * KIB;
 
 fn measure<T: DeserializeOwned>(run: &Run, name: &str) -> Result<T> {
     let mut command = Command::new(&run.binary);
+    command.envs(xtask::IMAGE_ENV);
     command.args(["bench", name, "--rounds", &run.rounds.to_string(), "--scale", &run.scale.to_string()]);
     let ended = command.stderr(Stdio::inherit()).output().context("cannot run the binary")?;
     ensure!(
