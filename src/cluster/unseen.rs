@@ -48,8 +48,8 @@ mod tests {
     use crate::cluster::now;
     use crate::testing::offline;
 
-    #[test]
-    fn with_a_lagging_watch_no_more_skip_the_gate_than_the_queue_holds() {
+    #[tokio::test]
+    async fn with_a_lagging_watch_no_more_skip_the_gate_than_the_queue_holds() {
         const POLICY: &str = "queues: [{name: a, maxCapacity: {cpu: 102}}]";
         let (cluster, mut world, spec) = (offline(POLICY), World::new(POLICY, &[100, 100]), job("j", "a", 1));
         world.submit(spec.clone());
