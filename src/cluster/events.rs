@@ -41,18 +41,28 @@ impl Event {
         Self { about, severity, reason, message, source: None }
     }
 
-    fn copy_for_source(&self) -> Option<Self> {
-        let source = self.source.as_ref()?;
+    pub fn on_source(
+        source: &Source,
+        namespace: &str,
+        severity: Severity,
+        reason: &'static str,
+        message: String,
+    ) -> Self {
         let about = core::ObjectReference {
             api_version: Some(source.api_version.to_string()),
             kind: Some(source.kind.to_string()),
-            namespace: self.about.namespace.clone(),
+            namespace: Some(namespace.to_owned()),
             name: Some(source.name.to_string()),
             uid: Some(source.uid.to_string()),
             ..core::ObjectReference::default()
         };
+        Self::new(about, severity, reason, message)
+    }
+
+    fn copy_for_source(&self) -> Option<Self> {
+        let (source, namespace) = (self.source.as_ref()?, self.about.namespace.as_ref()?);
         let message = format!("pod {}: {}", self.about.name.as_ref()?, self.message);
-        Some(Self::new(about, self.severity, self.reason, message))
+        Some(Self::on_source(source, namespace, self.severity, self.reason, message))
     }
 
     pub fn on_pod(pod: &PodRef, severity: Severity, reason: &'static str, message: String) -> Self {

@@ -66,11 +66,8 @@ impl Cluster {
         let pod = pod.filter(|pod| observe::uid(pod) == target.uid).ok_or(Refusal::NotLive)?;
         let amendment = self.authorise(&pod, order, by, true)?;
         let patch = json!({"metadata": {"uid": *target.uid.0, "annotations": {ORDER: encode(&amendment)}}});
-        let stored =
-            self.as_leader(api.patch(&target.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
-        Ok(observe::job(&stored, pod::role(&pod).ok_or(Refusal::NotLive)?)
-            .amendment
-            .map_or(amendment, |stored| (*stored).clone()))
+        self.as_leader(api.patch(&target.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        Ok(amendment)
     }
 }
 

@@ -213,23 +213,8 @@ impl World {
 
     pub fn pod_for(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) -> Pod {
         self.arrivals += 1;
-        Pod {
-            uid: uid(name),
-            name: name.into(),
-            role,
-            job: Arc::new(job.clone()),
-            arrival: Arrival { created: self.now, micros: self.arrivals },
-            shape: shape.clone(),
-            barrier: Barrier::Gate,
-            grant: None,
-            bound: None,
-            unschedulable: false,
-            started: None,
-            leaving: None,
-            outcome: None,
-            shows_wait: false,
-            trouble: None,
-        }
+        let arrival = Arrival { created: self.now, micros: self.arrivals };
+        Pod::gated(uid(name), role, Arc::new(job.clone()), arrival, shape.clone())
     }
 
     fn create(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) {

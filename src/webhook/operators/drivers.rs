@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -170,13 +170,5 @@ fn tell(cluster: &Cluster, request: &Request, source: &Source, reason: &'static 
         return;
     }
     told.insert(key, Instant::now());
-    let about = ObjectReference {
-        api_version: Some(source.api_version.to_string()),
-        kind: Some(source.kind.to_string()),
-        namespace: Some(request.namespace.clone()),
-        name: Some(source.name.to_string()),
-        uid: Some(source.uid.to_string()),
-        ..ObjectReference::default()
-    };
-    cluster.report(Event::new(about, Severity::Warning, reason, message));
+    cluster.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
 }
