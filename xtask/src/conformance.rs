@@ -31,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     if args.speed {
-        println!("{:.0?}", speed::hadoop_grants_per_second()?);
+        println!("{:.0?}", speed::hadoop_grants_per_second(3, || Ok(()))?);
         return Ok(());
     }
     let folder = repository().join("tests/conformance");

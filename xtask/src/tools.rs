@@ -175,17 +175,14 @@ pub fn cargo() -> Command {
 
 /// Builds the release binary and returns its path.
 pub fn release_build() -> Result<PathBuf> {
+    release_build_with(&[])
+}
+
+/// The same with more flags for `cargo build`.
+pub fn release_build_with(flags: &[&str]) -> Result<PathBuf> {
     eprintln!("Building sparkyard (a few minutes the first time)");
-    let arguments = [
-        "build",
-        "--release",
-        "--locked",
-        "--bin",
-        "sparkyard",
-        "--message-format",
-        "json-render-diagnostics",
-    ];
-    let messages = output(cargo().args(arguments).stderr(std::process::Stdio::inherit()))?;
+    let line = "build --release --locked --bin sparkyard --message-format json-render-diagnostics";
+    let messages = output(cargo().args(line.split(' ')).args(flags).stderr(std::process::Stdio::inherit()))?;
     let executable = |line: &str| {
         Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
     };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Run;
-use super::table::{Figure, Target, number};
+use super::table::{Figure, Target, median, number};
 
 const KIB: f64 = 1024.0;
 const MIB: f64 = KIB * KIB;
@@ -92,8 +92,10 @@ pub fn hadoop(run: &Run) -> Result<Vec<Figure>> {
     struct Report {
         grants_per_second: Vec<f64>,
     }
-    let theirs = crate::conformance::speed::hadoop_grants_per_second()?;
-    let Report { grants_per_second: ours } = measure(run, "scenario")?;
+    let mut ours = Vec::new();
+    let theirs = crate::conformance::speed::hadoop_grants_per_second(run.rounds, || {
+        measure(run, "scenario").map(|report: Report| ours.push(median(&report.grants_per_second)))
+    })?;
     let name = "Allocator alone: rate over that of Hadoop's CapacityScheduler";
     Ok(vec![Figure::ratio(name, Target::AtLeast(20.0), &ours, &theirs, "grants/s")])
 }

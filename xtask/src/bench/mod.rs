@@ -5,18 +5,18 @@ mod binds;
 mod guard;
 mod in_process;
 mod metrics;
+mod simulate;
 mod stage;
 mod table;
 mod throughput;
 
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use xtask::cluster::down;
-use xtask::{output, tools};
+use xtask::tools;
 
 use table::Figure;
 
@@ -56,10 +56,12 @@ enum Row {
     Extender,
     /// The allocator alone at two sizes; --rounds and --scale do not apply
     Allocator,
-    /// The allocator beside Hadoop's CapacityScheduler; --rounds and --scale do not apply
+    /// The allocator beside Hadoop's CapacityScheduler; --scale does not apply
     Hadoop,
     /// The server's memory with 150,000 pods
     Memory,
+    /// The simulator with a day of 100,000 jobs
+    Simulate,
 }
 
 /// What every row needs.
@@ -87,11 +89,13 @@ impl Run {
             Row::Allocator => in_process::allocator(self),
             Row::Hadoop => in_process::hadoop(self),
             Row::Memory => in_process::memory(self),
+            Row::Simulate => simulate::run(self),
         }
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let build = || tools::release_build_with(&["--features", "bench"]);
     let built = args.binary.clone().map_or_else(build, Ok)?;
     let dir = tempfile::Builder::new().prefix("sparkyard-bench-").tempdir()?.keep();
     // A build during the run must not change what is measured.
@@ -125,15 +129,4 @@ pub fn run(args: &Args) -> Result<()> {
     println!("{}", table::markdown(&figures));
     ensure!(failed.is_empty(), "{} failed; the logs are in {}", failed.join(", "), run.dir.display());
     Ok(std::fs::remove_dir_all(run.dir)?)
-}
-
-fn build() -> Result<PathBuf> {
-    eprintln!("Building sparkyard with its benchmarks (a few minutes the first time)");
-    let arguments =
-        "build --release --locked --bin sparkyard --features bench --message-format json-render-diagnostics";
-    let messages = output(tools::cargo().args(arguments.split(' ')).stderr(Stdio::inherit()))?;
-    let executable = |line: &str| {
-        Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
-    };
-    messages.lines().rev().find_map(executable).context("cargo built no sparkyard binary")
 }

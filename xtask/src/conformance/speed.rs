@@ -1,29 +1,35 @@
 //! Hadoop's half of the race in tests/conformance/speed.json. tests/bench/allocator.rs has ours.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xtask::{repository, tools};
 
 /// Rounds that only give the JVM's compiler time.
-const WARM_UPS: usize = 6;
-const REPEATS: usize = 3;
+const WARM_UPS: u8 = 6;
 
-/// One figure for each repeat.
-pub fn hadoop_grants_per_second() -> Result<Vec<f64>> {
+/// One figure for each round. Hadoop rests after each, while `between` runs.
+pub fn hadoop_grants_per_second(rounds: u8, mut between: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
     let (folder, java) = (repository().join("tests/conformance"), tools::java()?);
     let class_path = super::build(&folder.join("hadoop"), &java)?;
-    let printed = xtask::output(
-        Command::new(java.join("bin/java"))
-            .args(["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-cp", &class_path, "Speed"])
-            .arg(folder.join("speed.json"))
-            .arg((WARM_UPS + REPEATS).to_string()),
-    )?;
-    let rates = printed
-        .lines()
-        .skip(WARM_UPS)
-        .map(|line| line.parse().with_context(|| format!("Hadoop printed {line:?}")));
-    let rates: Vec<f64> = rates.collect::<Result<_>>()?;
-    ensure!(rates.len() == REPEATS, "Hadoop played too few rounds");
-    Ok(rates)
+    let mut hadoop = Command::new(java.join("bin/java"))
+        .args(["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-cp", &class_path, "Speed"])
+        .arg(folder.join("speed.json"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    // It ends when its input does, so also after an error here.
+    let (mut input, output) = hadoop.stdin.take().zip(hadoop.stdout.take()).context("Java has no pipes")?;
+    let mut lines = BufReader::new(output).lines();
+    let mut play = || -> Result<f64> {
+        writeln!(input)?;
+        let line = lines.next().context("Hadoop ended early")??;
+        line.parse().with_context(|| format!("Hadoop printed {line:?}"))
+    };
+    (0..WARM_UPS).try_for_each(|_| play().map(drop))?;
+    let rates = (0..rounds).map(|_| play().and_then(|rate| between().map(|()| rate))).collect();
+    drop(input);
+    hadoop.wait()?;
+    rates
 }

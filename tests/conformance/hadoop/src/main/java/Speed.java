@@ -8,9 +8,8 @@ import java.util.StringJoiner;
 import org.apache.hadoop.conf.Configuration;
 
 /**
- * Prints Hadoop's grants per second of the scheduling thread's CPU time, one line for each round.
- * Arguments: speed.json and the number of rounds. Submission, the collector and the compiler are
- * not counted.
+ * Prints Hadoop's grants per second of the scheduling thread's CPU time, one round for each byte
+ * of input. The argument is speed.json. Submission, the collector and the compiler are not counted.
  */
 public final class Speed {
   private static final ObjectMapper JSON = new ObjectMapper();
@@ -22,7 +21,7 @@ public final class Speed {
       groups.putArray("user" + user).add("users");
     }
     Configuration defaults = Main.defaults(groups);
-    for (int round = 0; round < Integer.parseInt(arguments[1]); round++) {
+    while (System.in.read() != -1) {
       try (Cluster cluster = new Cluster(defaults, cluster(scenario))) {
         System.out.println(play(cluster, scenario));
       }
