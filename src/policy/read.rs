@@ -8,7 +8,7 @@ use serde_saphyr::{Error, Options, Spanned};
 
 use super::format::File;
 use super::problem::{Position, Problem};
-use super::text::{quoted, some_of, suggestion};
+use super::text::{printable, quoted, some_of, suggestion};
 
 /// The key of the ConfigMap that holds the policy.
 pub const CONFIG_MAP_KEY: &str = "policy.yaml";
@@ -105,7 +105,7 @@ fn explain(error: &Error) -> Problem {
         other => {
             let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            message.chars().take(500).map(|c| if c.is_control() { ' ' } else { c }).collect()
+            printable(message, 500)
         }
     })
 }

@@ -155,9 +155,7 @@ impl Refusal {
         let sentence = self.to_string();
         sentence.rsplit_once("; ").map_or(&*sentence, |(fault, _)| fault).to_owned()
     }
-}
 
-impl Refusal {
     /// The same refusal, as that of a field in an operator's resource.
     pub fn in_field(self, field: String) -> Self {
         Self::InField { field, cause: Box::new(self) }

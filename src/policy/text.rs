@@ -16,6 +16,11 @@ pub fn one_line(text: &str) -> String {
     quoted(text).trim_matches('"').to_owned()
 }
 
+/// Text that cannot move the cursor or start a line of its own, cut to so many characters.
+pub fn printable(text: &str, longest: usize) -> String {
+    text.chars().take(longest).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
 /// The candidate that `typed` is most likely a slip for.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > LONGEST_QUOTE {

@@ -14,6 +14,7 @@ use rcgen::{
 use rustls::pki_types::ServerName;
 
 use super::{Material, TlsError};
+use crate::policy::names::short_hash;
 
 /// Clocks differ between machines.
 const BACKDATED: Duration = Duration::from_hours(1);
@@ -112,11 +113,8 @@ impl Rotation {
             self.names.iter().map(|name| name.to_str().into_owned()).collect::<Vec<_>>(),
         )?;
         // Two CAs are trusted at a time, so each needs a name of its own.
-        let serial = crate::policy::names::queue_name_for(&ca_key.public_key_pem());
-        for (params, name) in [
-            (&mut ca, format!("Sparkyard CA {}", serial.rsplit('-').next().unwrap_or_default())),
-            (&mut own, "Sparkyard".to_owned()),
-        ] {
+        let ca_name = format!("Sparkyard CA {}", short_hash(&ca_key.public_key_pem(), 6));
+        for (params, name) in [(&mut ca, ca_name), (&mut own, "Sparkyard".to_owned())] {
             params.distinguished_name.push(DnType::CommonName, name);
             (params.not_before, params.not_after) = ((now - BACKDATED).into(), (now + self.lifetime).into());
         }

@@ -64,5 +64,5 @@ pub struct Note {
 
 /// A name from the file, which must not move the cursor or start a line of its own.
 pub(super) fn printable(name: &str) -> String {
-    name.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    crate::policy::text::printable(name, 300)
 }
