@@ -5,7 +5,7 @@
 //! calls `/validate` unless they agree. The two texts must be built alike: where they are not, the
 //! only cost is that call.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use serde_json::Value;
 
 use super::review::typed;
@@ -24,11 +24,21 @@ pub fn remove(raw: &mut Value) {
 /// Seals an executor that has no seal, if it passes its check and is simple enough to describe.
 pub fn apply(raw: &mut Value, terms: &Terms) {
     let Some(text) = describe(raw) else { return };
-    let Ok(spec) = typed(&raw["spec"]) else { return };
-    if outfit::check(&Pod { spec, ..Pod::default() }, Role::Executor, terms).is_ok() {
+    if described(&raw["spec"]).is_some_and(|pod| outfit::check(&pod, Role::Executor, terms).is_ok()) {
         *entry(raw, &["metadata", "labels", SEAL]) = "true".into();
         *entry(raw, &["metadata", "annotations", SEAL]) = text.into();
     }
+}
+
+/// A pod with only the fields that are checked, of a spec that is simple enough for a seal.
+fn described(spec: &Value) -> Option<Pod> {
+    let container = |raw: &Value| {
+        let (image, resources) = (typed(&raw["image"]).ok()?, typed(&raw["resources"]).ok()?);
+        Some(Container { image, resources, ..Container::default() })
+    };
+    let containers = spec["containers"].as_array()?.iter().map(container).collect::<Option<_>>()?;
+    let spec = PodSpec { containers, node_name: typed(&spec["nodeName"]).ok()?, ..PodSpec::default() };
+    Some(Pod { spec: Some(spec), ..Pod::default() })
 }
 
 fn describe(raw: &Value) -> Option<String> {
@@ -48,6 +58,8 @@ fn describe(raw: &Value) -> Option<String> {
         parts.extend([text(&container["image"]), requests.len().to_string()]);
         parts.extend(RESOURCES.map(|name| requests.get(name).map(text).unwrap_or_default()));
     }
-    let is_plain = ["initContainers", "resources", "overhead"].iter().all(|key| spec[key].is_null());
+    let is_plain = ["initContainers", "ephemeralContainers", "resources", "overhead"]
+        .iter()
+        .all(|key| spec[key].is_null());
     (is_plain && parts.iter().all(|part| !part.contains('|'))).then(|| parts.join("|"))
 }
