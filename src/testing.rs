@@ -23,7 +23,7 @@ pub fn policy(text: &str) -> Policy {
     Policy::parse(&format!("version: 1\n{text}")).unwrap_or_else(|problems| panic!("{problems}"))
 }
 
-fn fixtures() -> std::path::PathBuf {
+pub fn fixtures() -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
 

@@ -16,6 +16,7 @@ mod policy;
 mod refusals;
 mod reports;
 mod sizing;
+mod slim;
 mod unseen;
 mod watch;
 

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::lean::Lean;
-use super::{CallError, Cluster, DEADLINE, backoff, now, within};
+use super::{CallError, Cluster, DEADLINE, backoff, now, slim, within};
 use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
 use crate::resources::Resources;
@@ -130,7 +130,8 @@ impl Cluster {
 }
 
 pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let mut watch = Watch::<Pod>::new(&cluster, Api::all(cluster.client.clone()), watcher::Config::default());
+    let api = Api::all(slim::pod_client(cluster.client.clone()));
+    let mut watch = Watch::<Pod>::new(&cluster, api, watcher::Config::default());
     let (mut listed, mut unfiled) = (Vec::new(), HashMap::new());
     let to_file = |pod: &Pod| {
         (observe::is_unsettled(pod) || observe::is_unadopted(pod))
