@@ -22,6 +22,7 @@ mod resources;
 mod server;
 mod simulate;
 mod spark;
+mod terminal;
 #[cfg(test)]
 mod testing;
 mod tls;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::files;
 use super::kubeconfig::Connection;
+use super::screen::Output;
 use crate::cluster::partition_sizes;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{Bounds, DEFAULT_PARTITION, Percent, Policy, Queue, Share, names};
@@ -23,8 +24,8 @@ pub struct Args {
     /// Work out amounts for the cluster in the kubeconfig
     #[arg(long, conflicts_with = "size")]
     live: bool,
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["table", "json"], default_value = "table")]
-    output: String,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn parse_size(text: &str) -> Result<(String, Resources), String> {
@@ -60,11 +61,7 @@ pub fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
         let tree = Tree { partition: &partition.name, is_sized: size.is_some() };
         tree.add(&policy.root, Some(Bounds::whole(&size.unwrap_or(nominal))), &mut rows);
     }
-    super::print(&if args.output == "json" {
-        format!("{:#}\n", serde_json::json!({"items": rows}))
-    } else {
-        table(&rows)
-    })
+    args.output.print_items(&rows, || table(&rows))
 }
 
 /// The size of each partition, where it is given, read from the cluster or stated by `scalesTo`.

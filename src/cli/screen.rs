@@ -1,5 +1,4 @@
-//! What commands put on a screen. Names and messages are other people's text, so whatever a
-//! terminal would act on is written out.
+//! What commands put on a screen: results as text or JSON, and notes on stderr.
 
 use std::fmt::{Display, Write as _};
 use std::io::Write;
@@ -7,6 +6,7 @@ use std::io::Write;
 use serde::Serialize;
 
 use crate::resources::{CPU, MEMORY, MIB, PODS, Resources, format_amount};
+pub use crate::terminal::{plain, plain_lines, span, table};
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -33,25 +33,6 @@ impl Output {
     }
 }
 
-/// Control characters, and those that break lines or reorder text.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// The text on one line. What is unsafe is spelt as in JSON.
-pub fn plain(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut safe, c| {
-        let _ = if is_unsafe(c) { write!(safe, "\\u{:04x}", u32::from(c)) } else { safe.write_char(c) };
-        safe
-    })
-}
-
-/// The same, but line by line.
-pub fn plain_lines(text: &str) -> String {
-    text.split('\n').map(plain).collect::<Vec<_>>().join("\n")
-}
-
 fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(plain_lines(&serde_json::to_string_pretty(value)?) + "\n")
 }
@@ -63,16 +44,6 @@ pub fn note(text: impl Display) {
 
 pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
-}
-
-pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    for row in rows {
-        table.add_row(row.into_iter().map(|cell| plain(&cell)));
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt() + "\n"
 }
 
 /// Lines with a label each. A label that repeats is shown once.
@@ -104,16 +75,6 @@ pub fn amounts(resources: &Resources) -> String {
     if parts.is_empty() { "-".to_owned() } else { parts.join(" ") }
 }
 
-/// In its two largest units.
-pub fn span(seconds: u64) -> String {
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
-        _ => format!("{}d{}h", seconds / 86_400, seconds % 86_400 / 3600),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,7 +85,7 @@ mod tests {
         let hostile = "a\u{1b}[2J\u{9b}1m\r\n\u{7f}\u{202e}é";
         assert_eq!(plain(hostile), r"a\u001b[2J\u009b1m\u000d\u000a\u007f\u202eé");
         let written = json(&[hostile]).unwrap();
-        assert!(!written.replace('\n', "").contains(is_unsafe));
+        assert!(!written.contains(['\u{1b}', '\u{9b}', '\r', '\u{7f}', '\u{202e}']));
         assert_eq!(serde_json::from_str::<[String; 1]>(&written).unwrap(), [hostile]);
     }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::files;
+use super::screen::Output;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{Policy, named_amount};
 use crate::resources::Resources;
@@ -37,8 +38,8 @@ pub struct Args {
     /// Print the example's workload, to start your own from
     #[arg(long, exclusive = true)]
     print_example: bool,
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["table", "json"], default_value = "table")]
-    output: String,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn parse_executor(text: &str) -> Result<Resources, String> {
@@ -99,11 +100,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if !args.jobs {
         comparison.runs.iter_mut().for_each(|run| run.jobs.clear());
     }
-    super::print(&if args.output == "json" {
-        serde_json::to_string_pretty(&comparison)? + "\n"
-    } else {
-        comparison.text()
-    })?;
+    args.output.print(&comparison, || comparison.text())?;
     if !args.no_report {
         std::fs::write(&args.report, comparison.html()?).with_context(|| {
             format!("cannot write {} (use --report or --no-report)", args.report.display())

@@ -1,7 +1,8 @@
 //! The figures as text. The HTML report shows the same cells.
 
-use super::figures::{ALL, Comparison, Figures, QueueFigures};
+use super::figures::{ALL, Comparison, Figures, JobFigures, QueueFigures};
 use crate::policy::DEFAULT_PARTITION;
+use crate::terminal::{self, plain, table};
 
 const NONE: &str = "-";
 
@@ -42,30 +43,13 @@ pub(super) const COLUMNS: [Column; 8] = [
     Column { title: "Unfinished", meaning: "", cell: |row| Some(row.unfinished.to_string()) },
 ];
 
-/// The two largest units, as in `1h05m`.
 pub(super) fn span(seconds: i64) -> String {
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        3600..172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
-        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
-    }
-}
-
-/// Somebody's text, safe for a terminal.
-fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+    terminal::span(seconds.try_into().unwrap_or(0))
 }
 
 pub(super) fn label(partition: &str, queue: &str) -> String {
     let queue = if queue == ALL { "all" } else { queue };
     if partition == DEFAULT_PARTITION { queue.to_owned() } else { format!("{queue} in {partition}") }
-}
-
-fn render(mut table: comfy_table::Table) -> String {
-    table.load_style(comfy_table::presets::NOTHING);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt() + "\n"
 }
 
 impl Comparison {
@@ -96,20 +80,18 @@ impl Comparison {
 
     /// With two policies, a cell that differs reads `first -> second`.
     pub fn text(&self) -> String {
-        let mut table = comfy_table::Table::new();
-        table.set_header(
-            ["Queue"].into_iter().chain(COLUMNS.iter().map(|column| column.title)).map(str::to_uppercase),
-        );
-        for (label, columns) in self.cells() {
-            let cells = columns.into_iter().map(|mut cells| {
+        let titles = COLUMNS.map(|column| column.title.to_uppercase());
+        let header: Vec<_> = ["QUEUE"].into_iter().chain(titles.iter().map(String::as_str)).collect();
+        let rows = self.cells().into_iter().map(|(label, columns)| {
+            [label].into_iter().chain(columns.into_iter().map(|mut cells| {
                 cells.dedup();
                 cells.join(" -> ")
-            });
-            table.add_row([plain(&label)].into_iter().chain(cells));
-        }
+            }))
+        });
         let runs = self.runs.iter().map(|run| format!("{} (done after {})", run.policy, span(run.seconds)));
         let runs = runs.collect::<Vec<_>>().join(" -> ");
-        let mut text = format!("{}\nPolicy: {}\n\n{}", plain(&self.summary()), plain(&runs), render(table));
+        let mut text =
+            format!("{}\nPolicy: {}\n\n{}", plain(&self.summary()), plain(&runs), table(&header, rows));
         let notes: String = self.all_notes().iter().map(|note| plain(note) + "\n").collect();
         if !notes.is_empty() {
             text += &format!("\n{notes}");
@@ -124,21 +106,17 @@ impl Comparison {
 }
 
 fn jobs(run: &Figures) -> String {
-    let mut table = comfy_table::Table::new();
-    table.set_header(["JOB", "QUEUE", "SUBMITTED", "WAIT", "DELAY", "PREEMPTED", "FATE"]);
     let or_none = |seconds: Option<i64>| seconds.map_or(NONE.to_owned(), span);
-    for job in &run.jobs {
-        table.add_row([
-            plain(&job.name),
-            plain(job.queue.as_deref().unwrap_or(NONE)),
+    let row = |job: &JobFigures| {
+        [
+            job.name.to_string(),
+            job.queue.as_deref().unwrap_or(NONE).to_owned(),
             span(job.submitted),
             or_none(job.started.map(|started| started - job.submitted)),
             or_none(job.delay_seconds),
             job.preemptions.to_string(),
-            job.cause
-                .as_ref()
-                .map_or(job.fate.to_string(), |cause| format!("{}: {}", job.fate, plain(cause))),
-        ]);
-    }
-    render(table)
+            job.cause.as_ref().map_or(job.fate.to_string(), |cause| format!("{}: {cause}", job.fate)),
+        ]
+    };
+    table(&["JOB", "QUEUE", "SUBMITTED", "WAIT", "DELAY", "PREEMPTED", "FATE"], run.jobs.iter().map(row))
 }

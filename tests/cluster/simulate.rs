@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use xtask::spark;
 
+use crate::cli_user::run;
 use crate::yard::{Yard, eventually, policy, text, with};
 
 const POLICY: &str = "preemption: {mode: disabled}\nminExecutors: 1\nmaxDriverShare: 100%\n\
@@ -27,13 +28,15 @@ const JOBS: [(&str, &str, i32, u32, u32); 10] = [
     ("a4", "a", 0, 9, 17),
 ];
 
+fn binary() -> String {
+    std::env::var("SPARKYARD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sparkyard").to_owned())
+}
+
 fn simulate(folder: &Path, workload: &Value) -> Value {
     std::fs::write(folder.join("policy.yaml"), policy(POLICY)).unwrap();
     std::fs::write(folder.join("workload"), workload.to_string()).unwrap();
     let line = "simulate policy.yaml --workload workload --nodes count=2,cpu=4,memory=16Gi --jobs -o json";
-    let binary =
-        std::env::var("SPARKYARD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sparkyard").to_owned());
-    let printed = xtask::output(Command::new(binary).current_dir(folder).args(line.split(' '))).unwrap();
+    let printed = xtask::output(Command::new(binary()).current_dir(folder).args(line.split(' '))).unwrap();
     serde_json::from_str::<Value>(&printed).unwrap()["runs"][0].take()
 }
 
@@ -101,4 +104,14 @@ fn jobs_start_in_the_simulator_in_the_order_in_which_they_start_on_a_cluster() {
     });
     let all = simulate(folder.path(), &yard.web.get("/api/v1/apps").unwrap())["queues"][0].take();
     assert_eq!((&all["jobs"], &all["unfinished"]), (&json!(JOBS.len()), &json!(0)));
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    const ON_A_TERMINAL: &str = "import pty, sys; pty.spawn(sys.argv[1:])";
+    let mut python = Command::new("python3");
+    python.env("TERM", "xterm").args(["-c", ON_A_TERMINAL, &binary(), "simulate", "--no-report"]);
+    run(&mut python).assert(0, &["Simulating", "% of the jobs", "WAIT MEDIAN"]);
+    let piped = run(Command::new(binary()).env("TERM", "xterm").args(["simulate", "--no-report"]));
+    assert!(piped.has(0, &["WAIT MEDIAN"]) && !piped.has(0, &["Simulating"]), "{piped:?}");
 }
