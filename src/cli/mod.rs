@@ -22,6 +22,7 @@ mod why;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -85,6 +86,14 @@ enum PolicyCommand {
     Import(import::Args),
     /// Print the policy's JSON Schema, for editors
     Schema,
+}
+
+/// A duration from this many seconds to ten years.
+fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    let span = humantime::parse_duration(text)
+        .ok()
+        .filter(|span| (SECONDS..=3650 * 86_400).contains(&span.as_secs()));
+    span.ok_or_else(|| format!("write a duration from {SECONDS}s to 3650d, such as 10m"))
 }
 
 /// What the user typed to run this.

@@ -28,7 +28,7 @@ const CONCURRENT_PATCHES: usize = 16;
 pub struct Args {
     /// Also wait this long until no pod depends on Sparkyard's scheduler any more. Executors that
     /// still do are deleted, for their drivers to replace; drivers that do make the command fail
-    #[arg(long, value_name = "TIME", value_parser = super::serve::at_least::<0>)]
+    #[arg(long, value_name = "TIME", value_parser = super::at_least::<0>)]
     wait: Option<Duration>,
     /// The scheduler that goes away with Sparkyard
     #[arg(long, value_name = "NAME", default_value = "sparkyard")]

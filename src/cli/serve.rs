@@ -9,8 +9,9 @@ use anyhow::Context;
 use rustls::pki_types::ServerName;
 use tracing_subscriber::EnvFilter;
 
-use super::kubeconfig::Connection;
-use crate::cluster::{CertificateFiles, Cluster, Keeper, Options};
+use super::at_least;
+use super::kubeconfig::{Connection, connect};
+use crate::cluster::{CertificateFiles, Cluster, Keeper, Options, reconnecting};
 use crate::server::{self, Ports, Settings};
 use crate::tls::rotation::Rotation;
 
@@ -71,14 +72,6 @@ pub struct Args {
     tls_ca: Option<PathBuf>,
 }
 
-/// A duration from this many seconds to ten years.
-pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
-    let span = humantime::parse_duration(text)
-        .ok()
-        .filter(|span| (SECONDS..=3650 * 86_400).contains(&span.as_secs()));
-    span.ok_or_else(|| format!("write a duration from {SECONDS}s to 3650d, such as 10m"))
-}
-
 fn loopback(text: &str) -> Result<SocketAddr, String> {
     let address: SocketAddr = text.parse().map_err(|error| format!("{error}; write it as 127.0.0.1:8081"))?;
     let remedy = "a filter call can spend a queue's room; listen on 127.0.0.1, and send a scheduler elsewhere to the peer port";
@@ -130,5 +123,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         always_gate: args.always_gate,
         audit_interval: args.audit_interval,
     };
-    server::run(Cluster::new(connection.client().await?, options)?, keeper, ports, settings).await
+    let config = connection.config().await?;
+    let client = reconnecting(move || connect(config.clone()))?;
+    server::run(Cluster::new(client, options)?, keeper, ports, settings).await
 }

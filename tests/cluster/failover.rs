@@ -21,9 +21,10 @@ fn the_queues_hold_through_each_kind_of_fault() {
         Fault::Freeze,
         Fault::ExpiredWatch,
         Fault::StalledWatch,
+        Fault::SilentNetwork,
         Fault::Scheduler,
     ];
-    assert_eq!(chaos::run(&Yard::with(chaos::options()), faults, 1).unwrap().len(), 7);
+    assert_eq!(chaos::run(&Yard::with(chaos::options()), faults, 1).unwrap().len(), 8);
 }
 
 #[test]

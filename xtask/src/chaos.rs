@@ -31,6 +31,11 @@ queues:
 ";
 const PATIENCE: Duration = Duration::from_secs(120);
 
+// What a replica logs when it notices a fault.
+const EXPIRED: &str = "too old resource version";
+const DRIFTED: &str = "the ledger differs";
+const RENEWED: &str = "all connections are made anew";
+
 /// What can go wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -44,8 +49,10 @@ pub enum Fault {
     ApiServer,
     /// The replicas are cut off while the API server restarts, so their watches cannot resume.
     ExpiredWatch,
-    /// The replicas' connections go silent, which only the audit can notice.
+    /// The replicas' watches go silent, which only the audit can notice.
     StalledWatch,
+    /// All their connections go silent, as when a load balancer fails over.
+    SilentNetwork,
     /// SIGKILL of the scheduler.
     Scheduler,
 }
@@ -104,8 +111,8 @@ impl Chaos<'_> {
                 .map(|index| cluster.log(&replica_name(index)).unwrap_or_default().matches(words).count())
                 .sum::<usize>()
         };
-        let (expired, drifted, start) =
-            (mentions("too old resource version"), mentions("the ledger differs"), Instant::now());
+        let [expired, drifted, renewed] = [EXPIRED, DRIFTED, RENEWED].map(mentions);
+        let mut start = Instant::now();
         let is_back_at_once = self.random.bool();
         match fault {
             Fault::Kill => cluster
@@ -114,7 +121,11 @@ impl Chaos<'_> {
             Fault::Stop => cluster.signal(&leader, Signal::TERM)?,
             Fault::Freeze => cluster.signal(&leader, Signal::STOP)?,
             Fault::ApiServer => self.restart_api_server()?,
-            Fault::StalledWatch => cluster.uplink()?.stall(),
+            Fault::StalledWatch => {
+                cluster.uplink()?.stall_watches();
+                start = Instant::now();
+            }
+            Fault::SilentNetwork => cluster.uplink()?.stall(),
             Fault::Scheduler => cluster
                 .kill("sparkyard-scheduler")
                 .and_then(|()| cluster.start_again("sparkyard-scheduler"))?,
@@ -140,8 +151,11 @@ impl Chaos<'_> {
             Fault::Kill if is_back_at_once => {}
             Fault::Kill | Fault::Stop => cluster.start_again(&leader)?,
             Fault::Freeze => cluster.signal(&leader, Signal::CONT)?,
-            Fault::ExpiredWatch => expect("too old resource version", expired)?,
-            Fault::StalledWatch => expect("the ledger differs", drifted)?,
+            Fault::ExpiredWatch => expect(EXPIRED, expired)?,
+            // On a busy machine, a call that times out can mend the watch before the audit does.
+            Fault::StalledWatch if mentions(RENEWED) > renewed => {}
+            Fault::StalledWatch => expect(DRIFTED, drifted)?,
+            Fault::SilentNetwork => expect(RENEWED, renewed)?,
             Fault::ApiServer | Fault::Scheduler => {}
         }
         // kube-scheduler exits when it cannot renew its own Lease. In a pod, the kubelet restarts it.

@@ -1,7 +1,9 @@
 //! `cargo xtask chaos`: the long chaos run, with its table and its time limits.
 
 use anyhow::{Context, Result, ensure};
-use xtask::chaos::Fault::{self, ApiServer, ExpiredWatch, Freeze, Kill, Scheduler, StalledWatch, Stop};
+use xtask::chaos::Fault::{
+    self, ApiServer, ExpiredWatch, Freeze, Kill, Scheduler, SilentNetwork, StalledWatch, Stop,
+};
 use xtask::cluster::down;
 use xtask::tools;
 
@@ -29,6 +31,7 @@ pub fn run(&Args { kills, stops, seed, ref binary }: &Args) -> Result<()> {
     let faults = [
         vec![Kill; kills],
         vec![Stop; stops],
+        vec![SilentNetwork; 3],
         vec![Freeze, Freeze, ApiServer, ExpiredWatch, StalledWatch, Scheduler],
     ]
     .concat();
@@ -54,7 +57,7 @@ pub fn run(&Args { kills, stops, seed, ref binary }: &Args) -> Result<()> {
             waits[waits.len() - 1]
         );
     }
-    for (fault, limit) in [(Kill, 15.0), (Stop, 2.0)] {
+    for (fault, limit) in [(Kill, 15.0), (Stop, 2.0), (SilentNetwork, 15.0)] {
         ensure!(
             by_fault.get(&fault).into_iter().flatten().all(|waited| *waited <= limit),
             "after a {fault:?}, grants took longer than {limit} s; the logs are in {}",
