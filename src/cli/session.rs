@@ -11,15 +11,16 @@ use super::kubeconfig::Connection;
 use super::screen::{span, warn};
 use crate::allocator::{Moment, Time};
 use crate::cluster::{
-    ArchiveError, CallError, DEADLINE, HEARTBEAT, STATUS_NAME, now, read_history, read_status, within,
+    ArchiveError, CallError, DEADLINE, HEARTBEAT, STATUS_NAME, list_some, now, read_history, read_status,
+    within,
 };
 use crate::policy::names::is_object_name;
 use crate::report::{History, Report};
-use crate::spark::contract::ROLE_LABEL;
+use crate::spark::contract::{CONNECT_SERVER, ROLE_LABEL};
 
 /// Two missed heartbeats, with some room for clocks that differ.
 const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);
-const PAGE: u32 = 500;
+const MOST_EVENTS: u32 = 500;
 
 #[derive(clap::Args)]
 pub struct Home {
@@ -151,22 +152,18 @@ impl Session {
         label: Option<(&str, &str)>,
     ) -> Result<Vec<Pod>, CallError> {
         let narrowed = label.map(|(key, value)| format!(",{key}={value}")).unwrap_or_default();
-        let selector = format!("{ROLE_LABEL} in (driver,executor){narrowed}");
-        let (mut params, mut pods) = (ListParams::default().labels(&selector).limit(PAGE), Vec::new());
-        loop {
-            let page = within(DEADLINE, self.pods(namespace).list(&params)).await?;
-            pods.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(pods);
-            }
-        }
+        let selector = format!("{ROLE_LABEL} in (driver,executor,{CONNECT_SERVER}){narrowed}");
+        let mut pods = Vec::new();
+        list_some(self.pods(namespace), ListParams::default().labels(&selector), |pod| pods.push(pod))
+            .await?;
+        Ok(pods)
     }
 
     /// The Events with these fields, oldest first. They only add to an answer, so a failure gives none.
     pub async fn events(&self, namespace: &str, fields: &str) -> Vec<Moment> {
         let api = Api::<Event>::namespaced(self.client.clone(), namespace);
-        let listed = within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(PAGE))).await;
+        let listed =
+            within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(MOST_EVENTS))).await;
         let moment = |event: Event| {
             let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
             let message = super::operators::gist(&event.message.unwrap_or_default());

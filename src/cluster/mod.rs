@@ -44,7 +44,7 @@ pub use lean::{lean_value, read_lean};
 pub use meters::configured_queue;
 pub use orders::OrderError;
 pub use policy::PolicyState;
-pub use watch::{list_all, partition_sizes};
+pub use watch::{list_all, list_some, partition_sizes};
 
 use crate::allocator::{Allocator, PodRef, Time, Uid};
 use crate::policy::{Policy, Problems};

@@ -204,9 +204,18 @@ pub async fn partition_sizes(client: Client, policy: Arc<Policy>) -> Result<Vec<
 
 pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     api: Api<K>,
+    take: impl FnMut(K),
+) -> Result<(), CallError> {
+    list_some(api, ListParams::default(), take).await
+}
+
+/// Page by page.
+pub async fn list_some<K: Clone + DeserializeOwned + Debug>(
+    api: Api<K>,
+    selection: ListParams,
     mut take: impl FnMut(K),
 ) -> Result<(), CallError> {
-    let mut params = ListParams::default().limit(PAGE_SIZE);
+    let mut params = selection.limit(PAGE_SIZE);
     loop {
         let page = within(DEADLINE, api.list(&params)).await?;
         page.items.into_iter().for_each(&mut take);

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use xtask::api::Api;
 use xtask::spark::{self, PODS};
 
+use crate::cli_user::User;
 use crate::yard::{Yard, assert_refused, eventually, eventually_says, settles_at, text, with};
 
 const KUBEFLOW: &str = "/apis/sparkoperator.k8s.io/v1beta2/namespaces/spark/sparkapplications";
@@ -292,6 +293,8 @@ fn schedules_connect_servers_and_apaches_drivers_count_as_their_appliers() {
         yard.api.as_pod(&server).post(PODS, &spark::pod("executor", "shell-1", "spark-1")).unwrap();
     assert_eq!(filing(&executor), "alice root.etl  null");
     eventually(1500, || yard.cpu("root.etl", "used"));
+    // For someone who may not read the status, the server is found among the pods.
+    User::named(&yard, "alice").sees("apps", &["shell alice root.etl 0 RUNNING 2/2"]);
     let moved = json!({"metadata": {"labels": {"sparkyard.io/queue": "default"}}});
     assert_refused(
         yard.user("alice").patch(&format!("{PODS}/shell-server"), &moved),
