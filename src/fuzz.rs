@@ -54,7 +54,7 @@ pub fn spark_conf(text: &str) -> Result<()> {
     for version in ["3.5.10", "4.3.0"] {
         let terms = policy.terms("root.default", DEFAULT_PARTITION, Role::Executor, version);
         if let Ok((_, sizing)) = sizing::predict(&conf, template, version, &terms) {
-            let requests = sizing.executor.requests;
+            let requests = &sizing.executor.requests;
             ensure!(requests.iter().all(|(_, amount)| amount >= 0), "an executor would ask for {requests}");
         }
     }

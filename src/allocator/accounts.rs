@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::app::{Rank, Stage};
 use super::footprint::{Footprint, Sums, set_member};
+use super::kinds::Kinds;
 use super::limits::Precedence;
 use super::lines::Lines;
 use super::model::Name;
@@ -44,6 +45,7 @@ pub(super) struct Account {
     pub drivers: Resources,
     pub users: BTreeMap<Name, UserAccount>,
     pub asking: BTreeSet<Rank>,
+    pub kinds: Option<Box<Kinds>>,
     /// By user and the size of the driver.
     pub runnable: Lines<(Name, Resources)>,
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::ask::NextAsk;
@@ -9,6 +10,7 @@ use super::footprint::Footprint;
 use super::history::History;
 use super::model::{AppKey, Arrival, Barrier, Grant, Job, Name, Pod, Shape, Sizing, Time, Trouble, Uid};
 use super::queues::QueueId;
+use super::succession::PRESUMED_FOR;
 use crate::policy::{MinExecutors, Settings};
 use crate::resources::{Amount, Resources};
 
@@ -18,6 +20,13 @@ pub(super) struct Entry {
     /// In the box that it came in, so that a list of pods leaves no holes in memory.
     pub pod: Box<Pod>,
     pub grant: Option<Grant>,
+    /// Read and written as fields of the entry itself. Most pods have none.
+    pub transit: Option<Box<Transit>>,
+}
+
+/// What holds only while a pod is on its way to a node, to another size, or out.
+#[derive(Debug, PartialEq)]
+pub(super) struct Transit {
     /// The node on which room is reserved between grant and bind.
     pub plan: Option<Name>,
     /// When filter last let it through.
@@ -40,26 +49,64 @@ pub(super) struct Entry {
     pub spared_until: Time,
 }
 
+const AT_REST: Transit = Transit {
+    plan: None,
+    passed: None,
+    wake_at: None,
+    presumed_until: None,
+    unconfirmed_until: None,
+    parked: false,
+    turned_away: false,
+    growing: None,
+    doomed: None,
+    spared_until: Time(0),
+};
+
+impl Deref for Entry {
+    type Target = Transit;
+    fn deref(&self) -> &Transit {
+        self.transit.as_deref().unwrap_or(&AT_REST)
+    }
+}
+
+impl DerefMut for Entry {
+    fn deref_mut(&mut self) -> &mut Transit {
+        self.transit.get_or_insert_with(|| Box::new(AT_REST))
+    }
+}
+
 impl Entry {
     pub fn new(pod: Box<Pod>) -> Self {
-        Self {
-            pod,
-            grant: None,
-            plan: None,
-            passed: None,
-            wake_at: None,
-            presumed_until: None,
-            unconfirmed_until: None,
-            parked: false,
-            turned_away: false,
-            growing: None,
-            doomed: None,
-            spared_until: Time::default(),
+        Self { pod, grant: None, transit: None }
+    }
+
+    /// Takes in the watch's news of the pod.
+    pub fn update(&mut self, pod: Box<Pod>, now: Time) {
+        if let Some(transit) = &mut self.transit {
+            if pod.bound.is_some() {
+                (transit.plan, transit.passed, transit.wake_at) = (None, None, None);
+                (transit.parked, transit.turned_away) = (false, false);
+            }
+            if pod.unschedulable {
+                transit.presumed_until = transit.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
+            }
+            transit.growing.take_if(|growing| growing.0.fits(&pod.shape.requests));
+            transit.unconfirmed_until = None;
         }
+        self.pod = pod;
+    }
+
+    pub fn shrink(&mut self) {
+        self.transit.take_if(|transit| **transit == AT_REST);
     }
 
     pub fn is_charged(&self) -> bool {
         self.grant.is_some() || self.presumed_until.is_some()
+    }
+
+    /// Whether filter has let it through, and its bind is not seen yet.
+    pub fn has_passed(&self) -> bool {
+        self.passed.is_some() && self.grant.is_some() && self.pod.bound.is_none()
     }
 
     /// Whether it could be granted if there were room.

@@ -159,16 +159,22 @@ pub struct PodView {
     pub trouble: Option<Arc<Trouble>>,
 }
 
-impl App {
-    pub(super) fn uid(&self) -> Name {
-        match &self.job.key {
-            AppKey::Driver(uid) => uid.0.clone(),
-            AppKey::Client(key) => {
-                let (since, user) = (self.arrival.created.0, &key.user);
-                let parts = format!("{}/{}/{}/{since}/{user}", key.namespace, key.id, key.queue);
+impl AppKey {
+    /// The `uid` of its run that began at this time.
+    pub fn run_uid(&self, since: Time) -> Name {
+        match self {
+            Self::Driver(uid) => uid.to_string().into(),
+            Self::Client(key) => {
+                let parts = format!("{}/{}/{}/{}/{}", key.namespace, key.id, key.queue, since.0, key.user);
                 format!("client-{}", short_hash(&parts, 8)).into()
             }
         }
+    }
+}
+
+impl App {
+    pub(super) fn uid(&self) -> Name {
+        self.job.key.run_uid(self.arrival.created)
     }
 }
 
@@ -210,7 +216,7 @@ impl Allocator {
             };
             self.apps_named(&view.id).find(is_it)
         } else {
-            self.apps.get(&AppKey::Driver(super::Uid(view.uid.clone()))).map(Box::as_ref)
+            self.apps.get(&AppKey::Driver((*view.uid).into())).map(Box::as_ref)
         }
     }
 
@@ -247,13 +253,8 @@ impl Allocator {
     /// The first thing other than a queue that stands in the application's way.
     fn trouble(&self, app: &App, now: Time) -> Option<Trouble> {
         let newest = app.executors.last().map(|(arrival, _)| arrival.created);
-        // A refusal is outdated once a later executor has been admitted.
-        let is_current = |trouble: &&Arc<Trouble>| {
-            *trouble.reason != *Trouble::EXECUTORS_REFUSED || newest.is_none_or(|at| at <= trouble.since)
-        };
-        let entries = self.entries(app);
-        let seen = entries.filter_map(Entry::trouble).find(is_current).map(|trouble| (**trouble).clone());
-        seen.or_else(|| {
+        let seen = self.entries(app).filter_map(Entry::trouble).find(|trouble| trouble.is_current(newest));
+        seen.map(|trouble| (**trouble).clone()).or_else(|| {
             let since = app.history.started? + EXECUTORS_DUE_AFTER;
             let wants_some = app.sizing.as_ref().is_some_and(|sizing| sizing.initial > 0 && !sizing.guessed);
             (wants_some && app.history.peak_executors == 0 && now >= since).then(|| Trouble {

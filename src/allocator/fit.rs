@@ -16,7 +16,7 @@ fn floor(requests: &Resources) -> [Amount; 2] {
 }
 
 /// A pod, and for a driver the executors that must fit with it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Gang {
     pub pod: Shape,
     pub executor: Shape,

@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Allocator;
 use super::app::{App, Entry, Rank, Stage};
+use super::kinds::Kinds;
 use super::lines::Lines;
 use super::model::{AppKey, Arrival, Job, Name, Time, Uid};
 use super::nodes::Load;
@@ -36,6 +37,10 @@ pub(super) struct Index {
     pub timed: HashSet<Uid>,
     /// Pods that are deleted, or asked to be.
     pub leaving: HashSet<Uid>,
+    /// Granted pods without a node whose reservation has changed, or was unsound when last looked at.
+    pub unchecked: BTreeSet<Uid>,
+    /// The requests of the pods that filter has let through and that are not seen on a node yet.
+    pub passed: Resources,
     /// Of each resource, the least that any pod has asked for.
     pub least: Option<Resources>,
 }
@@ -126,8 +131,8 @@ impl App {
 
 impl Index {
     pub fn forget_apps(&mut self) {
-        let Self { timed, leaving, least, .. } = std::mem::take(self);
-        *self = Self { timed, leaving, least, ..Self::default() };
+        let Self { timed, leaving, passed, least, .. } = std::mem::take(self);
+        *self = Self { timed, leaving, passed, least, ..Self::default() };
     }
 
     /// Replaces what the queues and indexes have of an application. `None` is no application.
@@ -176,6 +181,9 @@ impl Index {
             }
         }
         queues.touch(any.standing.leaf, any.standing.partition);
+        for Footprint { standing, .. } in old.into_iter().chain(new).filter(|app| app.is_asking()) {
+            Kinds::note_change(&mut queues[standing.leaf].accounts[standing.partition].kinds, key);
+        }
     }
 
     fn list(&mut self, app: &Footprint, is_member: bool) {
@@ -216,6 +224,7 @@ struct Effect {
     place: Option<(Name, Load)>,
     is_charged: bool,
     is_unbound: bool,
+    has_passed: bool,
     asks: bool,
     is_timed: bool,
     is_leaving: bool,
@@ -232,6 +241,7 @@ impl Entry {
             place: place.map(|(node, load)| (node.clone(), load)),
             is_charged: self.is_charged(),
             is_unbound: self.grant.is_some() && node.is_none(),
+            has_passed: self.has_passed(),
             asks: self.asks(),
             is_timed: is_guess || self.growing.is_some() || node.is_some() && self.pod.started.is_none(),
             is_leaving: self.pod.leaving.or(self.doomed).is_some(),
@@ -240,11 +250,12 @@ impl Entry {
 }
 
 impl Allocator {
-    /// The change must leave the pod's application, role and arrival alone.
+    /// The change must leave the pod's application, role, arrival and shape alone.
     pub(super) fn edit_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut Entry)) {
         if let Some((uid, mut entry)) = self.pods.remove_entry(uid) {
             let old = entry.effect();
             change(&mut entry);
+            entry.shrink();
             self.book(&entry, &old, &entry.effect());
             self.pods.insert(uid, entry);
         }
@@ -256,7 +267,8 @@ impl Allocator {
         Some(entry)
     }
 
-    pub(super) fn put_pod(&mut self, entry: Box<Entry>) {
+    pub(super) fn put_pod(&mut self, mut entry: Box<Entry>) {
+        entry.shrink();
         self.book(&entry, &Effect::default(), &entry.effect());
         self.pods.insert(entry.pod.uid.clone(), entry);
     }
@@ -273,6 +285,12 @@ impl Allocator {
         }
         if old.is_unbound != new.is_unbound {
             set_member(&mut self.unbound, pod.uid.clone(), new.is_unbound);
+        }
+        if old.is_unbound || new.is_unbound {
+            set_member(&mut self.index.unchecked, pod.uid.clone(), new.is_unbound);
+        }
+        if old.has_passed != new.has_passed {
+            self.index.passed.charge(&pod.shape.requests, if new.has_passed { 1 } else { -1 });
         }
         if old.is_timed != new.is_timed {
             set_hashed(&mut self.index.timed, &pod.uid, new.is_timed);

@@ -15,10 +15,7 @@ impl Allocator {
         self.edit_app(&driver.job.key, |app| {
             let like = app.sizing.as_ref().map_or(&driver.shape, |sizing| &sizing.executor);
             app.minimum = room.executors.min(MinExecutors::MOST);
-            app.hold = Some(Hold {
-                shape: Shape { requests: room.each.clone(), constraints: like.constraints.clone() },
-                slots: Vec::new(),
-            });
+            app.hold = Some(Hold { shape: like.resized(&room.each), slots: Vec::new() });
         });
     }
 
@@ -67,7 +64,7 @@ impl Allocator {
     }
 
     /// Lets go of reservations that have run out, or whose node is lost or taken, and plans anew.
-    pub(super) fn repair_reservations(&mut self, now: Time) {
+    pub(super) fn repair_reservations(&mut self, is_new_epoch: bool, now: Time) {
         for key in self.holders().into_iter().rev() {
             if self.apps.get(&key).is_some_and(|app| self.is_hold_over(app, now)) {
                 self.close_hold(&key);
@@ -76,7 +73,11 @@ impl Allocator {
                 self.take_slot(&key, |slot| *slot == node);
             }
         }
-        for uid in self.unbound.iter().cloned().collect::<Vec<_>>() {
+        // In a burst, thousands are on their way to a node, and each piece of news brings a pass.
+        if is_new_epoch || self.nodes.overbooked > 0 {
+            self.index.unchecked.clone_from(&self.unbound);
+        }
+        for uid in std::mem::take(&mut self.index.unchecked) {
             let Some((entry, app)) = self.pod_and_app(&uid) else { continue };
             if self.is_sound(&entry.plan, app.partition, &entry.pod.shape) {
                 continue;

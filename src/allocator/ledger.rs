@@ -12,7 +12,6 @@ use super::model::{
 use super::nodes::{Load, Nodes};
 use super::orders::Order;
 use super::queues::Queues;
-use super::succession::PRESUMED_FOR;
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
 
@@ -97,7 +96,7 @@ impl Allocator {
             if let Some(hold) =
                 app.hold.as_mut().filter(|hold| hold.shape.requests == sizing.executor.requests)
             {
-                hold.shape.constraints = sizing.executor.constraints.clone();
+                hold.shape = sizing.executor.clone();
             }
             app.sizing = Some(sizing);
         });
@@ -131,19 +130,17 @@ impl Allocator {
         let stays = known.filter(|entry| place(&entry.pod) == place(&pod) && entry.pod.job == pod.job);
         let is_new = known.is_none();
         let mut old = None;
-        match stays.map(|entry| &entry.pod).filter(|old| old.shape.constraints == pod.shape.constraints) {
+        match stays.map(|entry| &entry.pod).filter(|old| old.shape == pod.shape) {
             // Most news leaves the pod where it is filed.
-            Some(same) => {
-                (pod.uid, pod.shape.constraints) = (same.uid.clone(), same.shape.constraints.clone())
-            }
+            Some(same) => (pod.shape, pod.job) = (same.shape.clone(), same.job.clone()),
             None => {
                 self.set_foreign(uid.clone(), None);
-                pod.shape.constraints = self.nodes.share_constraints(&pod.shape.constraints);
+                pod.shape = self.nodes.share_shape(&pod.shape);
                 old = self.take_pod(&uid);
             }
         }
         if let Some(old) = &old {
-            self.nodes.release_constraints(&old.pod.shape.constraints);
+            self.nodes.release_shape(&old.pod.shape);
             // An application whose pods have all been filed elsewhere has not ended; it never was.
             if old.pod.job.key != pod.job.key {
                 self.edit_app(&old.pod.job.key, |app| app.history.is_reported |= app.is_empty());
@@ -173,14 +170,7 @@ impl Allocator {
         let keeps_grant = self.is_deciding || found.is_some();
         let update = |entry: &mut Entry, pod: Box<Pod>| {
             entry.grant.take_if(|_| !keeps_grant);
-            if pod.bound.is_some() {
-                (entry.plan, entry.wake_at, entry.parked) = (None, None, false);
-            }
-            if pod.unschedulable {
-                entry.presumed_until = entry.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
-            }
-            entry.growing.take_if(|growing| growing.0.fits(&pod.shape.requests));
-            (entry.pod, entry.unconfirmed_until) = (pod, None);
+            entry.update(pod, now);
         };
         match old {
             Some(mut entry) => {
@@ -235,11 +225,11 @@ impl Allocator {
         }
         // Booking the pod comes next, and files the application.
         self.annotate(&key, |app| {
-            if app.job == pod.job {
-                pod.job = app.job.clone();
-            } else if !is_driver {
-                app.executor_job.take_if(|job| *job != pod.job);
-                pod.job = app.executor_job.get_or_insert_with(|| pod.job.clone()).clone();
+            let same = app.executor_job.iter().chain([&app.job]).find(|job| **job == pod.job).cloned();
+            match same {
+                Some(shared) => pod.job = shared,
+                None if is_driver => {}
+                None => app.executor_job = Some(pod.job.clone()),
             }
             let is_client = matches!(key, AppKey::Client(_));
             if is_driver || is_client {
@@ -280,7 +270,7 @@ impl Allocator {
 
     pub(super) fn remove_spark(&mut self, uid: &Uid, outcome: Option<Outcome>, now: Time) {
         let Some(Entry { pod, grant, .. }) = self.pods.get(uid).map(Box::as_ref) else { return };
-        self.nodes.release_constraints(&pod.shape.constraints);
+        self.nodes.release_shape(&pod.shape);
         self.departed.insert(&pod.uid, now);
         if let Some(App { history, .. }) = self.apps.get_mut(&pod.job.key).map(Box::as_mut) {
             history.last_change = now;
@@ -316,11 +306,11 @@ impl Allocator {
     pub(super) fn grant(&mut self, uid: &Uid, grant: Grant, plan: Option<Name>) {
         self.set_grant(uid, grant, plan);
         let is_on_its_way =
-            self.pods.get(uid).map(Box::as_ref).is_some_and(|Entry { pod, turned_away, .. }| {
+            self.pods.get(uid).map(Box::as_ref).is_some_and(|entry @ Entry { pod, .. }| {
                 pod.role == Role::Executor
                     && pod.barrier == Barrier::Filter
                     && !pod.unschedulable
-                    && !turned_away
+                    && !entry.turned_away
             });
         if !is_on_its_way {
             self.actions.push(Action::Record(uid.clone()));

@@ -222,6 +222,18 @@ impl Allocator {
         Ok(())
     }
 
+    /// What `maxDriverShare` lets a leaf's drivers have: a share of the room that the leaf could reach.
+    pub(super) fn driver_limit(&self, leaf: QueueId, partition: usize) -> Resources {
+        let (account, scale) = (self.account(leaf, partition), self.scale(partition));
+        let guarantee = scale.whole(&account.bounds.guarantee);
+        let rooms = self.queues.upward(leaf).map(|id| &self.own_headroom(id, partition) + &account.used);
+        let reach =
+            scale.round_down(&rooms.fold(account.bounds.maximum.clone(), |reach, room| reach.min(&room)));
+        let base =
+            if partition == 0 && self.policy.counted(&guarantee).fits(&reach) { reach } else { guarantee };
+        scale.round_up(&base.scaled(self.queues[leaf].spec.settings.max_driver_share))
+    }
+
     /// A queue's first driver always passes.
     pub(super) fn check_driver_share(&self, app: &App) -> Result<(), Wait> {
         let (settings, account, scale) =
@@ -231,16 +243,7 @@ impl Allocator {
             return Ok(());
         }
         let guarantee = &scale.whole(&account.bounds.guarantee);
-        let rooms =
-            self.queues.upward(app.leaf).map(|id| &self.own_headroom(id, app.partition) + &account.used);
-        let reach =
-            scale.round_down(&rooms.fold(account.bounds.maximum.clone(), |reach, room| reach.min(&room)));
-        let base = if app.partition == 0 && self.policy.counted(guarantee).fits(&reach) {
-            &reach
-        } else {
-            guarantee
-        };
-        let for_queue = scale.round_up(&base.scaled(settings.max_driver_share));
+        let for_queue = self.driver_limit(app.leaf, app.partition);
         let competing = account.users.values().filter(|user| user.competes() || user.runnable > 0).count();
         let part =
             settings.user_weight(&app.job.user) * settings.min_user_share.max(1.0 / competing.max(1) as f64);

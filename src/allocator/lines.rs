@@ -35,6 +35,10 @@ impl<K: Hash + Eq> Lines<K> {
         self.0.is_empty()
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = (&K, &BTreeSet<Rank>)> {
+        self.0.iter()
+    }
+
     /// The first of each group, if it passes the test.
     pub fn heads(&self, test: impl Fn(&Rank) -> bool) -> Heads {
         self.0.values().filter_map(BTreeSet::first).filter(|rank| test(rank)).cloned().map(Reverse).collect()

@@ -17,6 +17,7 @@ mod fit;
 mod footprint;
 mod history;
 mod holds;
+mod kinds;
 mod ledger;
 mod lifecycle;
 mod limits;
@@ -31,6 +32,7 @@ mod scale;
 mod succession;
 #[cfg(test)]
 pub mod tests;
+mod uid;
 mod verdicts;
 mod victims;
 mod view;
@@ -52,7 +54,7 @@ pub use model::*;
 pub use orders::{Amendment, Order};
 pub use queues::Origin;
 pub use verdicts::NodeVeto;
-pub use view::{NodeState, NodeView, QueueView};
+pub use view::{NodeState, NodeView, QueueView, shared};
 pub use wait::{Rivals, Wait};
 
 use crate::policy::{Policy, Settings};
@@ -99,6 +101,8 @@ pub struct Allocator {
     /// The [`Self::epoch`] of the last pass.
     last_epoch: Option<u64>,
     last_round: Option<Time>,
+    /// A field, so that a test can compare the two ways along a line.
+    long_line: usize,
 }
 
 impl Allocator {
@@ -127,6 +131,7 @@ impl Allocator {
             moving_passes: 0,
             last_epoch: None,
             last_round: None,
+            long_line: walk::LONG_LINE,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the allocator is told about the cluster, and what it asks to have done.
 
-use std::ops::Add;
+use std::ops::{Add, Deref};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use super::app_view::AppView;
 use super::constraints::{Constraints, Taint};
 use super::lifecycle::Ending;
 use super::orders::Amendment;
+pub use super::uid::Uid;
 use crate::policy::{Labels, MinExecutors, Policy, Role};
 use crate::resources::Resources;
 
@@ -49,9 +50,6 @@ pub struct Arrival {
 pub type Name = Arc<str>;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Uid(pub Name);
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum AppKey {
     /// A driver pod and the executors that have shown that they are its own.
     Driver(Uid),
@@ -68,7 +66,7 @@ pub struct ClientKey {
 }
 
 /// What admission settled about an application. Each of its pods carries it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Job {
     pub key: AppKey,
     pub namespace: Name,
@@ -116,6 +114,11 @@ impl Trouble {
     pub const NO_NODE: &str = "FailedScheduling";
     pub const EXECUTORS_REFUSED: &str = "ExecutorsRefused";
     pub const NO_EXECUTORS: &str = "NoExecutors";
+
+    /// A refusal is outdated once a later executor has been admitted.
+    pub fn is_current(&self, newest_executor: Option<Time>) -> bool {
+        *self.reason != *Self::EXECUTORS_REFUSED || newest_executor.is_none_or(|at| at <= self.since)
+    }
 }
 
 impl Job {
@@ -126,18 +129,43 @@ impl Job {
 }
 
 /// Where a driver's configuration can be read.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ConfSource {
     pub properties: Option<Name>,
     pub template: Option<Name>,
     pub spark_version: Name,
 }
 
-/// How much a pod needs, and on which nodes it may run.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Shape {
+/// How much a pod needs, and on which nodes it may run. The ledger's pods share one copy of each.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Shape(Arc<Needs>);
+
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Needs {
     pub requests: Resources,
-    pub constraints: Arc<Constraints>,
+    pub constraints: Constraints,
+}
+
+impl Shape {
+    pub fn new(requests: Resources, constraints: Constraints) -> Self {
+        Self(Arc::new(Needs { requests, constraints }))
+    }
+
+    /// For the same nodes.
+    pub fn resized(&self, requests: &Resources) -> Self {
+        if self.requests == *requests {
+            self.clone()
+        } else {
+            Self::new(requests.clone(), self.constraints.clone())
+        }
+    }
+}
+
+impl Deref for Shape {
+    type Target = Needs;
+    fn deref(&self) -> &Needs {
+        &self.0
+    }
 }
 
 /// A grant as it is recorded on the pod.
@@ -199,11 +227,11 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// A pod that admission has just let in, named after its UID.
-    pub fn gated(uid: Uid, role: Role, job: Arc<Job>, arrival: Arrival, shape: Shape) -> Self {
+    /// A pod that admission has just let in.
+    pub fn gated(uid: Uid, name: Name, role: Role, job: Arc<Job>, arrival: Arrival, shape: Shape) -> Self {
         Self {
-            name: uid.0.clone(),
             uid,
+            name,
             role,
             job,
             arrival,

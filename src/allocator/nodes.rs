@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::constraints::{Constraints, tolerate};
+use super::constraints::tolerate;
 use super::footprint::set_hashed;
 use super::model::{Name, Node, Shape};
 use crate::policy::{Policy, Scoring};
@@ -59,11 +59,13 @@ pub(super) struct Nodes {
     policy: Arc<Policy>,
     by_name: HashMap<Name, Box<Host>>,
     pub pools: Vec<Pool>,
-    /// The constraints of all Spark pods, each once with a count.
-    constraints: HashMap<Arc<Constraints>, usize>,
+    /// The shapes of all Spark pods, each once with a count.
+    shapes: HashMap<Shape, usize>,
     tolerations_changed: bool,
     /// Rises whenever a host's size, or what it admits, may have changed.
     pub epoch: u64,
+    /// How many hosts have more taken than there is.
+    pub overbooked: usize,
     /// The known nodes that are NotReady, and those that have taints.
     pub silent: HashSet<Name>,
     tainted: HashSet<Name>,
@@ -78,9 +80,10 @@ impl Nodes {
             policy,
             by_name: HashMap::default(),
             pools,
-            constraints: HashMap::default(),
+            shapes: HashMap::default(),
             tolerations_changed: false,
             epoch: 0,
+            overbooked: 0,
             silent: HashSet::default(),
             tainted: HashSet::default(),
             lacks: Vec::new(),
@@ -89,7 +92,7 @@ impl Nodes {
 
     /// Takes over the nodes and their loads from the time of another policy.
     pub fn take_over(&mut self, old: Self) {
-        (self.constraints, self.silent, self.tainted) = (old.constraints, old.silent, old.tainted);
+        (self.shapes, self.silent, self.tainted) = (old.shapes, old.silent, old.tainted);
         for (name, host) in old.by_name {
             let usable_in = host.node.as_ref().and_then(|node| self.usable_in(node));
             self.edit(&name, |new| *new = Host { usable_in, ..*host });
@@ -120,12 +123,14 @@ impl Nodes {
             pool.spark -= &host.spark;
             pool.by_free_cpu.remove(&(host.free.cpu(), name.clone()));
         }
+        self.overbooked -= usize::from(host.free.has_negative());
         change(host);
         self.epoch += 1;
         self.lacks.clear();
         let size = host.node.as_ref().map(|node| (&node.allocatable - &host.foreign).at_least_zero());
         host.size = size.unwrap_or_default();
         host.free = &(&host.size() - &host.spark) - &host.reserved;
+        self.overbooked += usize::from(host.free.has_negative());
         if let Some(pool) = host.usable_in.and_then(|partition| self.pools.get_mut(partition)) {
             pool.size += &host.size();
             pool.foreign += &host.foreign;
@@ -150,25 +155,30 @@ impl Nodes {
     fn usable_in(&self, node: &Node) -> Option<usize> {
         let partition = self.policy.partition_for(&node.labels);
         let is_tolerated = tolerate(&self.policy.partitions[partition].pool.tolerations, &node.taints)
-            || self.constraints.keys().any(|constraints| tolerate(&constraints.tolerations, &node.taints));
+            || self.shapes.keys().any(|shape| tolerate(&shape.constraints.tolerations, &node.taints));
         let is_open = !node.cordoned && node.not_ready_since.is_none() && self.policy.takes_node(&node.name);
         (is_open && is_tolerated).then_some(partition)
     }
 
-    /// Returns the copy that all pods with these constraints share.
-    pub fn share_constraints(&mut self, constraints: &Arc<Constraints>) -> Arc<Constraints> {
-        let entry = self.constraints.entry(constraints.clone());
+    /// Returns the copy that all pods of this shape share.
+    pub fn share_shape(&mut self, shape: &Shape) -> Shape {
+        let entry = self.shapes.entry(shape.clone());
         let shared = entry.key().clone();
         let count = entry.or_default();
-        self.tolerations_changed |= *count == 0;
+        if *count == 0 && !shape.constraints.tolerations.is_empty() {
+            self.tolerations_changed = true;
+        }
         *count += 1;
         shared
     }
 
-    pub fn release_constraints(&mut self, constraints: &Constraints) {
-        match self.constraints.get_mut(constraints) {
+    pub fn release_shape(&mut self, shape: &Shape) {
+        match self.shapes.get_mut(shape) {
             Some(count @ 2..) => *count -= 1,
-            _ => self.tolerations_changed |= self.constraints.remove(constraints).is_some(),
+            _ => {
+                self.shapes.remove(shape);
+                self.tolerations_changed |= !shape.constraints.tolerations.is_empty();
+            }
         }
     }
 
@@ -214,6 +224,8 @@ impl Nodes {
         apply(host);
         let free = &(&host.size - &host.spark) - &host.reserved;
         let before = std::mem::replace(&mut host.free, free);
+        self.overbooked =
+            self.overbooked + usize::from(host.free.has_negative()) - usize::from(before.has_negative());
         if let Some(pool) = host.usable_in.and_then(|partition| self.pools.get_mut(partition)) {
             pool.spark += &(&host.spark - &spark);
             if before != host.free {
@@ -222,7 +234,7 @@ impl Nodes {
                 pool.by_free_cpu.insert((host.free.cpu(), name), host.free.memory());
             }
         }
-        if !(&host.free - &before).at_least_zero().is_zero() {
+        if (&before - &host.free).has_negative() {
             self.lacks.clear();
         }
         if host.node.is_none() && **host == Host::default() {

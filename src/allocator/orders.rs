@@ -19,7 +19,7 @@ use crate::policy::{Refusal, Role};
 /// How long an authorised move keeps its room before the watch has to show it.
 const MOVING_FOR: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase")]
 pub enum Order {
     Kill,
@@ -28,7 +28,7 @@ pub enum Order {
 }
 
 /// The last order to an application, and where all orders so far have left it. Stored on pods.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Amendment {
     pub order: Order,

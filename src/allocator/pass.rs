@@ -17,7 +17,7 @@ impl Allocator {
         if is_new_epoch {
             self.index.unreviewed.clone_from(&self.index.unstarted);
         }
-        self.repair_reservations(now);
+        self.repair_reservations(is_new_epoch, now);
         if may_preempt {
             self.preempt(now);
         }

@@ -9,7 +9,7 @@ use super::model::{Name, Pod, Time, Uid};
 use super::nodes::Host;
 use super::wait::Wait;
 use crate::policy::{DriverPreemption, Refusal, Role, Scoring};
-use crate::resources::{Amount, CPU, MEMORY, Resources, is_extended};
+use crate::resources::{Amount, Resources, float, is_extended};
 
 /// How long a pod that only an extender call has shown stays on the books.
 const UNCONFIRMED_FOR: Duration = Duration::from_secs(30);
@@ -39,8 +39,8 @@ struct Prospect<'a> {
     entry: &'a Entry,
     partition: usize,
     scoring: Scoring,
-    /// The resources by which a node is full, each with the pod's request.
-    weighed: Vec<(&'a str, Amount)>,
+    /// A node is full by its CPU, its memory, or one of these that the pod asks for.
+    devices: Vec<(&'a str, Amount)>,
 }
 
 impl Prospect<'_> {
@@ -57,15 +57,16 @@ impl Prospect<'_> {
 
     /// From 0 to 1: how full the node would be with the pod.
     fn fullness(&self, node: &str, host: &Host) -> Option<f64> {
-        let info = host.node.as_ref()?;
-        // From 128 bits, the conversion takes longer than all the rest.
-        let float = |amount: Amount| i64::try_from(amount).unwrap_or(i64::MAX) as f64;
+        let (size, requests) = (&host.node.as_ref()?.allocatable, &self.entry.pod.shape.requests);
         let is_counted = self.is_planned(node);
-        let fill = |(name, request): &(&str, Amount)| {
-            let free = host.free.get(name) - if is_counted { 0 } else { *request };
-            1.0 - float(free.max(0)) / float(info.allocatable.get(name).max(1))
+        let fill = |free: Amount, request: Amount, size: Amount| {
+            1.0 - float((free - if is_counted { 0 } else { request }).max(0)) / float(size.max(1))
         };
-        Some(self.weighed.iter().map(fill).fold(0.0, f64::max))
+        let cpu = fill(host.free.cpu(), requests.cpu(), size.cpu());
+        let memory = fill(host.free.memory(), requests.memory(), size.memory());
+        let devices =
+            self.devices.iter().map(|(name, request)| fill(host.free.get(name), *request, size.get(name)));
+        Some(devices.fold(cpu.max(memory).max(0.0), f64::max))
     }
 
     fn score(&self, node: &str, host: &Host) -> Option<i64> {
@@ -105,11 +106,8 @@ impl Allocator {
 
     fn prospect(&self, uid: &Uid) -> Option<Prospect<'_>> {
         let (entry, app) = self.pod_and_app(uid)?;
-        let requests = &entry.pod.shape.requests;
-        let extended = requests.iter().filter(|(name, _)| is_extended(name));
-        let weighed =
-            [(CPU, requests.cpu()), (MEMORY, requests.memory())].into_iter().chain(extended).collect();
-        Some(Prospect { entry, partition: app.partition, scoring: self.settings(app).scoring, weighed })
+        let devices = entry.pod.shape.requests.iter().filter(|(name, _)| is_extended(name)).collect();
+        Some(Prospect { entry, partition: app.partition, scoring: self.settings(app).scoring, devices })
     }
 
     /// Looked up in a loop of their own, in which the processor can wait for many cache misses at once.
@@ -120,9 +118,7 @@ impl Allocator {
     /// The pod's requests with those of the pods that were let through: they may land anywhere, and
     /// their binds are not seen yet.
     fn with_others(&self, entry: &Entry) -> Resources {
-        let others = self.unbound.iter().filter(|other| **other != entry.pod.uid);
-        let passed = others.filter_map(|other| self.pods.get(other)).filter(|other| other.passed.is_some());
-        passed.map(|other| &other.pod.shape.requests).chain([&entry.pod.shape.requests]).sum()
+        &self.index.passed + &entry.pod.shape.requests.times(!entry.has_passed())
     }
 
     /// Records filter's answer. Only a reservation that moves can let another pod in.

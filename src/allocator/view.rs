@@ -29,6 +29,9 @@ pub struct QueueView {
     pub held: Resources,
     pub waiting: Resources,
     pub waiting_pods: i64,
+    /// What `maxDriverShare` comes to, in a leaf. Only the leader's own report has it.
+    #[serde(skip)]
+    pub driver_limit: Resources,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -60,7 +63,7 @@ pub struct NodeView {
 }
 
 /// Only the resources that queues share.
-pub(super) fn shared(amounts: &Resources) -> Resources {
+pub fn shared(amounts: &Resources) -> Resources {
     amounts.only(|name| Calculator::Dominant.counts(name)).at_least_zero()
 }
 
@@ -87,6 +90,11 @@ impl Allocator {
                         held: shared(&account.held),
                         waiting: shared(&account.demand),
                         waiting_pods: account.demand.get(PODS) as i64,
+                        driver_limit: if queue.is_leaf {
+                            shared(&self.driver_limit(id, index))
+                        } else {
+                            Resources::default()
+                        },
                     });
                 }
             }

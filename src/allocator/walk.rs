@@ -3,7 +3,7 @@
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Allocator;
 use super::app::Rank;
@@ -14,11 +14,16 @@ use super::queues::{QueueId, ROOT};
 use crate::policy::KeptRoom;
 use crate::resources::Resources;
 
+/// In a shorter line, each application is tried.
+pub(super) const LONG_LINE: usize = 16;
+
 /// What the walks of one sweep over the partitions have learnt so far.
 #[derive(Default)]
 pub(super) struct Walk {
     /// Applications for which no node has room.
     passed_over: HashSet<AppKey>,
+    /// In long lines, by leaf and partition: all before this one are passed over too. `None` is all.
+    leapt_to: HashMap<(QueueId, usize), Option<Rank>>,
     /// Leaves that have had room on a node earmarked.
     earmarked: HashSet<QueueId>,
     pub has_granted: bool,
@@ -73,30 +78,39 @@ impl Allocator {
         has_granted
     }
 
-    /// The next ask in a leaf's line. An application that its user's limit holds is passed over.
+    /// An application's next ask that has no promise of room, unless its user's limit holds it.
+    pub(super) fn open_ask<'a>(&'a self, rank: &Rank, users: &mut UserRooms<'a>) -> Option<Arc<Ask>> {
+        let app = self.apps.get(&rank.app)?;
+        let mut ask = self.next_ask(app).ok()?;
+        if self.is_promised(&ask.pod) {
+            ask = Arc::new(self.asks(app).flatten().find(|ask| !self.is_promised(&ask.pod))?);
+        }
+        users.allow(self, app, &ask.before_last()).then_some(ask)
+    }
+
     fn next_in_line(
-        &self,
-        leaf: QueueId,
-        partition: usize,
+        &mut self,
+        line: (QueueId, usize),
         after: Bound<&Rank>,
-        walk: &Walk,
+        walk: &mut Walk,
     ) -> Option<(Rank, Arc<Ask>)> {
+        if let Some(leapt_to) = walk.leapt_to.get_mut(&line) {
+            let from = leapt_to.take()?;
+            let next = self.next_stop(line, &from, &walk.path.last()?.room, &walk.passed_over);
+            *leapt_to = next.as_ref().map(|(rank, _)| from.max(rank.clone()));
+            return next;
+        }
         let mut users = UserRooms::default();
-        let line = self.account(leaf, partition).asking.range((after, Unbounded));
-        line.filter(|rank| !walk.passed_over.contains(&rank.app)).find_map(|rank| {
-            let app = self.apps.get(&rank.app)?;
-            let mut ask = self.next_ask(app).ok()?;
-            if self.is_promised(&ask.pod) {
-                ask = Arc::new(self.asks(app).flatten().find(|ask| !self.is_promised(&ask.pod))?);
-            }
-            users.allow(self, app, &ask.before_last()).then(|| (rank.clone(), ask))
-        })
+        let ranks = self.account(line.0, line.1).asking.range((after, Unbounded));
+        ranks
+            .filter(|rank| !walk.passed_over.contains(&rank.app))
+            .find_map(|rank| self.open_ask(rank, &mut users).map(|ask| (rank.clone(), ask)))
     }
 
     /// An ask that lacks room in the queues ends the leaf's turn.
     fn serve_leaf(&mut self, leaf: QueueId, partition: usize, walk: &mut Walk, now: Time) -> bool {
         let mut after = Unbounded;
-        while let Some((rank, ask)) = self.next_in_line(leaf, partition, after.as_ref(), walk) {
+        while let Some((rank, ask)) = self.next_in_line((leaf, partition), after.as_ref(), walk) {
             let counted = self.policy.counted(&ask.total);
             if walk.path.last().is_none_or(|level| !counted.fits(&level.room)) {
                 self.keep_room(&counted, partition, &mut walk.path);
@@ -111,6 +125,9 @@ impl Allocator {
                     .earmark(partition, &ask.gang)
                     .into_iter()
                     .for_each(|(node, room)| self.mark(node, room));
+            }
+            if self.account(leaf, partition).asking.len() >= self.long_line {
+                walk.leapt_to.entry((leaf, partition)).or_insert_with(|| Some(rank.clone()));
             }
             walk.passed_over.insert(rank.app.clone());
             after = Excluded(rank);

@@ -57,7 +57,7 @@ impl Found {
     }
 
     pub fn driver_of<'a>(&'a self, app: &AppView) -> Option<&'a Pod> {
-        self.pods.iter().find(|pod| observe::uid(pod).0 == app.uid)
+        self.pods.iter().find(|pod| observe::uid(pod) == (*app.uid).into())
     }
 }
 

@@ -12,7 +12,7 @@ use super::kubeconfig::Connection;
 use super::operators::{KIND, Resource};
 use super::screen::{self, Output, plain};
 use super::session::{Scope, Session, failure, refusal_of};
-use crate::allocator::{Amendment, AppView, Name, Order};
+use crate::allocator::{Amendment, AppView, Name, Order, Uid};
 use crate::cluster::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
 use crate::spark::contract::{ORDER, decode, encode};
@@ -154,13 +154,13 @@ async fn write(
             "Kubernetes does not let you {verbs} pods in namespace {namespace}, and an order is a patch of the job's pod; ask an administrator for a role with get, list and patch on pods there, such as edit"
         )
     };
-    let targets: Vec<(Name, Name)> = match &app.driver_pod {
-        Some(driver) => vec![(driver.clone(), app.uid.clone())],
+    let targets: Vec<(Name, Uid)> = match &app.driver_pod {
+        Some(driver) => vec![(driver.clone(), Uid::from(&*app.uid))],
         None if found.is_barred => return Err(lacks_right("list")),
         None => {
             let live =
                 found.pods_of(app).filter(|pod| observe::is_live_spark_pod(pod)).map(observe::reference);
-            live.map(|pod| (pod.name, pod.uid.0)).take(PODS_TRIED).collect()
+            live.map(|pod| (pod.name, pod.uid)).take(PODS_TRIED).collect()
         }
     };
     for (name, uid) in targets {

@@ -1,7 +1,7 @@
 //! The tables that the listing commands and `top` share.
 
 use super::screen::{amounts, span, table};
-use crate::allocator::{AppView, NodeView, Time};
+use crate::allocator::{AppView, NodeView, Origin, Time};
 use crate::policy::names::last_name;
 use crate::report::{QueueReport, Usage};
 
@@ -22,7 +22,7 @@ pub fn queues(queues: &[&QueueReport]) -> String {
     let row = |queue: &&QueueReport| {
         let (view, indent) = (&queue.view, depth(queue) - top);
         let state = match () {
-            () if serde_json::json!(view.origin) == "draining" => "Draining",
+            () if view.origin == Origin::Draining => "Draining",
             () if view.stopped => "Stopped",
             () => "Running",
         };

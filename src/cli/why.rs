@@ -123,7 +123,7 @@ async fn standing(session: &Session, executor: &Pod) -> String {
     let own = observe::reference(executor);
     let name = &own.name;
     if !observe::is_live_spark_pod(executor) {
-        let fields = format!("source=sparkyard,involvedObject.uid={}", own.uid.0);
+        let fields = format!("source=sparkyard,involvedObject.uid={}", own.uid);
         let cause = cause_in(&session.events(&own.namespace, &fields).await);
         let how = outline::ending(executor).into_iter().chain(cause);
         let verb =

@@ -65,7 +65,7 @@ fn summarise(app: &AppView) {
 /// Names are reused, so a pod is only ever removed by its UID.
 pub fn only(pod: &PodRef) -> DeleteParams {
     DeleteParams::default()
-        .preconditions(Preconditions { uid: Some(pod.uid.0.to_string()), resource_version: None })
+        .preconditions(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None })
 }
 
 /// Deletes a pod and leaves an Event that says why.

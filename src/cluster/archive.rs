@@ -124,7 +124,7 @@ async fn as_ended(
         None => None,
     };
     let outcome = match driver.map(|driver| observe::gone(&driver)) {
-        Some(Observed::Gone { uid, outcome }) if uid.0 == app.uid => outcome,
+        Some(Observed::Gone { uid, outcome }) if uid == (*app.uid).into() => outcome,
         _ => None,
     };
     let mut ended = app.without_pods();

@@ -66,7 +66,7 @@ async fn compare(cluster: &Cluster) -> Result<usize, CallError> {
     let (listed, known) = (by_name(&nodes), by_name(ledger.nodes()));
     let differing = names
         .into_iter()
-        .filter(|name| !excused.contains(&Uid((*name).clone())) && listed.get(name) != known.get(name));
+        .filter(|name| !excused.contains(&Uid::from(&***name)) && listed.get(name) != known.get(name));
     Ok(ledger.drift(&pods, &excused) + differing.count())
 }
 

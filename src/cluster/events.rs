@@ -1,6 +1,8 @@
 //! Kubernetes Events. They are a courtesy: one that cannot be written is dropped, and delays nothing.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -14,6 +16,8 @@ use crate::allocator::{PodRef, Source};
 
 const BACKLOG: usize = 4096;
 const LONGEST_MESSAGE: usize = 1000;
+/// Spark 3.5 tries a refused pod again every second without end, and an operator within milliseconds.
+const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Severity {
@@ -71,7 +75,7 @@ impl Event {
             kind: Some("Pod".to_owned()),
             namespace: Some(pod.namespace.to_string()),
             name: Some(pod.name.to_string()),
-            uid: Some(pod.uid.0.to_string()),
+            uid: Some(pod.uid.to_string()),
             ..core::ObjectReference::default()
         };
         Self { about, severity, reason, message, source: pod.source.clone() }
@@ -81,16 +85,25 @@ impl Event {
 pub(super) struct Outbox {
     sender: mpsc::Sender<Event>,
     receiver: Mutex<mpsc::Receiver<Event>>,
+    /// When each object, by its UID, was last told each thing.
+    told: parking_lot::Mutex<HashMap<(String, String), Instant>>,
 }
 
 impl Default for Outbox {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        Self { sender, receiver: Mutex::new(receiver) }
+        Self { sender, receiver: Mutex::new(receiver), told: Default::default() }
     }
 }
 
 impl Cluster {
+    /// Whether the object with this UID has not been told this lately. A yes counts as telling it.
+    pub fn is_time_to_tell(&self, uid: &str, what: &str) -> bool {
+        let (mut told, key) = (self.events.told.lock(), (uid.to_owned(), what.to_owned()));
+        told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        !told.contains_key(&key) && told.insert(key, Instant::now()).is_none()
+    }
+
     pub fn report(&self, event: Event) {
         for event in event.copy_for_source().into_iter().chain([event]) {
             if let Err(dropped) = self.events.sender.try_send(event) {

@@ -66,7 +66,7 @@ async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallErr
     else {
         return Ok(());
     };
-    let mut patch = json!({"metadata": {"uid": *uid.0, "annotations": {GRANTED: grant}}});
+    let mut patch = json!({"metadata": {"uid": uid, "annotations": {GRANTED: grant}}});
     if grant.is_some() {
         patch["spec"] = gate_removal();
     }
@@ -91,12 +91,9 @@ async fn send(cluster: &Cluster, pod: &PodRef, patch: Value) -> Result<(), CallE
 pub(super) async fn wake(cluster: Arc<Cluster>, uid: Uid) {
     let _permit = cluster.calls.acquire().await;
     let Some(pod) = cluster.ledger().pod(&uid).map(crate::allocator::Pod::reference) else { return };
-    if let Err(error) = send(
-        &cluster,
-        &pod,
-        json!({"metadata": {"uid": *uid.0, "annotations": {WOKEN: now().0.to_string()}}}),
-    )
-    .await
+    if let Err(error) =
+        send(&cluster, &pod, json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().0.to_string()}}}))
+            .await
     {
         warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot wake a pod");
     }

@@ -115,7 +115,6 @@ pub struct Cluster {
     /// Counts the ledger's changes.
     revision: AtomicU64,
     reports: reports::Reports,
-    told: refusals::Told,
     unseen: unseen::Unseen,
     reviews: access::Reviews,
     pub meters: meters::Meters,
@@ -193,7 +192,6 @@ impl Cluster {
             news: Notify::new(),
             revision: AtomicU64::new(0),
             reports: reports::Reports::default(),
-            told: refusals::Told::default(),
             unseen: unseen::Unseen::default(),
             reviews: access::Reviews::default(),
             meters: meters::Meters::default(),

@@ -111,7 +111,7 @@ pub(super) fn condition_patch(
     message: &str,
 ) -> Patch<Value> {
     let condition = json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": Time(Timestamp::now())});
-    Patch::Strategic(json!({"metadata": {"uid": *pod.uid.0}, "status": {"conditions": [condition]}}))
+    Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}))
 }
 
 async fn write(cluster: &Cluster, notice: Notice) -> (Notice, bool) {

@@ -65,7 +65,7 @@ impl Cluster {
         let pod = self.as_leader(api.get_opt(&target.name)).await?;
         let pod = pod.filter(|pod| observe::uid(pod) == target.uid).ok_or(Refusal::NotLive)?;
         let amendment = self.authorise(&pod, order, by, true)?;
-        let patch = json!({"metadata": {"uid": *target.uid.0, "annotations": {ORDER: encode(&amendment)}}});
+        let patch = json!({"metadata": {"uid": target.uid, "annotations": {ORDER: encode(&amendment)}}});
         self.as_leader(api.patch(&target.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         Ok(amendment)
     }

@@ -181,7 +181,7 @@ pub(super) async fn nodes(cluster: Arc<Cluster>) -> anyhow::Result<()> {
             }
             ref event @ (Event::Apply(ref node) | Event::Delete(ref node)) => {
                 let node = observe::node(node);
-                cluster.touch(Uid(node.name.clone()));
+                cluster.touch(Uid::from(&*node.name));
                 cluster.update(|ledger| {
                     ledger.set_node(&node.name.clone(), matches!(event, Event::Apply(_)).then_some(node))
                 });

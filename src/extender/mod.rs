@@ -161,11 +161,8 @@ fn preempt(cluster: &Cluster, call: &Call<'_>) -> Reply {
     cluster.update(|ledger| {
         let may_run = decide(cluster, ledger, &args.pod).is_ok();
         candidates.retain(|node, victims| {
-            let has_immune = victims
-                .pods
-                .iter()
-                .flatten()
-                .any(|victim| ledger.is_immune(&Uid(victim.uid.as_str().into())));
+            let has_immune =
+                victims.pods.iter().flatten().any(|victim| ledger.is_immune(&Uid::from(victim.uid.as_str())));
             may_run && !has_immune && ledger.may_use(&observe::uid(&args.pod), node)
         });
     });

@@ -118,6 +118,11 @@ impl Resources {
         self.cpu == 0 && self.memory == 0 && self.pods == 0 && self.other.is_none()
     }
 
+    #[inline]
+    pub fn has_negative(&self) -> bool {
+        self.cpu < 0 || self.memory < 0 || self.pods < 0 || self.other().iter().any(|(_, amount)| *amount < 0)
+    }
+
     /// Combines two vectors resource by resource; `combine(0, 0)` must be 0.
     #[inline]
     pub fn zip(&self, rhs: &Self, combine: impl Fn(Amount, Amount) -> Amount) -> Self {

@@ -54,7 +54,6 @@ pub(super) struct World<'a> {
     live_pods: usize,
     /// Whether a pod has come or gone since the allocator last decided.
     has_news: bool,
-    anywhere: Arc<Constraints>,
 }
 
 /// Plays the workload under one policy. `progress` is told of each job that is done with.
@@ -75,6 +74,10 @@ pub fn play(
 
 fn time(second: i64) -> Time {
     Time(second.saturating_mul(1000))
+}
+
+fn shape(requests: &Resources) -> Shape {
+    Shape::new(requests.clone(), Constraints::default())
 }
 
 impl<'a> World<'a> {
@@ -107,7 +110,6 @@ impl<'a> World<'a> {
             arrivals: 0,
             live_pods: 0,
             has_news: false,
-            anywhere: Arc::default(),
         }
     }
 
@@ -178,7 +180,7 @@ impl<'a> World<'a> {
         }
         let (id, namespace, user) =
             (Name::from(index.to_string()), &spec.sender.namespace, &spec.sender.user);
-        let driver = spec.driver.as_ref().map(|_| Uid(id.clone()));
+        let driver = spec.driver.as_ref().map(|_| Uid::numbered(index as u64, 0));
         let client = || {
             let (namespace, id, user, queue) = (namespace.clone(), id.clone(), user.clone(), queue.clone());
             AppKey::Client(Arc::new(ClientKey { namespace, id, user, queue }))
@@ -215,12 +217,8 @@ impl<'a> World<'a> {
             return self.add_executors(index, spec.executors);
         };
         self.create(index, uid.clone(), Role::Driver, job, requests);
-        let (executor, count) = (self.shape(&spec.executor), spec.executors);
+        let (executor, count) = (shape(&spec.executor), spec.executors);
         self.ledger.set_sizing(&uid, Sizing { executor, initial: count, most: count, guessed: false });
-    }
-
-    fn shape(&self, requests: &Resources) -> Shape {
-        Shape { requests: requests.clone(), constraints: self.anywhere.clone() }
     }
 
     fn add_executors(&mut self, index: usize, count: u32) {
@@ -231,7 +229,7 @@ impl<'a> World<'a> {
                 run.executors.retain(|uid| self.ledger.pod(uid).is_some());
             }
             run.created += 1;
-            let (uid, job) = (Uid(format!("{index}-{}", run.created).into()), run.job.clone());
+            let (uid, job) = (Uid::numbered(index as u64, run.created), run.job.clone());
             run.executors.push(uid.clone());
             self.create(index, uid, Role::Executor, job, &spec.executor);
         }
@@ -240,7 +238,7 @@ impl<'a> World<'a> {
     fn create(&mut self, index: usize, uid: Uid, role: Role, job: Arc<Job>, requests: &Resources) {
         (self.arrivals, self.live_pods, self.has_news) = (self.arrivals + 1, self.live_pods + 1, true);
         let arrival = Arrival { created: time(self.now), micros: self.arrivals };
-        let pod = Pod::gated(uid, role, job, arrival, self.shape(requests));
+        let pod = Pod::gated(uid, job.id.clone(), role, job, arrival, shape(requests));
         self.meter.count(index, &pod, 1);
         self.ledger.observe(Observed::Spark(Box::new(pod)), time(self.now));
     }

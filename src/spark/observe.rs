@@ -20,7 +20,7 @@ fn time(stamp: &meta::Time) -> Time {
 }
 
 pub fn uid(pod: &Pod) -> Uid {
-    Uid(pod.metadata.uid.as_deref().unwrap_or_default().into())
+    pod.metadata.uid.as_deref().unwrap_or_default().into()
 }
 
 fn phase(pod: &Pod) -> Option<&str> {
@@ -100,7 +100,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
     };
     let key = match (role, annotation(pod, contract::DRIVER)) {
         (Role::Driver, _) => AppKey::Driver(uid(pod)),
-        (Role::Executor, Some(driver)) => AppKey::Driver(Uid(driver.into())),
+        (Role::Executor, Some(driver)) => AppKey::Driver(driver.into()),
         (Role::Executor, None) => AppKey::Client(Arc::new(ClientKey {
             namespace: namespace.clone(),
             id: id.clone(),
@@ -241,7 +241,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         role,
         job: Arc::new(job(pod, role)),
         arrival: Arrival { created, micros: submitted(pod).map_or(0, Timestamp::as_microsecond) },
-        shape: Shape { requests: pod::requests(pod), constraints: Arc::new(pod::constraints(pod)) },
+        shape: Shape::new(pod::requests(pod), pod::constraints(pod)),
         barrier,
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),

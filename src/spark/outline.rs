@@ -9,10 +9,10 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use super::contract::WAITING_CONDITION;
 use super::{observe, pod};
 use crate::allocator::{
-    self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Trouble, Wait, WaitView,
+    self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Uid, Wait, WaitView,
+    shared,
 };
-use crate::policy::names::short_hash;
-use crate::policy::{Calculator, Role};
+use crate::policy::Role;
 use crate::resources::{CPU, Resources};
 
 /// A pod, and the facts in it.
@@ -37,7 +37,7 @@ pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppVi
 /// Whether the pod is one of this application's.
 pub fn belongs_to(pod: &Pod, app: &AppView) -> bool {
     pod::role(pod).map(|role| observe::job(pod, role)).is_some_and(|job| match &job.key {
-        AppKey::Driver(uid) => uid.0 == app.uid,
+        AppKey::Driver(uid) => *uid == Uid::from(&*app.uid),
         AppKey::Client(_) => {
             app.client_mode
                 && (&job.namespace, &job.id, &job.user) == (&app.namespace, &app.id, &app.user)
@@ -53,14 +53,7 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
         .iter()
         .map(|(_, facts)| &facts.job)
         .fold(&head.job, |latest, job| if job.amended_at() > latest.amended_at() { job } else { latest });
-    let (uid, client_mode) = match &job.key {
-        AppKey::Driver(uid) => (uid.0.clone(), false),
-        AppKey::Client(key) => {
-            let parts =
-                format!("{}/{}/{}/{}/{}", key.namespace, key.id, key.queue, head.arrival.created.0, key.user);
-            (format!("client-{}", short_hash(&parts, 8)).into(), true)
-        }
-    };
+    let (uid, client_mode) = (job.key.run_uid(head.arrival.created), matches!(job.key, AppKey::Client(_)));
     let has_driver = head.role == Role::Driver;
     let live = || members.iter().filter(|(pod, _)| observe::is_live_spark_pod(pod));
     let leads = || members.iter().map(|(_, facts)| facts).take(if has_driver { 1 } else { members.len() });
@@ -84,15 +77,14 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
     let ended = killer.map(|order| order.at).or(finished).filter(|_| state.has_ended());
     let end = ended.or(started.or(granted).filter(|_| state.has_ended())).unwrap_or(now);
     let sizes = |is_waiting: bool| -> Vec<Resources> {
-        live().filter(|(pod, _)| waits(pod) == is_waiting).map(|(_, facts)| size(facts)).collect()
+        live()
+            .filter(|(pod, _)| waits(pod) == is_waiting)
+            .map(|(_, facts)| shared(&facts.shape.requests))
+            .collect()
     };
     let (having, waiting) = (sizes(false), sizes(true));
     let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
-    // As in the ledger, a refusal is outdated once a later executor has been admitted.
-    let is_current = |trouble: &&Trouble| {
-        *trouble.reason != *Trouble::EXECUTORS_REFUSED
-            || executors().all(|executor| executor.arrival.created <= trouble.since)
-    };
+    let newest = executors().map(|executor| executor.arrival.created).max();
     let wait = live().find_map(|(pod, _)| wait(pod));
     let view = AppView {
         uid,
@@ -111,7 +103,10 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
         diagnostics: (killer.map(|order| Ending::Killed { by: order.by.clone() }.to_string()))
             .or(wait.as_ref().filter(|_| !state.has_ended()).map(|wait| wait.message.clone())),
         wait,
-        trouble: live().filter_map(|(_, facts)| facts.trouble.as_deref()).find(is_current).cloned(),
+        trouble: live()
+            .filter_map(|(_, facts)| facts.trouble.as_deref())
+            .find(|trouble| trouble.is_current(newest))
+            .cloned(),
         submitted: head.arrival.created,
         granted,
         started,
@@ -122,15 +117,11 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
         waiting: waiting.iter().sum(),
         granted_pods: having.len() as i64,
         waiting_pods: waiting.len() as i64,
-        driver_size: if has_driver { size(head) } else { Resources::default() },
-        executor_size: executors().next_back().map(size).unwrap_or_default(),
+        driver_size: if has_driver { shared(&head.shape.requests) } else { Resources::default() },
+        executor_size: executors().next_back().map(|facts| shared(&facts.shape.requests)).unwrap_or_default(),
         ..AppView::default()
     };
     Some(if state.has_ended() { view.without_pods() } else { view })
-}
-
-fn size(facts: &allocator::Pod) -> Resources {
-    facts.shape.requests.only(|name| Calculator::Dominant.counts(name))
 }
 
 /// Whether it has neither room nor a node.

@@ -1,7 +1,5 @@
 //! Predicts a job's executor pod from its configuration and template, as Spark and admission will make it.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -50,8 +48,7 @@ pub fn predict(
     outfit::apply(&mut raw, &written, Role::Executor, terms)?;
     let executor = read(&raw)?;
     let (initial, most) = conf.executor_counts()?;
-    let shape =
-        Shape { requests: pod::spec_requests(&executor), constraints: Arc::new(pod::constraints(&executor)) };
+    let shape = Shape::new(pod::spec_requests(&executor), pod::constraints(&executor));
     Ok((executor, Sizing { executor: shape, initial, most, guessed: false }))
 }
 
@@ -60,11 +57,7 @@ pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     let predicted = predict(&SparkConf::default(), None, "", terms).map(|(_, sizing)| sizing);
     let sizing =
         predicted.unwrap_or_else(|_| Sizing { executor: driver.clone(), initial: 1, most: 1, guessed: true });
-    Sizing {
-        executor: Shape { constraints: driver.constraints.clone(), ..sizing.executor },
-        guessed: true,
-        ..sizing
-    }
+    Sizing { executor: driver.resized(&sizing.executor.requests), guessed: true, ..sizing }
 }
 
 /// Refuses a job whose driver and first executors could never run together. `counts` are how many

@@ -31,7 +31,7 @@ impl Admission {
     pub fn following(job: &Arc<Job>, policy: &Policy) -> Self {
         let terms = outfit::executor_terms(job, policy);
         let (driver, executor_terms) = match &job.key {
-            AppKey::Driver(uid) => (Some(uid.0.to_string()), None),
+            AppKey::Driver(uid) => (Some(uid.to_string()), None),
             AppKey::Client(_) => (None, Some(terms.clone())),
         };
         Self {

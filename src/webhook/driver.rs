@@ -27,7 +27,7 @@ pub enum Lookup {
 
 /// The job of the driver with this name and UID, from the ledger or else from the API server.
 pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str) -> Lookup {
-    let uid = Uid(uid.into());
+    let uid = Uid::from(uid);
     {
         let ledger = cluster.ledger();
         match ledger.pod(&uid) {

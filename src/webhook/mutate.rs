@@ -1,7 +1,5 @@
 //! Writes the outcome of admission onto a new pod.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -96,8 +94,7 @@ fn may_skip_gate(
     if job.source.is_some() || !is_first_call && named != Some(ours) {
         return false;
     }
-    let shape =
-        Shape { requests: pod::spec_requests(pod), constraints: Arc::new(admission.constraints_of(pod)) };
+    let shape = Shape::new(pod::spec_requests(pod), admission.constraints_of(pod));
     cluster.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
 }
 

@@ -60,7 +60,7 @@ fn size(cores: Amount, pods: Amount) -> Resources {
 }
 
 fn uid(app: usize, pod: u32) -> Uid {
-    Uid(format!("{app:08x}-0000-4000-8000-{pod:012x}").into())
+    Uid::numbered(app as u64, pod.into())
 }
 
 /// A cluster in which a granted pod runs at once.
@@ -99,7 +99,7 @@ impl Yard {
 
     fn executor(&self, app: usize) -> Shape {
         let cores = 1 + app % self.scenario.most_cores.unwrap_or(1);
-        Shape { requests: size(cores as Amount, 1), constraints: Arc::new(Constraints::default()) }
+        Shape::new(size(cores as Amount, 1), Constraints::default())
     }
 
     /// As from the watch, it shares nothing with any other pod, and its texts have real lengths.
@@ -132,11 +132,10 @@ impl Yard {
             amendment: None,
         };
         let shape =
-            if number == 0 { Shape { requests: size(1, 1), ..Shape::default() } } else { self.executor(app) };
+            if number == 0 { Shape::new(size(1, 1), Constraints::default()) } else { self.executor(app) };
         let arrival = Arrival { created: self.now, micros: app as i64 * 1000 + i64::from(number) };
-        let mut pod = Pod::gated(uid(app, number), role, Arc::new(job), arrival, shape);
-        pod.name = format!("nightly-aggregation-{app:016x}-exec-{number}").into();
-        pod
+        let name = format!("nightly-aggregation-{app:016x}-exec-{number}").into();
+        Pod::gated(uid(app, number), name, role, Arc::new(job), arrival, shape)
     }
 
     fn create(&mut self, app: usize, number: u32) -> Uid {

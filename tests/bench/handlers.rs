@@ -117,7 +117,7 @@ pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
     // Each call is for a new pod, which the watch has shown and the allocator has granted.
     let last = Cell::new(0);
     let body = |_| {
-        let uid = Uid(last.replace(last.get() + 1).to_string().into());
+        let uid = Uid::from(&*last.replace(last.get() + 1).to_string());
         cluster.update(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
         let pod = pod.replace('§', &last.get().to_string());
         observe(&cluster, &pod)?;

@@ -1,9 +1,7 @@
 //! Room for a job's first executors.
 
-use std::sync::Arc;
-
 use super::world::{Spec, World, job, node, shape, uid};
-use crate::allocator::{Requirement, Sizing};
+use crate::allocator::{Constraints, Requirement, Sizing};
 use crate::policy::MinExecutors;
 
 const ONE: &str = "maxDriverShare: 100%\nqueues: [{name: a}]";
@@ -52,7 +50,7 @@ fn a_driver_waits_until_nodes_fit_its_executors() {
     let on_n3 = Requirement { key: None, operator: "In".into(), values: vec!["n3".into()] };
     world.submit(
         slow("pinned", 1)
-            .with(|spec| Arc::make_mut(&mut spec.executor.constraints).affinity = Some(vec![vec![on_n3]])),
+            .constrained(Constraints { affinity: Some(vec![vec![on_n3]]), ..Constraints::default() }),
     );
     world.submit(slow("other", 1));
     assert_eq!(world.placed(["j", "pinned", "other"]), [0, 0, 1]);

@@ -92,7 +92,11 @@ fn any_step() -> impl Strategy<Value = Step> {
 /// The queues' figures that follow from pods and nodes alone.
 fn books(ledger: &mut Allocator) -> Vec<QueueView> {
     ledger.measure();
-    ledger.queue_views().into_iter().map(|queue| QueueView { held: Resources::default(), ..queue }).collect()
+    ledger
+        .queue_views()
+        .into_iter()
+        .map(|queue| QueueView { held: Resources::default(), driver_limit: Resources::default(), ..queue })
+        .collect()
 }
 
 fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Action>) {
@@ -179,6 +183,13 @@ fn check_shortcuts(ledger: &Allocator) -> Result<(), TestCaseError> {
             }
         }
     }
+    let passed = ledger.pods.values().filter(|entry| entry.has_passed());
+    prop_assert_eq!(&passed.map(|entry| &entry.pod.shape.requests).sum::<Resources>(), &ledger.index.passed);
+    for uid in ledger.unbound.difference(&ledger.index.unchecked) {
+        let entry = &ledger.pods[uid];
+        let host = entry.plan.as_ref().and_then(|node| ledger.nodes.get(node));
+        prop_assert!(host.is_some_and(|host| host.admits(0, &entry.pod.shape)), "{:?} has no place", uid);
+    }
     for id in ledger.queues.downward() {
         let (queue, account) = (&ledger.queues[id], ledger.account(id, 0));
         let mut asking = queue.children.clone();
@@ -206,7 +217,9 @@ fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     prop_assert!(index.alarms.is_empty() && index.named.is_empty() && index.timed.is_empty());
     prop_assert!(index.leaving.is_empty() && ledger.queues.with_runnable.is_empty());
     prop_assert!(ledger.marks.is_empty() && ledger.promises.is_empty() && ledger.starved.is_empty());
+    prop_assert!(index.unchecked.is_empty() && index.passed.is_zero());
     let fresh = world.rebuilt();
+    prop_assert_eq!(ledger.nodes.overbooked, fresh.nodes.overbooked);
     prop_assert!(world.nodes.keys().all(|name| ledger.nodes.get(name) == fresh.nodes.get(name)));
     prop_assert_eq!(ledger.queue_views().len(), 6);
     for queue in ledger.queues.downward().into_iter().map(|id| &ledger.queues[id]) {
@@ -294,6 +307,21 @@ proptest! {
         prop_assert!(world.jobs.is_empty(), "{:#?}", world.jobs.keys().map(|id| world.app(id).diagnostics).collect::<Vec<_>>());
         prop_assert!(world.victims().iter().all(|name| name.contains('-')), "a driver was evicted");
         check_empty(&mut world)?;
+    }
+
+    #[test]
+    fn leaping_along_a_line_decides_as_walking_does(policy in any_policy(), nodes in any_nodes(), jobs in vec((any_job(), 0..2_u32), 10..25)) {
+        let [leaping, walking] = [0, usize::MAX].map(|long_line| {
+            let mut world = World::new(&policy, &nodes);
+            (world.grace, world.ledger.long_line) = (Duration::from_secs(2), long_line);
+            for (index, (spec, pause)) in jobs.iter().enumerate() {
+                world.add(named(spec, index));
+                world.run(*pause);
+            }
+            world.run(15);
+            world.log
+        });
+        prop_assert_eq!(leaping, walking);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Guarantees, maximums and order.
 
 use super::world::{World, job, node, shape, uid};
-use crate::allocator::{Barrier, Outcome, Taint, Time, Wait};
+use crate::allocator::{Barrier, Constraints, Outcome, Taint, Time, Wait};
 use crate::policy::{Role, Toleration};
 use crate::testing::resources;
 
@@ -76,9 +76,9 @@ fn shares_are_of_usable_nodes_less_foreign_pods() {
 
     let toleration = Toleration { key: "spark".into(), operator: "Exists".into(), ..Toleration::default() };
     world.submit(
-        job("tolerant", "b", 9).client().with(|spec| {
-            std::sync::Arc::make_mut(&mut spec.executor.constraints).tolerations.push(toleration)
-        }),
+        job("tolerant", "b", 9)
+            .client()
+            .constrained(Constraints { tolerations: vec![toleration], ..Constraints::default() }),
     );
     assert_eq!((world.placed(["plain", "tolerant"]), world.queue("root.a").guarantee.cpu()), ([3, 4], 3500));
 }

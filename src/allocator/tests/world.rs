@@ -10,11 +10,11 @@ use crate::resources::Resources;
 use crate::testing::{policy, resources};
 
 pub fn uid(name: &str) -> Uid {
-    Uid(name.into())
+    name.into()
 }
 
 pub fn shape(requests: &str) -> Shape {
-    Shape { requests: resources(&format!("{requests} pods=1")), ..Shape::default() }
+    Shape::new(resources(&format!("{requests} pods=1")), Constraints::default())
 }
 
 pub fn node(name: &str, size: &str) -> Node {
@@ -80,6 +80,10 @@ impl Spec {
 
     pub fn each(self, requests: &str) -> Self {
         self.with(|spec| spec.executor = shape(requests))
+    }
+
+    pub fn constrained(self, constraints: Constraints) -> Self {
+        self.with(|spec| spec.executor = Shape::new(spec.executor.requests.clone(), constraints))
     }
 
     pub fn client(self) -> Self {
@@ -191,9 +195,13 @@ impl World {
     }
 
     pub fn add_foreign(&mut self, name: &str, node: &str, requests: &str) {
-        self.foreign.insert(uid(name), (node.into(), shape(requests).requests));
+        self.foreign.insert(uid(name), (node.into(), shape(requests).requests.clone()));
         self.ledger.observe(
-            Observed::Foreign { uid: uid(name), node: node.into(), requests: shape(requests).requests },
+            Observed::Foreign {
+                uid: uid(name),
+                node: node.into(),
+                requests: shape(requests).requests.clone(),
+            },
             self.now,
         );
     }
@@ -214,7 +222,7 @@ impl World {
     pub fn pod_for(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) -> Pod {
         self.arrivals += 1;
         let arrival = Arrival { created: self.now, micros: self.arrivals };
-        Pod::gated(uid(name), role, Arc::new(job.clone()), arrival, shape.clone())
+        Pod::gated(uid(name), name.into(), role, Arc::new(job.clone()), arrival, shape.clone())
     }
 
     fn create(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) {
@@ -302,7 +310,7 @@ impl World {
                 });
             }
             Action::Size(uid) => {
-                if let Some(spec) = self.jobs.get(&uid.0) {
+                if let Some(spec) = self.jobs.get(&*uid.to_string()) {
                     let executor = spec.hint.clone().unwrap_or(spec.executor.clone());
                     self.ledger.set_sizing(
                         &uid,

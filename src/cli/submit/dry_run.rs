@@ -11,10 +11,11 @@ use serde_json::Value;
 use super::job::{Job, read_file};
 use super::reach::Reach;
 use crate::allocator::Name;
+use crate::allocator::shared;
 use crate::cli::screen::{self, Output, labelled, plain};
 use crate::cli::session::{failure, refusal_of};
 use crate::cluster::{DEADLINE, within};
-use crate::policy::{Calculator, MinExecutors, Refusal, Role, Terms};
+use crate::policy::{MinExecutors, Refusal, Role, Terms};
 use crate::resources::Resources;
 use crate::spark::contract::{EXECUTOR_TERMS, PARTITION, USER, decode};
 use crate::spark::forecast::Forecast;
@@ -49,7 +50,7 @@ struct Size {
 impl Size {
     fn of(pod: &Pod, role: Role) -> Option<Self> {
         let image = pod::spark_container(pod, role)?.1.image.clone()?;
-        Some(Self { image, requests: pod::spec_requests(pod).only(|name| Calculator::Dominant.counts(name)) })
+        Some(Self { image, requests: shared(&pod::spec_requests(pod)) })
     }
 }
 

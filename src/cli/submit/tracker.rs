@@ -72,7 +72,7 @@ impl Tracker {
         let mut apps = outline::apps(self.pods.values(), now()).into_iter();
         match &mut self.app {
             // It went while the watch was broken, so nothing here says how.
-            Some(app) if !app.client_mode && !self.pods.contains_key(&Uid(app.uid.clone())) => {
+            Some(app) if !app.client_mode && !self.pods.contains_key(&Uid::from(&*app.uid)) => {
                 let (state, final_status) = AppState::after(None);
                 *app = AppView { state, final_status: final_status.into(), ..app.without_pods() };
                 self.is_over = true;

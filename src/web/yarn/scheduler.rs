@@ -120,11 +120,6 @@ impl<'a> Tree<'a> {
     fn leaf(&self, queue: &'a QueueReport) -> Value {
         let (view, spec) = (&queue.view, self.policy.lineage(&queue.view.path).queue);
         let settings = &spec.settings;
-        // What drivers may have follows the room that the queue could reach, as in the allocator.
-        let rooms = self.ancestors(queue).map(|above| &(&above.view.maximum - &taken(above)) + &taken(queue));
-        let reach = rooms.fold(view.maximum.clone(), |reach, room| reach.min(&room));
-        let base = if self.policy.counted(&view.guarantee).fits(&reach) { &reach } else { &view.guarantee };
-        let for_queue = base.scaled(settings.max_driver_share);
         let for_user =
             view.guarantee.scaled(settings.max_driver_share * settings.user_limit_factor.unwrap_or(1.0));
         let users = queue.users.iter().map(|user| {
@@ -144,8 +139,8 @@ impl<'a> Tree<'a> {
             "userLimit": (settings.min_user_share * 100.0).round() as i64,
             "userLimitFactor": settings.user_limit_factor.unwrap_or(-1.0),
             "configuredMaxAMResourceLimit": settings.max_driver_share,
-            "AMResourceLimit": Size::up(&for_queue),
-            "userAMResourceLimit": Size::up(&for_user.min(&for_queue)),
+            "AMResourceLimit": Size::up(&view.driver_limit),
+            "userAMResourceLimit": Size::up(&for_user.min(&view.driver_limit)),
             "usedAMResource": Size::up(&queue.tally.drivers),
             "preemptionDisabled": !settings.preemptible || self.policy.preemption.mode != PreemptionMode::Enforce,
             "orderingPolicyInfo": if settings.ordering == Ordering::Fifo { "fifo" } else { "fair" },

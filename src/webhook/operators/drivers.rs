@@ -3,15 +3,11 @@
 //! Owner references and labels are claims, so the resource's user and identity carry over only when
 //! the request comes from one of the policy's `trustedSubmitters`.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
 use k8s_openapi::api::core::v1::Pod;
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::fetch;
-use crate::allocator::{Name, Source};
+use crate::allocator::Source;
 use crate::cluster::{Cluster, Event, Severity, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
@@ -22,12 +18,6 @@ use crate::spark::outfit::entry;
 use crate::spark::pod::annotation;
 use crate::webhook::driver::LOOKUP_DEADLINE;
 use crate::webhook::review::{Request, Verdict};
-
-/// An operator may try a refused pod again within milliseconds.
-const REPEAT_AFTER: Duration = Duration::from_secs(30);
-
-/// When each resource, by its UID, was last given each message.
-static TOLD: Mutex<BTreeMap<(Name, String), Instant>> = Mutex::new(BTreeMap::new());
 
 /// What is known of the resource behind a new pod; nothing, for most pods.
 #[derive(Default)]
@@ -163,12 +153,7 @@ pub fn tell_refused(cluster: &Cluster, request: &Request, source: &Source, refus
 }
 
 fn tell(cluster: &Cluster, request: &Request, source: &Source, reason: &'static str, message: String) {
-    let mut told = TOLD.lock();
-    told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-    let key = (source.uid.clone(), message.clone());
-    if request.dry_run || told.contains_key(&key) {
-        return;
+    if !request.dry_run && cluster.is_time_to_tell(&source.uid, &message) {
+        cluster.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
     }
-    told.insert(key, Instant::now());
-    cluster.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
 }
