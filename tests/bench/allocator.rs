@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
@@ -72,6 +73,8 @@ struct Yard {
     /// Applications whose driver runs, oldest first.
     running: VecDeque<usize>,
     grants: usize,
+    /// Spent in passes, by the wall clock.
+    deciding: Duration,
     /// Pods that were made before the clock was started, by application.
     stock: HashMap<usize, Vec<Pod>>,
 }
@@ -93,6 +96,7 @@ impl Yard {
             submitted: 0,
             running: VecDeque::new(),
             grants: 0,
+            deciding: Duration::ZERO,
             stock: HashMap::default(),
         })
     }
@@ -179,7 +183,9 @@ impl Yard {
 
     fn settle(&mut self) {
         loop {
+            let start = Instant::now();
             let actions = self.ledger.tick(self.now);
+            self.deciding += start.elapsed();
             if actions.is_empty() {
                 return;
             }
@@ -297,6 +303,7 @@ pub fn run() -> Result<Value> {
 }
 
 /// What tests/conformance/hadoop's `Speed` plays: all applications come at once, and fill the nodes.
+/// Each repeat gives the grants per second of all the work, and of the passes alone.
 pub fn scenario() -> Result<Value> {
     let scenario: Scenario = serde_json::from_str(include_str!("../conformance/speed.json"))?;
     let mut rates = Vec::new();
@@ -307,7 +314,7 @@ pub fn scenario() -> Result<Value> {
             Ok(())
         })?;
         ensure!(yard.grants == scenario.pods(), "only {} pods were granted", yard.grants);
-        rates.push(1e9 / nanos);
+        rates.push([1e9 / nanos, yard.grants as f64 / yard.deciding.as_secs_f64()]);
     }
-    Ok(json!({"grants_per_second": rates}))
+    Ok(json!(rates))
 }

@@ -24,14 +24,14 @@ pub struct Args {
     /// Count the scenarios that each limit decides, which takes some minutes
     #[arg(long)]
     coverage: bool,
-    /// Print Hadoop's grants per second in the benchmark's scenario instead
+    /// Print Hadoop's grants per second in the benchmark's scenario instead: overall, and of heartbeats alone
     #[arg(long, exclusive = true)]
     speed: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if args.speed {
-        println!("{:.0?}", speed::hadoop_grants_per_second(3, || Ok(()))?);
+        println!("{:.0?}", speed::hadoop_rates(3, || Ok(()))?);
         return Ok(());
     }
     let folder = repository().join("tests/conformance");

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::Run;
 use super::table::{Figure, Target, median, number};
+use crate::conformance::speed::{Rates, hadoop_rates};
 
 const KIB: f64 = 1024.0;
 const MIB: f64 = KIB * KIB;
@@ -88,16 +89,20 @@ pub fn allocator(run: &Run) -> Result<Vec<Figure>> {
 }
 
 pub fn hadoop(run: &Run) -> Result<Vec<Figure>> {
-    #[derive(Deserialize)]
-    struct Report {
-        grants_per_second: Vec<f64>,
-    }
+    let part = |rounds: &[Rates], index: usize| rounds.iter().map(|rates| rates[index]).collect::<Vec<_>>();
     let mut ours = Vec::new();
-    let theirs = crate::conformance::speed::hadoop_grants_per_second(run.rounds, || {
-        measure(run, "scenario").map(|report: Report| ours.push(median(&report.grants_per_second)))
+    let theirs = hadoop_rates(run.rounds, || {
+        let repeats: Vec<Rates> = measure(run, "scenario")?;
+        ours.push([0, 1].map(|index| median(&part(&repeats, index))));
+        Ok(())
     })?;
-    let name = "Allocator alone: rate over that of Hadoop's CapacityScheduler";
-    Ok(vec![Figure::ratio(name, Target::AtLeast(20.0), &ours, &theirs, "grants/s")])
+    let figure = |index, name, target| {
+        Figure::ratio(name, target, &part(&ours, index), &part(&theirs, index), "grants/s")
+    };
+    Ok(vec![
+        figure(0, "Allocator alone: rate over that of Hadoop's CapacityScheduler", Target::AtLeast(20.0)),
+        figure(1, "The same for the decisions alone: its passes, and Hadoop's heartbeats", Target::None),
+    ])
 }
 
 pub fn memory(run: &Run) -> Result<Vec<Figure>> {

@@ -9,8 +9,11 @@ use xtask::{repository, tools};
 /// Rounds that only give the JVM's compiler time.
 const WARM_UPS: u8 = 6;
 
-/// One figure for each round. Hadoop rests after each, while `between` runs.
-pub fn hadoop_grants_per_second(rounds: u8, mut between: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
+/// Grants per second, of all the work and of the decisions alone.
+pub type Rates = [f64; 2];
+
+/// Hadoop rests after each round, while `between` runs.
+pub fn hadoop_rates(rounds: u8, mut between: impl FnMut() -> Result<()>) -> Result<Vec<Rates>> {
     let (folder, java) = (repository().join("tests/conformance"), tools::java()?);
     let class_path = super::build(&folder.join("hadoop"), &java)?;
     let mut hadoop = Command::new(java.join("bin/java"))
@@ -22,10 +25,10 @@ pub fn hadoop_grants_per_second(rounds: u8, mut between: impl FnMut() -> Result<
     // It ends when its input does, so also after an error here.
     let (mut input, output) = hadoop.stdin.take().zip(hadoop.stdout.take()).context("Java has no pipes")?;
     let mut lines = BufReader::new(output).lines();
-    let mut play = || -> Result<f64> {
+    let mut play = || -> Result<Rates> {
         writeln!(input)?;
         let line = lines.next().context("Hadoop ended early")??;
-        line.parse().with_context(|| format!("Hadoop printed {line:?}"))
+        serde_json::from_str(&line).with_context(|| format!("Hadoop printed {line:?}"))
     };
     (0..WARM_UPS).try_for_each(|_| play().map(drop))?;
     let rates = (0..rounds).map(|_| play().and_then(|rate| between().map(|()| rate))).collect();

@@ -9,7 +9,8 @@ import org.apache.hadoop.conf.Configuration;
 
 /**
  * Prints Hadoop's grants per second of the scheduling thread's CPU time, one round for each byte
- * of input. The argument is speed.json. Submission, the collector and the compiler are not counted.
+ * of input: first with the requests for executors, then for the heartbeats alone. The argument is
+ * speed.json. Submission, the collector and the compiler are not counted.
  */
 public final class Speed {
   private static final ObjectMapper JSON = new ObjectMapper();
@@ -60,7 +61,7 @@ public final class Speed {
     scheduler.put(path + ".queues", names.toString());
   }
 
-  private static double play(Cluster cluster, JsonNode scenario) throws Exception {
+  private static String play(Cluster cluster, JsonNode scenario) throws Exception {
     int apps = scenario.get("apps").asInt();
     int executors = scenario.get("executors").asInt();
     for (int app = 0; app < apps; app++) {
@@ -78,10 +79,16 @@ public final class Speed {
       }
     }
     System.gc();
+    int grants = apps * (executors + 1);
+    long heartbeats = nanos(() -> cluster.grant(apps));
+    long requests = nanos(cluster::startDrivers);
+    heartbeats += nanos(() -> cluster.grant(grants));
+    return "[" + grants * 1e9 / (heartbeats + requests) + "," + grants * 1e9 / heartbeats + "]";
+  }
+
+  private static long nanos(Runnable work) {
     long start = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
-    cluster.grant(apps);
-    cluster.startDrivers();
-    cluster.grant(apps * (executors + 1));
-    return apps * (executors + 1) * 1e9 / (ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() - start);
+    work.run();
+    return ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() - start;
   }
 }
