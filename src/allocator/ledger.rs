@@ -22,7 +22,7 @@ impl Allocator {
             Observed::Unchanged(_) => {}
             Observed::Foreign { uid, node, requests } => {
                 self.remove_spark(&uid, None, now);
-                self.set_foreign(uid, Some((node, requests)));
+                self.set_foreign(uid, Some((node, *requests)));
             }
             Observed::Gone { uid, outcome } => {
                 self.remove_spark(&uid, outcome, now);

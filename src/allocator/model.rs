@@ -271,7 +271,8 @@ pub enum Observed {
     Foreign {
         uid: Uid,
         node: Name,
-        requests: Resources,
+        /// Boxed, as every entry of a list is as large as the largest kind.
+        requests: Box<Resources>,
     },
     /// In a list: as the ledger has it. A copy of each pod would double the memory.
     Unchanged(Uid),

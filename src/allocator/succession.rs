@@ -72,7 +72,7 @@ impl Allocator {
         let differs = |news: &&Observed| match news {
             Observed::Spark(pod) => self.pod(&pod.uid) != Some(pod),
             Observed::Foreign { uid, node, requests } => {
-                self.foreign.get(uid).is_none_or(|known| (&known.0, &known.1) != (node, requests))
+                self.foreign.get(uid).is_none_or(|known| (&known.0, &known.1) != (node, &**requests))
             }
             Observed::Unchanged(uid) => !self.pods.contains_key(uid),
             Observed::Gone { uid, .. } => self.pods.contains_key(uid) || self.foreign.contains_key(uid),

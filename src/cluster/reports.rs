@@ -50,6 +50,8 @@ impl Cluster {
         if let Some(made) = latest.as_ref().filter(is_good) {
             return Some(made.clone());
         }
+        // Else two copies would be held at once.
+        *latest = None;
         // The task keeps the lock, so a reader that hangs up cannot start a second copy.
         tokio::task::spawn_blocking(move || latest.insert(cluster.make()).clone()).await.ok()
     }

@@ -1,11 +1,11 @@
 //! The form in which the status and the history are stored: gzip of JSON with a version.
 
-use std::io::{BufWriter, Read};
+use std::io::{BufReader, BufWriter, Read};
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -43,15 +43,14 @@ pub fn pack<T: Serialize>(value: &T, shorten: fn(&T) -> Option<T>) -> Option<Vec
 }
 
 pub fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<T, Unreadable> {
-    let mut json = Vec::new();
-    GzDecoder::new(packed)
-        .take(MAX_UNPACKED_BYTES)
-        .read_to_end(&mut json)
-        .map_err(|_| Unreadable::Damaged)?;
-    let Envelope::<&serde_json::value::RawValue> { v, data } =
-        serde_json::from_slice(&json).map_err(|_| Unreadable::Damaged)?;
-    if v != VERSION {
-        return Err(Unreadable::Newer(v));
+    if let Some(Envelope { v: VERSION, data }) = open(packed) {
+        return Ok(data);
     }
-    serde_json::from_str(data.get()).map_err(|_| Unreadable::Damaged)
+    let other_version = open::<IgnoredAny>(packed).map(|envelope| envelope.v).filter(|v| *v != VERSION);
+    Err(other_version.map_or(Unreadable::Damaged, Unreadable::Newer))
+}
+
+/// As a stream, since the text is as large as the value.
+fn open<T: DeserializeOwned>(packed: &[u8]) -> Option<Envelope<T>> {
+    serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(MAX_UNPACKED_BYTES))).ok()
 }

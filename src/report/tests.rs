@@ -163,5 +163,23 @@ fn what_was_stored_in_version_1_opens_whole() {
     }
     reopened::<Status>("stored/status-1");
     reopened::<Segment>("stored/history-1");
-    assert_eq!(unpack::<Status>(b"not gzip"), Err(Unreadable::Damaged));
+}
+
+#[test]
+fn a_later_version_is_told_from_damage() {
+    let gzip = |json: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, json.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let good = gzip(r#"{"v":1,"data":{}}"#);
+    assert_eq!(unpack(&good), Ok(Status::default()));
+    for later in [r#"{"v":2,"data":{}}"#, r#"{"data":"another shape","v":2}"#] {
+        assert_eq!(unpack::<Status>(&gzip(later)), Err(Unreadable::Newer(2)));
+    }
+    let mut wrong_checksum = good.clone();
+    wrong_checksum[good.len() - 5] ^= 1;
+    for damaged in [b"not gzip".to_vec(), gzip(r#"{"v":1,"data":7}"#), wrong_checksum] {
+        assert_eq!(unpack::<Status>(&damaged), Err(Unreadable::Damaged));
+    }
 }

@@ -192,7 +192,7 @@ pub fn pod(pod: &Pod, scheduler: Option<&str>) -> Observed {
     match (pod::role(pod), node) {
         (Some(role), _) => Observed::Spark(Box::new(spark_pod(pod, role, scheduler))),
         (None, Some(node)) => {
-            Observed::Foreign { uid: uid(pod), node: node.into(), requests: pod::requests(pod) }
+            Observed::Foreign { uid: uid(pod), node: node.into(), requests: pod::requests(pod).into() }
         }
         (None, None) => Observed::Gone { uid: uid(pod), outcome: None },
     }

@@ -152,7 +152,7 @@ impl World {
         let foreign = self.foreign.iter().map(|(uid, (node, requests))| Observed::Foreign {
             uid: uid.clone(),
             node: node.clone(),
-            requests: requests.clone(),
+            requests: requests.clone().into(),
         });
         self.pods.values().map(|pod| Observed::Spark(Box::new(pod.clone()))).chain(foreign).collect()
     }
@@ -200,7 +200,7 @@ impl World {
             Observed::Foreign {
                 uid: uid(name),
                 node: node.into(),
-                requests: shape(requests).requests.clone(),
+                requests: shape(requests).requests.clone().into(),
             },
             self.now,
         );
