@@ -25,6 +25,8 @@ const CLIENT_LINGERS: Duration = Duration::from_secs(30);
 const KILLED_CLIENT_LINGERS: Duration = Duration::from_hours(1);
 /// A late extender call for a pod that is gone can come this long after.
 const DEPARTED_LINGERS: Duration = Duration::from_mins(1);
+/// Past this many in that time, the oldest are forgotten early.
+pub(super) const MAX_DEPARTED: usize = 50_000;
 const MAX_RECENT_APPS: usize = 1000;
 
 /// Why Sparkyard deletes a pod.
@@ -72,6 +74,7 @@ impl Departed {
     pub fn insert(&mut self, uid: &Uid, now: Time) {
         self.since.insert(uid.clone(), now);
         self.in_order.push_back((now, uid.clone()));
+        self.expire(now);
     }
 
     pub fn contains_key(&self, uid: &Uid) -> bool {
@@ -84,8 +87,12 @@ impl Departed {
     }
 
     fn expire(&mut self, now: Time) {
-        while let Some((since, uid)) =
-            self.in_order.pop_front_if(|(since, _)| now >= *since + DEPARTED_LINGERS)
+        let is_due = |line: &VecDeque<(Time, Uid)>| {
+            line.len() > MAX_DEPARTED
+                || line.front().is_some_and(|(since, _)| now >= *since + DEPARTED_LINGERS)
+        };
+        while is_due(&self.in_order)
+            && let Some((since, uid)) = self.in_order.pop_front()
         {
             if self.since.get(&uid) == Some(&since) {
                 self.since.remove(&uid);

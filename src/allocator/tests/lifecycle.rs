@@ -1,8 +1,8 @@
 //! The timers, and each application's record.
 
 use super::world::{World, job, uid};
-use crate::allocator::AppState;
-use crate::allocator::{Action, Outcome};
+use crate::allocator::lifecycle::{Departed, MAX_DEPARTED};
+use crate::allocator::{Action, AppState, Outcome, Time, Uid};
 
 fn world(settings: &str) -> World {
     World::new(&format!("startTimeout: 20s\n{settings}\nqueues: [{{name: a}}]"), &[4])
@@ -181,4 +181,18 @@ fn a_pod_is_woken_when_kube_scheduler_saw_its_new_node_first() {
     world.set_node(super::world::node("bought", "cpu=4 memory=16Gi"));
     world.run(1);
     assert!(world.log.contains(&Action::Wake(uid("j-1"))));
+}
+
+#[test]
+fn a_pod_that_is_gone_is_remembered_for_a_minute_and_the_oldest_gives_way_in_a_flood() {
+    let (mut departed, last) = (Departed::default(), MAX_DEPARTED as u64);
+    let has = |departed: &Departed, numbers: [u64; 3]| {
+        numbers.map(|number| departed.contains_key(&Uid::numbered(0, number)))
+    };
+    (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), Time(0)));
+    assert_eq!(has(&departed, [0, 1, last]), [false, true, true]);
+    departed.insert(&Uid::numbered(0, 0), Time(59_999));
+    assert_eq!(has(&departed, [0, 1, last]), [true, false, true]);
+    departed.insert(&Uid::numbered(0, 1), Time(60_000));
+    assert_eq!(has(&departed, [0, 1, last]), [true, true, false]);
 }
