@@ -18,6 +18,8 @@ use super::world::{MILLICORES_PER_APP, PODS_PER_APP, World};
 const PATIENCE: Duration = Duration::from_mins(10);
 /// An audit compares five seconds after its list.
 const AUDIT_ENDS_AFTER: Duration = Duration::from_secs(7);
+/// How often every pod is replaced.
+const TURNOVERS: u64 = 6;
 
 struct Server {
     process: Child,
@@ -133,11 +135,13 @@ pub async fn run(scale: f64) -> Result<Value> {
     tokio::time::sleep(AUDIT_ENDS_AFTER).await;
     report["audit"] = server.take_peak()?.into();
 
-    for (turnovers, name) in [(1, "halfway"), (2, "end")] {
+    let mut resident = Vec::new();
+    for turnovers in 1..=TURNOVERS {
         server.api.course.send_modify(|course| course.to_replace = turnovers * apps);
         server.wait("churn", |course| course.replaced == course.to_replace).await?;
-        report[name] = server.bytes("VmRSS")?.into();
+        resident.push(server.bytes("VmRSS")?);
     }
+    report["turnovers"] = resident.into();
     report["churn"] = server.take_peak()?.into();
     Ok(report)
 }

@@ -115,10 +115,10 @@ pub fn memory(run: &Run) -> Result<Vec<Figure>> {
         takeover: f64,
         audit: f64,
         churn: f64,
-        halfway: f64,
-        end: f64,
+        /// After each time that every pod was replaced.
+        turnovers: [f64; 6],
     }
-    let Report { pods, started, relist, takeover, audit, churn, halfway, end } = measure(run, "memory")?;
+    let Report { pods, started, relist, takeover, audit, churn, turnovers } = measure(run, "memory")?;
     let peak = [started, relist, takeover, audit, churn].into_iter().fold(0.0, f64::max);
     let [started, relist, takeover, audit, churn] =
         [started, relist, takeover, audit, churn].map(|bytes| number(bytes / MIB));
@@ -128,12 +128,11 @@ pub fn memory(run: &Run) -> Result<Vec<Figure>> {
                 "start {started}, relist {relist}, new term {takeover}, audit {audit}, churn {churn}"
             )),
         Figure::new("That peak per pod, KiB", Target::AtMost(1.5), [peak / pods / KIB]),
-        Figure::ratio(
-            "Memory after every pod is replaced twice, over once",
+        Figure::new(
+            "Memory after every pod is replaced six times, over three times",
             Target::AtMost(1.05),
-            &[end / MIB],
-            &[halfway / MIB],
-            "MiB",
-        ),
+            [turnovers[5] / turnovers[2]],
+        )
+        .noting(format!("{} MiB", turnovers.map(|bytes| number(bytes / MIB)).join(", "))),
     ])
 }

@@ -56,7 +56,7 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
     let jobs = write_day(run)?;
     let (mut seconds, mut used) = ([Vec::new(), Vec::new()], [0.0; 2]);
     for _ in 0..run.rounds {
-        for (side, nodes) in [300, 200].into_iter().enumerate() {
+        for (side, nodes) in [300, 150].into_iter().enumerate() {
             let (took, utilisation) = play(run, run.scaled(nodes, 2))?;
             seconds[side].push(took);
             used[side] = utilisation * 100.0;
