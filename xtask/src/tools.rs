@@ -50,10 +50,20 @@ fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     Ok(folder)
 }
 
+/// A folder's name for what only works with the Python that installed it. The `python3` on PATH changes
+/// with a virtual environment, and with the ruff that `.ci/run` installs.
+fn for_python(name: &str) -> Result<String> {
+    let tag =
+        output(Command::new("python3").args(["-c", "import sys; print(sys.implementation.cache_tag)"]))?;
+    Ok(format!("{name}-{}", tag.trim()))
+}
+
 fn pip_install(arguments: &[&str], folder: &Path) -> Result<()> {
     let mut python = PathBuf::from("python3");
     if output(Command::new(&python).args(["-m", "pip", "--version"])).is_err() {
-        let venv = cached("pip", |folder| run(Command::new("python3").args(["-m", "venv"]).arg(folder)));
+        let venv = cached(&for_python("pip")?, |folder| {
+            run(Command::new("python3").args(["-m", "venv"]).arg(folder))
+        });
         python = venv.context("Python has neither pip nor venv; install python3-pip")?.join("bin/python");
     }
     run(Command::new(python)
@@ -72,8 +82,9 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
                 .arg(prefix)
                 .args(packages)),
             None => {
-                let rattler =
-                    cached("py-rattler", |folder| pip_install(&["--no-deps", "py-rattler==0.30.0"], folder))?;
+                let rattler = cached(&for_python("py-rattler")?, |folder| {
+                    pip_install(&["--no-deps", "py-rattler==0.30.0"], folder)
+                })?;
                 run(Command::new("python3")
                     .env("PYTHONPATH", rattler)
                     .args(["-c", RATTLER])
@@ -129,7 +140,8 @@ pub fn java() -> Result<PathBuf> {
 pub fn python_with(package: &str, version: &str) -> Result<Command> {
     let install = |folder: &Path| pip_install(&[&format!("{package}=={version}")], folder);
     let mut python = Command::new("python3");
-    python.env("PYTHONPATH", cached(&format!("{package}-{version}"), install)?).env("NO_PROXY", "127.0.0.1");
+    let folder = cached(&for_python(&format!("{package}-{version}"))?, install)?;
+    python.env("PYTHONPATH", folder).env("NO_PROXY", "127.0.0.1");
     Ok(python)
 }
 
