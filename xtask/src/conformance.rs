@@ -24,14 +24,15 @@ pub struct Args {
     /// Count the scenarios that each limit decides, which takes some minutes
     #[arg(long)]
     coverage: bool,
-    /// Print Hadoop's grants per second in the benchmark's scenario instead: overall, and of heartbeats alone
+    /// Print Hadoop's grants per second in the benchmark's scenario instead
     #[arg(long, exclusive = true)]
     speed: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if args.speed {
-        println!("{:.0?}", speed::hadoop_rates(3, || Ok(()))?);
+        let overall: Vec<_> = speed::hadoop_rates(3, || Ok(()))?.into_iter().map(|[all, _]| all).collect();
+        println!("{overall:.0?}");
         return Ok(());
     }
     let folder = repository().join("tests/conformance");

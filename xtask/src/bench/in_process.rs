@@ -128,6 +128,13 @@ pub fn memory(run: &Run) -> Result<Vec<Figure>> {
                 "start {started}, relist {relist}, new term {takeover}, audit {audit}, churn {churn}"
             )),
         Figure::new("That peak per pod, KiB", Target::AtMost(1.5), [peak / pods / KIB]),
+        Figure::ratio(
+            "Memory after every pod is replaced twice, over once",
+            Target::AtMost(1.05),
+            &[turnovers[1] / MIB],
+            &[turnovers[0] / MIB],
+            "MiB",
+        ),
         Figure::new(
             "Memory after every pod is replaced six times, over three times",
             Target::AtMost(1.05),

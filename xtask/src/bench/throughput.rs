@@ -12,6 +12,7 @@ use super::table::{Figure, Target, median, number};
 
 pub const POLICY: &str = "version: 1\nqueues: [{name: default}]";
 const DEFAULT_QPS: u32 = 50;
+const EXECUTORS: u32 = 2000;
 const EXECUTORS_PER_APP: u32 = 100;
 
 struct Burst {
@@ -67,12 +68,12 @@ fn rate(limit: &str, target: f64, pods: u32, sides: &[Vec<Burst>; 2]) -> Figure 
 }
 
 pub fn limited(run: &Run) -> Result<Vec<Figure>> {
-    let pods = run.scaled(500, 20);
+    let pods = run.scaled(EXECUTORS, 20);
     Ok(vec![rate("default rate limit", 0.95, pods, &take_turns(run, pods, DEFAULT_QPS)?)])
 }
 
 pub fn unlimited(run: &Run) -> Result<Vec<Figure>> {
-    let pods = run.scaled(2000, 20);
+    let pods = run.scaled(EXECUTORS, 20);
     let sides = take_turns(run, pods, RAISED_QPS)?;
     let [own, stock] = &sides;
     let cpu = |test: fn(&str) -> bool| [own, stock].map(|side| each(side, |burst| burst.cpu_of(test)));
