@@ -1,7 +1,8 @@
-//! The executors that this replica has admitted without a gate, and that its watch has yet to show.
+//! The executors that this replica has admitted, and that its watch has yet to show.
 //!
 //! In a burst the watch lags by seconds. Judged by the ledger alone, hundreds would then skip the
-//! gate of a queue that is full by the time they reach filter.
+//! gate of a queue that is full by the time they reach filter. Gated ones count too, as they are
+//! ahead in line: kube-scheduler would retry a later one that skipped its gate for as long as it waits.
 
 use std::collections::BTreeSet;
 
@@ -28,14 +29,16 @@ impl Unseen {
 }
 
 impl Cluster {
-    /// Whether an executor may go without a gate. With `commit`, a yes counts against the next ones.
+    /// Whether an executor may go without a gate. With `commit`, it counts against the next ones.
     pub fn spares_gate(&self, app: &AppKey, executor: &Shape, stamp: i64, commit: bool) -> bool {
         let mut unseen = self.unseen.0.lock();
         let oldest = super::now().0.saturating_mul(1000) - FORGET_AFTER_MICROS;
         *unseen = unseen.split_off(&oldest);
-        let is_spared = unseen.len() < MOST
-            && self.ledger().is_uncontended(app, executor, (unseen.len() * REPLICAS) as u32);
-        if is_spared && commit {
+        if unseen.len() >= MOST {
+            return false;
+        }
+        let is_spared = self.ledger().is_uncontended(app, executor, (unseen.len() * REPLICAS) as u32);
+        if commit {
             unseen.insert(stamp);
         }
         is_spared
@@ -59,6 +62,8 @@ mod tests {
         assert!(spares(start - super::FORGET_AFTER_MICROS - 1_000_000));
         assert_eq!((start..start + 500).filter(|stamp| spares(*stamp)).count(), 35);
         cluster.unseen.remove(start);
+        assert!(!spares(start + 501), "the gated ones are ahead of it in line");
+        (start + 35..=start + 501).for_each(|stamp| cluster.unseen.remove(stamp));
         assert!(spares(start + 500));
     }
 }
