@@ -4,53 +4,44 @@ use super::properties::{Properties, Property, Scope};
 use super::report::Kind;
 use super::yaml::Yaml;
 
-const RIGHTS: [(&str, &str); 2] = [("submit", "acl_submit_applications"), ("admin", "acl_administer_queue")];
-
-/// For each right, whether everyone has it by now: rights add up from root down.
-pub type Open = [bool; 2];
+/// Whether everyone may submit by now: rights add up from root down.
+pub type Open = bool;
 
 /// A queue's `acl`, without what adds nothing. `above` is `None` for root.
+///
+/// Where YARN lets everyone administer, the policy only lets everyone submit: in Kubernetes, everyone
+/// includes each pod's service account.
 pub fn read(scope: &Scope<'_>, above: Option<Open>, is_enforced: bool) -> (Option<Yaml>, Open) {
-    let (mut open, mut keys) = (above.unwrap_or_default(), Vec::new());
-    let own = RIGHTS.map(|(_, key)| scope.get(key));
+    let (properties, was_open, is_root) = (scope.properties, above.unwrap_or(false), above.is_none());
+    let own = ["acl_submit_applications", "acl_administer_queue"].map(|key| scope.get(key));
     if !is_enforced {
         let reason = "yarn.acl.enable is not true, so YARN did not enforce it";
-        own.into_iter().flatten().for_each(|property| scope.properties.skip(property, reason));
-        return (None, open);
+        own.into_iter().flatten().for_each(|property| properties.skip(property, reason));
+        return (None, was_open);
     }
-    for (index, property) in own.into_iter().enumerate() {
-        let right = RIGHTS[index].0;
-        let listed = match property {
-            Some(property) => people(property, scope.properties),
-            None if above.is_none() => None,
-            None => continue,
-        };
-        match (listed, property) {
-            (None, _) => {
-                keys.extend((!open[index]).then(|| (right, Yaml::text("*"))));
-                open[index] = true;
-            }
-            (Some(lists), Some(property)) => {
-                if open[index] || open[1] {
-                    let reason =
-                        "it keeps nobody out, here as in YARN, while an ACL on the way from root is \"*\"";
-                    scope.properties.about(Kind::Warning, property, reason);
-                }
-                keys.extend((above.is_none() || !lists.is_empty()).then(|| (right, Yaml::map(lists))));
-            }
-            (Some(_), None) => {}
-        }
+    // An ACL that is not set means everyone on root, and nobody below it.
+    let [submit, admin] = own
+        .map(|property| property.map_or((!is_root).then(Vec::new), |property| people(property, properties)));
+    let is_open = was_open || submit.is_none() || admin.is_none();
+    if admin.is_none() {
+        let reason = "YARN let everyone administer, and so submit; everyone may still submit, but only those that you name in acl.admin may kill or move others' jobs";
+        let subject = own[1].map_or("the admin ACL of root", |property| &property.name);
+        properties.note(Kind::Changed, own[1].map(|property| property.place), subject, reason);
     }
-    if above.is_none() && open[1] {
-        let reason = "as in YARN, everyone administers every queue, and so may submit to it; narrow acl.admin to change that";
-        scope.properties.note(
-            Kind::Warning,
-            own[1].map(|property| property.place),
-            "the admin ACL of root",
-            reason,
-        );
+    if let Some(property) = own[0].filter(|_| is_open && submit.is_some()) {
+        let reason = "it keeps nobody out, here as in YARN, while an ACL on the way from root is \"*\"";
+        properties.about(Kind::Warning, property, reason);
     }
-    ((!keys.is_empty()).then(|| Yaml::map(keys)), open)
+    let submit = match is_open && !was_open {
+        true => Some(Yaml::text("*")),
+        false => submit.filter(|lists| is_root || !lists.is_empty()).map(Yaml::map),
+    };
+    let admin = admin.filter(|lists| !lists.is_empty()).map(Yaml::map);
+    let keys: Vec<_> = [("submit", submit), ("admin", admin)]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect();
+    ((!keys.is_empty()).then(|| Yaml::map(keys)), is_open)
 }
 
 /// The lists of users and groups, which the first space divides; `None` for everyone.

@@ -178,6 +178,32 @@ fn acls_split_at_the_first_space_and_count_only_when_enabled() {
 }
 
 #[test]
+fn only_named_administrators_come_over_and_who_may_submit_stays() {
+    let closed = "root.acl_submit_applications=ann\nroot.acl_administer_queue= \n";
+    let named = "root.a.acl_submit_applications=ann\nroot.a.acl_administer_queue=dee";
+    // Whether a stranger may submit to root.a and to root.default, and whether dee administers root.a.
+    for (keys, expected) in [
+        (String::new(), [true, true, false]),
+        (named.to_owned(), [true, true, true]),
+        (format!("root.acl_submit_applications=ann\n{named}"), [true, true, true]),
+        ("root.acl_submit_applications=ann\nroot.acl_administer_queue=*".to_owned(), [true, true, false]),
+        (format!("{closed}root.default.acl_administer_queue=*"), [false, true, false]),
+        (format!("{closed}{named}"), [false, false, true]),
+    ] {
+        let (policy, notes) = imported(&format!("{TWO}{keys}"), None);
+        let [a, default] = ["root.a", "root.default"].map(|path| policy.lineage(path));
+        assert!(!a.may_administer("stranger", &[]) && !default.may_administer("stranger", &[]), "{keys}");
+        let rights = [
+            a.may_submit("stranger", &[]),
+            default.may_submit("stranger", &[]),
+            a.may_administer("dee", &[]),
+        ];
+        assert_eq!(rights, expected, "{keys}");
+        assert_eq!(notes.contains("YARN let everyone administer"), expected[1], "{keys}\n{notes}");
+    }
+}
+
+#[test]
 fn labels_lifetimes_sizes_and_preemption_come_over() {
     let keys = "root.a.accessible-node-labels=gpu\nroot.default.accessible-node-labels= \n\
         root.a.accessible-node-labels.gpu.capacity=100\nroot.a.default-node-label-expression=gpu\n\
@@ -260,6 +286,6 @@ proptest! {
 #[test]
 fn a_guarantee_above_its_maximum_is_lowered_and_the_file_stays_valid() {
     let (policy, notes) = imported(&format!("{TWO}root.a.maximum-capacity=50"), None);
-    assert_eq!(policy.root.children["a"].shares["default"].capacity.to_string(), "50%");
+    assert_eq!(policy.root.children["a"].shares.get("default").unwrap().capacity.to_string(), "50%");
     assert!(notes.contains("it becomes 50%"), "{notes}");
 }

@@ -85,9 +85,19 @@ impl Origin {
         true
     }
 
+    /// Whether the resource may start this attempt in the queue.
     pub fn check_attempt(&self, cluster: &Cluster, queue: &str) -> Result<(), Refusal> {
+        let policy = cluster.ledger().policy().clone();
+        let lineage = policy.lineage(queue);
+        // The driver of an operator that is not trusted was checked as the operator's own.
+        if let Some(Requester { user, groups, .. }) =
+            self.resource.as_ref().and_then(|(_, found)| stamp::applier(found))
+            && !lineage.may_submit(&user, &policy.groups_of(&user, &groups))
+        {
+            return Err(Refusal::NotPermitted { user, queue: queue.to_owned() });
+        }
         let Some(Source { attempt, .. }) = self.source else { return Ok(()) };
-        let max = cluster.ledger().policy().lineage(queue).queue.settings.max_attempts;
+        let max = lineage.queue.settings.max_attempts;
         match max.filter(|max| attempt > *max) {
             Some(max) => Err(Refusal::TooManyAttempts { attempt, max, queue: queue.to_owned() }),
             None => Ok(()),

@@ -35,9 +35,10 @@ pub fn check(
     if !is_for_operator {
         plan.check_identity()?;
     }
-    let is_unsure = |refusal: &Refusal| {
-        let is_personal = policy.places_by_user() || matches!(refusal.cause(), Refusal::NotPermitted { .. });
-        plan.is_partial() || is_for_operator && is_personal
+    let is_unsure = |refusal: &Refusal| match refusal.cause() {
+        // The operator's rights must not stand in for the sender's.
+        Refusal::NotPermitted { .. } | Refusal::RefusedByRule { .. } if is_for_operator => false,
+        _ => plan.is_partial() || is_for_operator && policy.places_by_user(),
     };
     let mut warnings = match verdict {
         Ok(queue) => defaults::warnings(&plan, &queue, policy.lineage(&queue).queue.settings.max_attempts),

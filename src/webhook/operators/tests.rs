@@ -227,12 +227,37 @@ async fn what_may_go_wrong_later_is_a_warning() {
     ] {
         assert!(warnings(&trusting(), APACHE, tolerations(own)).await.contains(field));
     }
-    // Where no operator is trusted, the right that counts is the operator's.
-    let secret = json!({"metadata": {"labels": {"sparkyard.io/queue": "secret"}}});
-    let untrusted = warnings(QUEUES, KUBEFLOW, secret).await;
-    assert!(
-        untrusted.contains("may be refused") && untrusted.contains("no trustedSubmitters"),
-        "{untrusted}"
+    assert!(warnings(QUEUES, KUBEFLOW, json!({})).await.contains("no trustedSubmitters"));
+}
+
+#[tokio::test]
+async fn an_operator_that_is_not_trusted_lends_nobody_its_rights() {
+    let label = json!({"sparkyard.io/queue": "secret"});
+    let outside = "user \"alice\" is not in acl.submit of queue root.secret";
+    for name in [KUBEFLOW, SCHEDULE, CONNECT, APACHE] {
+        let mut request = request(name);
+        request["object"]["metadata"]["labels"] = label.clone();
+        let refusal = admit(&offline(QUEUES), &request).await.unwrap_err();
+        assert!(refusal.contains(outside), "{name}: {refusal}");
+    }
+    let by_rule = format!("placement: [{{users: [alice], refuse: true}}, {{queue: default}}]{QUEUES}");
+    let refusal = admit(&offline(&by_rule), &request(KUBEFLOW)).await.unwrap_err();
+    assert!(refusal.contains("placement rule 1 refuses this job of user \"alice\""), "{refusal}");
+
+    // The queue can show only on the driver, as when a template file names it.
+    let driver = patched("kubeflow/pi.driver-pod", &json!({"metadata": {"labels": label}}));
+    let mut resource = admit(&offline(QUEUES), &request(KUBEFLOW)).await.unwrap();
+    resource["metadata"]["uid"] = driver["object"]["metadata"]["ownerReferences"][0]["uid"].clone();
+    let cluster = serving(resource);
+    let open_to = |users: Value| policy(&QUEUES.replace("groups: [board]", &format!("users: {users}")));
+    let operator = &driver["userInfo"]["username"];
+    cluster.set_policy(open_to(json!([operator])));
+    let refusal = admit(&cluster, &driver).await.unwrap_err();
+    assert!(refusal.contains(outside), "{refusal}");
+    cluster.set_policy(open_to(json!([operator, "alice"])));
+    assert_eq!(
+        admit(&cluster, &driver).await.unwrap()["metadata"]["annotations"]["sparkyard.io/user"],
+        *operator
     );
 }
 
