@@ -51,7 +51,7 @@ pub struct Args {
     /// Where the extender listens without TLS; it must be a loopback address
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081", value_parser = loopback, help_heading = "Ports")]
     extender_listen: SocketAddr,
-    /// Where the dashboard, the APIs, the metrics and the probes listen
+    /// Where the dashboard, the APIs, the metrics and the probes listen, with TLS and without
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080", help_heading = "Ports")]
     http_listen: SocketAddr,
 

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod forward;
+mod optional_tls;
 #[cfg(feature = "bench")]
 #[path = "../../tests/bench/stack.rs"]
 pub mod stack;
@@ -14,11 +15,12 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::IntoMakeService;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use axum_server::{Handle, Server};
 use hyper_util::rt::TokioTimer;
+use rustls::ServerConfig;
 use rustls::pki_types::ServerName;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -32,6 +34,7 @@ use crate::tls::Material;
 use crate::{extender, web, webhook};
 use bounds::{Bodies, Connections};
 use forward::Forwarder;
+use optional_tls::OptionalTls;
 
 /// The API server's own default for a webhook.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
@@ -101,6 +104,7 @@ fn service(
 ) -> IntoMakeService<Router> {
     router
         .layer(from_fn_with_state(forwarder.clone(), forward::to_leader))
+        .layer(from_fn(optional_tls::refuse_exposed_tokens))
         .layer(from_fn_with_state(Arc::new(Bodies::new(max_body)), bounds::limit_body))
         .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_DEADLINE))
         .layer(CatchPanicLayer::new())
@@ -127,11 +131,14 @@ pub async fn run(
     tasks.spawn(web::keep_trends(site.clone()));
     let pages = web::router(site);
     let for_people = service("http", pages.clone(), &forwarder, web::MAX_BODY_BYTES);
+    let (for_https, config) = watch::channel(None);
+    let http = http.map(|connections| OptionalTls { connections, config, deadline: REQUEST_DEADLINE });
     tasks.spawn(async { Ok(http.serve(for_people).await?) });
     let mut answering = tokio::spawn(answer(
         cluster.clone(),
         forwarder,
         certificates,
+        for_https,
         pages,
         [webhook, peer, extender],
         settings.name,
@@ -157,6 +164,7 @@ async fn answer(
     cluster: Arc<Cluster>,
     forwarder: Arc<Forwarder>,
     mut certificates: watch::Receiver<Option<Material>>,
+    for_https: watch::Sender<Option<Arc<ServerConfig>>>,
     pages: Router,
     [webhook, peer, extender]: [Port; 3],
     name: ServerName<'static>,
@@ -165,6 +173,7 @@ async fn answer(
         certificates.changed().await?;
         let configs = certificates.borrow_and_update().clone().unwrap_or_default().configs(&name)?;
         forwarder.use_certificate(configs.peer_client);
+        for_https.send_replace(Some(configs.webhook.clone()));
         anyhow::Ok([configs.webhook, configs.peer_server])
     };
     let [for_webhook, for_peers] = next_configs().await?.map(RustlsConfig::from_config);

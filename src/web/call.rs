@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use futures::future::try_join_all;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -37,12 +37,14 @@ impl FromRequestParts<Arc<Site>> for Call {
     type Rejection = Infallible;
 
     async fn from_request_parts(head: &mut Parts, site: &Arc<Site>) -> Result<Self, Infallible> {
-        let credentials = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = (credentials.and_then(|text| text.split_once(' ')))
-            .filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty())
-            .map(|(_, token)| token.trim().to_owned());
+        let token = bearer_token(&head.headers).map(str::to_owned);
         Ok(Self { site: site.clone(), token, uri: head.uri.clone() })
     }
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
 }
 
 /// The namespaces whose applications a caller may see.
@@ -90,7 +92,7 @@ impl Call {
     pub async fn identity(&self) -> Result<Arc<Identity>, Problem> {
         let unknown = |message| Problem::new(StatusCode::UNAUTHORIZED, message);
         let token = self.token.as_ref().ok_or_else(|| {
-            unknown("this needs a Kubernetes token; send it in the header Authorization: Bearer TOKEN")
+            unknown("this needs a Kubernetes token; send it over HTTPS or a port-forward, in the header Authorization: Bearer TOKEN")
         })?;
         let identity = self.site.cluster.identify(token).await?;
         identity.ok_or_else(|| unknown("the API server does not accept this token; it may have expired"))

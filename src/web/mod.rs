@@ -16,10 +16,10 @@ mod yarn;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use parking_lot::Mutex;
 
@@ -67,6 +67,21 @@ impl Site {
 /// Whether only the leader has the whole answer to a request for this path.
 pub fn is_leaders(path: &str) -> bool {
     path.starts_with("/ws/v1/") || path.starts_with("/api/v1/") && path != "/api/v1/status"
+}
+
+/// The answer to a request that came over the network in plain HTTP, if it has a token that would be used.
+pub fn refuse_token(request: &Request) -> Option<Response> {
+    let path = request.uri().path();
+    call::bearer_token(request.headers()).filter(|_| is_leaders(path))?;
+    let problem = Problem::forbidden(
+        "this token came over plain HTTP, where the network can read it, and was not used; \
+         use https:// on this same port, or kubectl port-forward, and replace the token",
+    );
+    Some(if path.starts_with("/ws/") {
+        yarn::Remote::from(problem).into_response()
+    } else {
+        problem.into_response()
+    })
 }
 
 pub fn router(site: Arc<Site>) -> Router {

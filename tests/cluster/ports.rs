@@ -9,7 +9,8 @@ use xtask::cluster::Options;
 use xtask::output;
 use xtask::spark::PODS;
 
-use crate::yard::{Yard, client_pod, eventually, eventually_says, policy};
+use crate::web::{account, token_of};
+use crate::yard::{Yard, client_pod, eventually, eventually_says, policy, text};
 
 /// A CA and certificates from it, made as certs/README.md says.
 struct Authority(tempfile::TempDir);
@@ -103,6 +104,65 @@ fn own_files_are_reloaded_and_the_peer_port_wants_sparkyards_name() {
     eventually(true, || {
         as_client(&second, "tls").is_ok() && yard.api.post(PODS, &client_pod("job", 1, "default")).is_ok()
     });
+    yard.tls_port(yard.replicas()[0].http).get("/healthz").unwrap();
+}
+
+/// The answer to a GET over plain HTTP, with a bearer token if there is one. Only 127.0.0.1 is a port-forward's address.
+fn plain_get(from: [u8; 4], port: u16, path: &str, token: Option<&str>) -> String {
+    let connect = async {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind((from, 0).into())?;
+        socket.connect(([127, 0, 0, 1], port).into()).await?.into_std()
+    };
+    let mut stream = tokio::runtime::Runtime::new().unwrap().block_on(connect).unwrap();
+    stream.set_nonblocking(false).unwrap();
+    let header = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nX-Forwarded-For: 127.0.0.1\r\n{header}Connection: close\r\n\r\n")
+        .unwrap();
+    std::io::read_to_string(stream).unwrap()
+}
+
+#[test]
+fn a_token_is_taken_over_tls_or_from_a_port_forward_and_no_other_way() {
+    const ELSEWHERE: [u8; 4] = [127, 0, 0, 6];
+    let yard = Yard::with(Options { replicas: 2, nodes: 1, ..Options::default() });
+    let (leader, token) = (yard.leader().unwrap(), token_of(&yard, "ann"));
+    let token_reviews = || {
+        let metrics = text(&yard.api.get("/metrics").unwrap());
+        let counts = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total") && line.contains("tokenreviews"));
+        counts.map(str::to_owned).collect::<Vec<_>>()
+    };
+    let before = token_reviews();
+    for port in yard.replicas().iter().map(|ports| ports.http) {
+        for (path, form) in [("/api/v1/session", "\"code\":403"), ("/ws/v1/cluster/apps", "RemoteException")]
+        {
+            let answer = plain_get(ELSEWHERE, port, path, Some(&token));
+            for words in ["HTTP/1.1 403", form, "came over plain HTTP", "use https:// on this same port"] {
+                assert!(answer.contains(words), "{answer}");
+            }
+            assert!(plain_get(ELSEWHERE, port, path, None).starts_with("HTTP/1.1 200"));
+        }
+        for path in ["/healthz", "/readyz", "/metrics"] {
+            for token in [None, Some(&*token)] {
+                assert!(plain_get(ELSEWHERE, port, path, token).starts_with("HTTP/1.1 200"), "{path}");
+            }
+        }
+    }
+    assert_eq!(token_reviews(), before, "a refused token goes no further");
+
+    // A follower's answer is the leader's, which it gets on the peer port.
+    for index in [1 - leader, leader] {
+        let port = yard.replicas()[index].http;
+        let session = yard.tls_port(port).with_token(&token).get("/api/v1/session").unwrap();
+        assert_eq!((text(&session["user"]), &session["deciding"]), (account("ann"), &json!(true)));
+        assert!(plain_get([127, 0, 0, 1], port, "/api/v1/session", Some(&token)).contains(&account("ann")));
+    }
+    assert_ne!(token_reviews(), before);
+    let metrics = text(&yard.replica(leader).unwrap().get("/metrics").unwrap());
+    let forwarded = "sparkyard_request_duration_seconds_count{port=\"peer\",route=\"/api/v1\"} 3\n";
+    assert!(metrics.contains(forwarded), "one anonymous call and two with a token: {metrics}");
 }
 
 #[test]

@@ -101,7 +101,7 @@ refused(
     lambda: yarn.cluster_application_kill("orders"), 401, "needs a Kubernetes token"
 )
 
-owner = ResourceManager([sys.argv[1]], auth=bearer)
+owner = ResourceManager([sys.argv[1].replace("http:", "https:")], auth=bearer, verify=os.environ["CA"])
 refused(lambda: owner.cluster_application_kill("explore"), 403, "neither owns")
 has(owner.cluster_change_application_priority("orders", 3).data, priority=3)
 eventually(

@@ -34,6 +34,9 @@ fn yarn_api_client_reads_true_figures_and_kills_a_job() {
 
     let mut python = tools::python_with("yarn-api-client", "1.0.3").unwrap();
     python.arg(repository().join("tests/cluster/yarn_rest.py")).arg(&yard.web.url).env("TOKEN", token);
-    output(&mut python).unwrap();
+    let ca = yard.dir.join("ca.crt");
+    std::fs::write(&ca, yard.ca_bundle()).unwrap();
+    // These would take the place of the CA that the client is given.
+    output(python.env("CA", ca).env_remove("REQUESTS_CA_BUNDLE").env_remove("CURL_CA_BUNDLE")).unwrap();
     eventually(0, || yard.pods_of("orders").len());
 }

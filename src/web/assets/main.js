@@ -59,11 +59,12 @@ function signIn() {
       "Paste a Kubernetes bearer token, such as your OIDC id token or the output of ",
       h("code", "kubectl create token ACCOUNT --audience sparkyard"),
       ". It is kept until this tab closes.",
-      !isSecureContext && h("b", " This connection is not encrypted, so the network can read the token."),
+      !isSecureContext && h("b", " This connection is not encrypted, so no token is sent over it."),
     ],
     field: { label: "Token", type: "password" },
     verb: "Sign in",
     submit: async (pasted) => {
+      if (!isSecureContext) throw new Error("open this address with https://, or use kubectl port-forward");
       const token = pasted.replace(/^bearer\s+/i, "");
       if (!/^[!-~]+$/.test(token) || !(await call("session", {}, { token })).user) {
         throw new Error("the API server does not accept this token; it may have expired");
