@@ -206,6 +206,7 @@ section! {
         max: Amounts,
     }
     struct Acl {
+        #[serde(default, deserialize_with = "nobody_if_empty")]
         submit: Audience,
         admin: Audience,
     }
@@ -305,6 +306,11 @@ impl<'de> Deserialize<'de> for Audience {
         }
         deserializer.deserialize_any(Any)
     }
+}
+
+/// For a last good policy, in which an empty value is no error: it must not open the queue.
+fn nobody_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Audience>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.or(Some(Audience::Listed(Principals::default()))))
 }
 
 /// Declares an enum that is read from one of a few words, padded or not.

@@ -1,6 +1,7 @@
 //! Which image a container gets, and whether it may run.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,8 @@ impl ImageDefaults {
         by_version.map(|(_, image)| image).or(by_role.as_ref()).or(self.default.as_ref()).map(String::as_str)
     }
 
-    pub(super) fn overlay(&mut self, file: &format::Images) {
+    /// `None` where the section sets none of them.
+    pub(super) fn of(file: &format::Images) -> Option<Self> {
         let text = |image: &Option<At<Text>>| image.as_ref().map(|image| image.value.0.clone());
         let own = Self {
             default: text(&file.default),
@@ -53,9 +55,7 @@ impl ImageDefaults {
             executor: text(&file.executor),
             by_version: plain(&file.by_version).unwrap_or_default(),
         };
-        if own != Self::default() || file.by_version.is_some() {
-            *self = own;
-        }
+        (own != Self::default() || file.by_version.is_some()).then_some(own)
     }
 
     fn all(&self) -> impl Iterator<Item = &String> {
@@ -68,13 +68,13 @@ impl ImageDefaults {
 #[serde(default, rename_all = "camelCase")]
 pub struct ImageRules {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    aliases: BTreeMap<String, String>,
+    aliases: Arc<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    rewrite: BTreeMap<String, String>,
+    rewrite: Arc<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub allow: Option<Vec<String>>,
+    pub allow: Option<Arc<Vec<String>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub pull_secrets: Vec<String>,
+    pub pull_secrets: Arc<Vec<String>>,
 }
 
 impl ImageRules {
@@ -115,12 +115,14 @@ impl ImageRules {
     }
 
     pub(super) fn overlay(&mut self, file: &format::Images) {
-        let list = |items: &Vec<At<Text>>| items.iter().map(|item| item.value.0.clone()).collect::<Vec<_>>();
+        let list = |items: &Vec<At<Text>>| {
+            Arc::new(items.iter().map(|item| item.value.0.clone()).collect::<Vec<_>>())
+        };
         if let Some(aliases) = plain(&file.aliases) {
-            self.aliases = aliases;
+            self.aliases = aliases.into();
         }
         if let Some(rewrite) = plain(&file.rewrite) {
-            self.rewrite = rewrite;
+            self.rewrite = rewrite.into();
         }
         if let Some(allow) = &file.allow {
             self.allow = Some(list(allow));
@@ -220,8 +222,16 @@ pub(super) fn check(
             ),
         );
     }
-    check_one_step(file, rules, found);
-    for image in defaults.all().chain(rules.aliases.keys()).map(|image| rules.resolve(image)) {
+    // What is inherited as it stands has been checked above.
+    let translates = own.aliases.is_some() || own.rewrite.is_some();
+    if translates {
+        check_one_step(file, rules, found);
+    }
+    let has_rules = translates || own.allow.is_some();
+    let has_defaults = ImageDefaults::of(own).is_some();
+    let defaults = defaults.all().filter(|_| has_rules || has_defaults);
+    for image in defaults.chain(rules.aliases.keys().filter(|_| has_rules)).map(|image| rules.resolve(image))
+    {
         if !rules.allows(&image) {
             found.warn(
                 file.at,
@@ -233,7 +243,7 @@ pub(super) fn check(
 
 /// A webhook can be called twice for one pod, so no translation may lead to another.
 fn check_one_step(file: &At<format::Images>, rules: &ImageRules, found: &mut Findings) {
-    for (alias, target) in &rules.aliases {
+    for (alias, target) in rules.aliases.iter() {
         let is_rewrite_result = rules.rewrite.values().any(|to| alias.starts_with(to.trim_end_matches('/')));
         if alias == AUTO || rules.aliases.contains_key(target) || is_rewrite_result {
             let cause = "is auto, leads to another alias or is the result of a rewrite";
@@ -243,7 +253,7 @@ fn check_one_step(file: &At<format::Images>, rules: &ImageRules, found: &mut Fin
             );
         }
     }
-    for (from, to) in &rules.rewrite {
+    for (from, to) in rules.rewrite.iter() {
         let inside = |inner: &str, outer: &str| {
             below(&with_registry(&format!("{}/image", inner.trim_end_matches('/'))), outer).is_some()
         };

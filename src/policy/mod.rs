@@ -3,8 +3,10 @@
 //! `read` and `format` turn text into the file's structure, `tree` and `settings` turn that into a
 //! checked [`Policy`], and `placement`, `terms` and `shares` answer questions about it.
 
+mod empty;
 mod format;
 mod images;
+mod inherited;
 pub mod names;
 mod partitions;
 mod placement;
@@ -110,6 +112,16 @@ pub struct Policy {
 
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Problems> {
+        Self::parse_with(text, Findings::error)
+    }
+
+    /// Reads a policy that has been in force, perhaps under a release that took keys with no value.
+    /// Those are only warnings here, and an empty `acl.submit` lets nobody in.
+    pub fn parse_last_good(text: &str) -> Result<Self, Problems> {
+        Self::parse_with(text, Findings::warn)
+    }
+
+    fn parse_with(text: &str, on_empty_key: fn(&mut Findings, Position, String)) -> Result<Self, Problems> {
         let file = read::file(text)?;
         if file.version.value != VERSION {
             let problem = format!(
@@ -119,6 +131,9 @@ impl Policy {
             return Err(file.version.at.problem(problem).into());
         }
         let mut found = Findings::default();
+        for Problem { at, message } in empty::find(text)? {
+            on_empty_key(&mut found, at, message);
+        }
         let mut policy = Self::build(&file, &mut found);
         policy.placement = policy.build_placement(&file.placement, &mut found);
         for problems in [&mut found.errors, &mut found.warnings] {
@@ -244,8 +259,8 @@ impl Policy {
         };
         Terms {
             auto: settings.image_defaults.choose(role, spark_version).map(str::to_owned),
-            images: (*settings.images).clone(),
-            resources: if role == Role::Driver { &settings.driver } else { &settings.executor }.clone(),
+            images: settings.images.clone(),
+            resources: if role == Role::Driver { &settings.driver } else { &settings.executor }.rules(),
             ceilings: lineage.steps.iter().rev().filter_map(ceiling).collect(),
             pool: self
                 .partitions

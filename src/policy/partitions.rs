@@ -12,6 +12,7 @@ use super::values::Text;
 use crate::resources::{CPU, MEMORY, Resources};
 
 pub const DEFAULT_PARTITION: &str = "default";
+/// A queue has one bit of a `u64` for each.
 const MAX_PARTITIONS: usize = 64;
 
 pub type Labels = BTreeMap<String, String>;

@@ -53,7 +53,10 @@ impl fmt::Display for Problems {
     }
 }
 
-/// Collects problems while a file is checked, so that one run reports them all.
+/// A mistake that queues inherit can be found once for each of them.
+const MAX_FINDINGS: usize = 1000;
+
+/// Collects problems while a file is checked, so that one run reports them together.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub errors: Vec<Problem>,
@@ -62,10 +65,14 @@ pub struct Findings {
 
 impl Findings {
     pub fn error(&mut self, at: Position, message: impl Into<String>) {
-        self.errors.push(at.problem(message));
+        if self.errors.len() < MAX_FINDINGS {
+            self.errors.push(at.problem(message));
+        }
     }
 
     pub fn warn(&mut self, at: Position, message: impl Into<String>) {
-        self.warnings.push(at.problem(message));
+        if self.warnings.len() < MAX_FINDINGS {
+            self.warnings.push(at.problem(message));
+        }
     }
 }

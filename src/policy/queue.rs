@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::format::{self, Audience, strings};
 use super::partitions::DEFAULT_PARTITION;
 use super::settings::Settings;
-use super::shares::Share;
+use super::shares::Shares;
 
 /// Levels of queues below root.
 pub const MAX_DEPTH: usize = 16;
@@ -19,8 +19,7 @@ const SUPERUSERS: [&str; 2] = ["system:masters", "sparkyard:emergency"];
 pub struct Queue {
     /// The full path; that of a template ends in `*`.
     pub path: String,
-    /// Its share in each partition that is open to it.
-    pub shares: BTreeMap<String, Share>,
+    pub shares: Shares,
     pub priority: i32,
     pub settings: Settings,
     pub limits: Limits,
@@ -42,7 +41,7 @@ impl Queue {
     }
 
     pub fn open_partitions(&self) -> impl Iterator<Item = &str> {
-        let others = self.shares.keys().map(String::as_str).filter(|name| *name != DEFAULT_PARTITION);
+        let others = self.shares.iter().map(|(name, _)| name).filter(|name| *name != DEFAULT_PARTITION);
         std::iter::once(DEFAULT_PARTITION).chain(others)
     }
 }
@@ -69,9 +68,14 @@ pub struct People {
 }
 
 impl People {
+    pub fn is_everyone(&self) -> bool {
+        self.users.contains("*") || self.groups.contains("*")
+    }
+
     pub fn include(&self, user: &str, groups: &[String]) -> bool {
-        let everyone = self.users.contains("*") || self.groups.contains("*");
-        everyone || self.users.contains(user) || groups.iter().any(|group| self.groups.contains(group))
+        self.is_everyone()
+            || self.users.contains(user)
+            || groups.iter().any(|group| self.groups.contains(group))
     }
 }
 

@@ -39,6 +39,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
 fn options() -> Options {
     serde_saphyr::options! {
         strict_booleans: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         with_snippet: false,
         emit_comments: false,
         budget: serde_saphyr::budget! {

@@ -1,14 +1,16 @@
 //! The settings that queues inherit: the nearest one wins, key by key.
+//!
+//! Each queue has a copy of these, so whatever can be large is shared with the queue above.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::{Common, Ordering, Scoring};
 use super::images::{self, ImageDefaults, ImageRules};
+use super::inherited::Inherited;
 use super::partitions::DEFAULT_PARTITION;
 use super::problem::Findings;
-use super::terms::SizeRules;
+use super::terms::SizeSettings;
 use super::values::MinExecutors;
 
 /// A job's image rules travel on its driver, whose annotations Kubernetes limits to 256 KiB.
@@ -17,20 +19,20 @@ const MAX_IMAGE_RULE_BYTES: usize = 64 << 10;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub image_defaults: Arc<ImageDefaults>,
-    pub images: Arc<ImageRules>,
-    pub driver: SizeRules,
-    pub executor: SizeRules,
+    pub images: ImageRules,
+    pub driver: SizeSettings,
+    pub executor: SizeSettings,
     pub ordering: Ordering,
     pub scoring: Scoring,
     pub min_executors: MinExecutors,
     pub max_driver_share: f64,
     pub min_user_share: f64,
     pub user_limit_factor: Option<f64>,
-    user_weights: Arc<BTreeMap<String, f64>>,
+    user_weights: Inherited<f64>,
     pub default_priority: i32,
     pub max_priority: i32,
     pub preemptible: bool,
-    pub default_partition: String,
+    pub default_partition: Arc<String>,
     pub start_timeout: Duration,
     pub schedule_timeout: Duration,
     pub hold_timeout: Duration,
@@ -42,20 +44,20 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             image_defaults: Arc::default(),
-            images: Arc::default(),
-            driver: SizeRules::default(),
-            executor: SizeRules::default(),
+            images: ImageRules::default(),
+            driver: SizeSettings::default(),
+            executor: SizeSettings::default(),
             ordering: Ordering::Fifo,
             scoring: Scoring::Pack,
             min_executors: MinExecutors::Auto,
             max_driver_share: 0.5,
             min_user_share: 1.0,
             user_limit_factor: None,
-            user_weights: Arc::default(),
+            user_weights: Inherited::default(),
             default_priority: 0,
             max_priority: i32::MAX,
             preemptible: true,
-            default_partition: DEFAULT_PARTITION.to_owned(),
+            default_partition: DEFAULT_PARTITION.to_owned().into(),
             start_timeout: Duration::from_mins(10),
             schedule_timeout: Duration::from_mins(1),
             hold_timeout: Duration::from_mins(5),
@@ -67,7 +69,7 @@ impl Default for Settings {
 
 impl Settings {
     pub fn user_weight(&self, user: &str) -> f64 {
-        self.user_weights.get(user).copied().unwrap_or(1.0)
+        self.user_weights.get(user).unwrap_or(1.0)
     }
 
     /// The priority that counts for an application that asks for `requested`.
@@ -91,8 +93,7 @@ impl Settings {
             preemptible: own.preemptible.copied().unwrap_or(self.preemptible),
             default_partition: own
                 .default_partition
-                .map_or(&self.default_partition, |name| &name.value.0)
-                .clone(),
+                .map_or_else(|| self.default_partition.clone(), |name| name.value.0.clone().into()),
             start_timeout: own.start_timeout.map_or(self.start_timeout, |span| span.0),
             schedule_timeout: own.schedule_timeout.map_or(self.schedule_timeout, |span| span.0),
             hold_timeout: own.hold_timeout.map_or(self.hold_timeout, |span| span.0),
@@ -101,12 +102,14 @@ impl Settings {
             ..self.clone()
         };
         if let Some(weights) = own.user_weights {
-            Arc::make_mut(&mut next.user_weights)
-                .extend(weights.iter().map(|(user, weight)| (user.0.clone(), weight.0)));
+            next.user_weights
+                .overlay(weights.iter().map(|(user, weight)| (user.0.clone(), weight.0)).collect());
         }
         if let Some(file) = own.images {
-            Arc::make_mut(&mut next.image_defaults).overlay(&file.value);
-            Arc::make_mut(&mut next.images).overlay(&file.value);
+            if let Some(defaults) = ImageDefaults::of(&file.value) {
+                next.image_defaults = Arc::new(defaults);
+            }
+            next.images.overlay(&file.value);
             if serde_json::to_string(&next.images).map_or(0, |json| json.len()) > MAX_IMAGE_RULE_BYTES {
                 found.error(
                     file.at,

@@ -1,5 +1,9 @@
 //! How a parent's guarantee and maximum are divided among its children.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::partitions::{DEFAULT_PARTITION, Partition};
 use super::values::{Capacity, Part};
 use crate::resources::{Amount, Resources, is_extended, scale};
 
@@ -24,6 +28,55 @@ impl Share {
 impl Default for Share {
     fn default() -> Self {
         Self { capacity: Capacity::Uniform(Part::Weight(1.0)), max: Self::WHOLE }
+    }
+}
+
+/// A queue's share in each partition that is open to it.
+#[derive(Debug, PartialEq)]
+pub struct Shares {
+    /// The names of all the policy's partitions, sorted. There are at most 64.
+    partitions: Arc<[String]>,
+    /// One bit for each of those that is open to the queue.
+    open: u64,
+    /// Its share in the default partition, and in each open one that it does not list.
+    default: Share,
+    listed: BTreeMap<String, Share>,
+}
+
+impl Shares {
+    pub(super) fn of_root(partitions: &[Partition]) -> Self {
+        let mut names: Vec<_> = partitions.iter().map(|partition| partition.name.clone()).collect();
+        names.sort();
+        Self { partitions: names.into(), open: u64::MAX, default: Share::default(), listed: BTreeMap::new() }
+    }
+
+    /// The shares of a child, to which those of these partitions are open that `is_open` picks.
+    pub(super) fn of_child(
+        &self,
+        default: Share,
+        listed: BTreeMap<String, Share>,
+        is_open: impl Fn(&str) -> bool,
+    ) -> Self {
+        let picked = self
+            .partitions
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| *name == DEFAULT_PARTITION || is_open(name));
+        let open = self.open & picked.fold(0, |bits, (index, _)| bits | 1 << index);
+        Self { partitions: self.partitions.clone(), open, default, listed }
+    }
+
+    pub fn get(&self, partition: &str) -> Option<&Share> {
+        let index = self.partitions.binary_search_by(|name| name.as_str().cmp(partition)).ok()?;
+        (self.open >> index & 1 == 1).then(|| self.listed.get(partition).unwrap_or(&self.default))
+    }
+
+    pub fn contains_key(&self, partition: &str) -> bool {
+        self.get(partition).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Share)> {
+        self.partitions.iter().filter_map(|name| Some((name.as_str(), self.get(name)?)))
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{self, At};
 use super::images::{AUTO, ImageRules};
+use super::inherited::Inherited;
 use super::problem::Findings;
 use super::refusal::Refusal;
 use super::values::Amounts;
@@ -73,6 +74,22 @@ impl SizeRules {
         }
         size
     }
+}
+
+/// The same section as queues inherit it, resource by resource.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SizeSettings {
+    cpu_limit_factor: Option<f64>,
+    requests: Inherited<i64>,
+    limits: Inherited<i64>,
+    max: Inherited<i64>,
+}
+
+impl SizeSettings {
+    pub(super) fn rules(&self) -> SizeRules {
+        let [requests, limits, max] = [&self.requests, &self.limits, &self.max].map(Inherited::to_map);
+        SizeRules { cpu_limit_factor: self.cpu_limit_factor, requests, limits, max }
+    }
 
     pub(super) fn overlay(&mut self, file: &At<format::PodResources>, found: &mut Findings) {
         let own = &file.value;
@@ -88,14 +105,15 @@ impl SizeRules {
         for (mine, theirs) in
             [(&mut self.requests, &own.requests), (&mut self.limits, &own.limits), (&mut self.max, &own.max)]
         {
-            mine.extend(theirs.iter().flat_map(stored));
+            mine.overlay(theirs.as_ref().map(stored).unwrap_or_default());
         }
+        let named =
+            [&own.requests, &own.limits, &own.max].into_iter().flatten().flat_map(|amounts| amounts.0.keys());
         for (key, bounds) in [("limits", &self.limits), ("max", &self.max)] {
-            for (name, _) in self
-                .requests
-                .iter()
-                .filter(|(name, amount)| bounds.get(*name).is_some_and(|bound| *amount > bound))
-            {
+            let is_above = |name: &&String| {
+                self.requests.get(name).zip(bounds.get(name)).is_some_and(|(amount, bound)| amount > bound)
+            };
+            for name in named.clone().filter(is_above) {
                 found.error(
                     file.at,
                     format!("requests.{name} is above {key}.{name}; lower the one or raise the other"),
@@ -139,7 +157,7 @@ impl Terms {
         if self.images.allows(image) {
             return Ok(());
         }
-        let allowed = text::some_of(self.images.allow.iter().flatten());
+        let allowed = text::some_of(self.images.allow.iter().flat_map(|patterns| patterns.iter()));
         Err(Refusal::ImageNotAllowed { container: container.to_owned(), image: image.to_owned(), allowed })
     }
 

@@ -7,9 +7,9 @@ use super::format::{self, At, Calculator, Common, State};
 use super::names::{LONGEST_NAME, ROOT, is_queue_name};
 use super::partitions::{DEFAULT_PARTITION, Partition};
 use super::problem::{Findings, Position};
-use super::queue::{Acl, Limits, MAX_DEPTH, Queue};
+use super::queue::{Acl, Limits, MAX_DEPTH, People, Queue};
 use super::settings::Settings;
-use super::shares::{Share, totals};
+use super::shares::{Share, Shares, totals};
 use super::text::{quoted, some_of};
 use super::values::{Capacity, Part, Percent, Text};
 use crate::resources::{CPU, MEMORY, format_amount, is_extended};
@@ -31,7 +31,7 @@ pub(super) struct Builder<'a> {
 struct Level<'a> {
     at: Position,
     path: String,
-    shares: BTreeMap<String, Share>,
+    shares: Shares,
     priority: i32,
     /// Its guarantee and maximum as fractions of the cluster, while only percentages lead to it.
     fractions: Option<(f64, f64)>,
@@ -48,8 +48,7 @@ impl Builder<'_> {
                 "there are no queues; add one, such as {name: default, capacity: 100%}",
             );
         }
-        let shares =
-            self.partitions.iter().map(|partition| (partition.name.clone(), Share::default())).collect();
+        let shares = Shares::of_root(self.partitions);
         let (at, children) = (file.queues.at, &file.queues.value);
         let level = Level {
             at,
@@ -93,6 +92,16 @@ impl Builder<'_> {
             template,
             max_created: own.max_created_queues.copied().unwrap_or(DEFAULT_MAX_CREATED),
         };
+        if queue.acl.admin.as_ref().is_some_and(People::is_everyone) {
+            let cause = format!(
+                "acl.admin of {} lets anyone with a token of this cluster kill and move jobs",
+                queue.path
+            );
+            self.found.warn(
+                level.at,
+                format!("{cause}; name the administrators, and open the queue with acl.submit"),
+            );
+        }
         if queue.is_leaf() {
             self.check_leaf(&queue, own.default_partition.map_or(level.at, |name| name.at), level.fractions);
         }
@@ -152,8 +161,7 @@ impl Builder<'_> {
     ) -> Level<'f> {
         let path = format!("{}.{name}", parent.path);
         let share = self.share(&file.capacity, &file.max_capacity, at);
-        let unlisted = parent.shares.keys().filter(|name| !listed.contains(name.as_str()));
-        let mut shares: BTreeMap<_, _> = unlisted.map(|name| (name.clone(), share.clone())).collect();
+        let mut shares = BTreeMap::new();
         for (Text(name), own) in file.partitions.iter().flatten() {
             if name == DEFAULT_PARTITION {
                 self.found.error(
@@ -161,7 +169,7 @@ impl Builder<'_> {
                     "the default partition's share is the queue's own `capacity`; move it there",
                 );
             } else if !parent.shares.contains_key(name) {
-                let open = some_of(parent.shares.keys());
+                let open = some_of(parent.shares.iter().map(|(name, _)| name));
                 let cause =
                     format!("partition {} is not declared or not open to {}", quoted(name), parent.path);
                 self.found.error(own.at, format!("{cause}; add it there, or use one of {open}"));
@@ -193,7 +201,8 @@ impl Builder<'_> {
             );
             self.found.error(file.at, format!("{cause}; raise maxCapacity or lower capacity"));
         }
-        shares.insert(DEFAULT_PARTITION.to_owned(), share);
+        let lists = |name: &str| file.partitions.iter().flatten().any(|(own, _)| own.0 == name);
+        let shares = parent.shares.of_child(share, shares, |name| !listed.contains(name) || lists(name));
         let children = file.queues.as_deref().unwrap_or_default();
         Level {
             at,
@@ -265,13 +274,13 @@ impl Builder<'_> {
     fn check_sums(&mut self, parent: &Level<'_>, children: &BTreeMap<String, Arc<Queue>>) {
         let Some(last) = parent.children.last() else { return };
         let at = last.value.capacity.as_ref().map_or(last.at, |capacity| capacity.at);
-        for (partition, parent_share) in &parent.shares {
+        for (partition, parent_share) in parent.shares.iter() {
             let capacities = || {
                 children.values().filter_map(|child| child.shares.get(partition)).map(|share| &share.capacity)
             };
             let is_copy =
                 |child: &Arc<Queue>| child.shares.get(partition) == child.shares.get(DEFAULT_PARTITION);
-            let place = match partition.as_str() {
+            let place = match partition {
                 DEFAULT_PARTITION => parent.path.clone(),
                 _ if children.values().all(is_copy) => continue,
                 _ => format!("{} in partition {partition}", parent.path),
@@ -320,8 +329,8 @@ impl Builder<'_> {
         let is_pinned = fractions.is_some_and(|(guarantee, max)| max <= guarantee + 1e-9)
             || leaf
                 .shares
-                .values()
-                .all(|share| matches!(share.max, Capacity::Each(_)) && share.max == share.capacity);
+                .iter()
+                .all(|(_, share)| matches!(share.max, Capacity::Each(_)) && share.max == share.capacity);
         if self.preempts && !leaf.settings.preemptible && !is_pinned {
             let cause = format!(
                 "{path} can borrow but not be preempted, so other queues may not get their guarantees back"

@@ -166,3 +166,44 @@ fn what_copying_leaves_behind_is_named() {
         assert!(said.contains(cause), "{said}");
     }
 }
+
+#[test]
+fn a_key_that_restricts_needs_a_value() {
+    let of_any_queue = "acl acl.submit acl.admin acl.submit.users acl.admin.groups state maxApps maxAppsPerUser \
+        maxRunningApps maxRunningAppsPerUser maxCreatedQueues maxAttempts maxLifetime maxPriority maxDriverShare \
+        minUserShare userLimitFactor userWeights preemptible minExecutors defaultPartition startTimeout \
+        scheduleTimeout holdTimeout childTemplate childTemplate.acl.submit childTemplate.maxCapacity images \
+        images.allow images.rewrite resources resources.driver resources.executor resources.driver.max \
+        resources.executor.limits resources.executor.cpuLimitFactor";
+    let of_root = "placement nodes nodes.include nodes.exclude nodes.lostAfter preemption preemption.mode \
+        preemption.drivers preemption.after preemption.maxPerRound resourceCalculator trustedSubmitters users \
+        users.ann.maxRunningApps partitions partitions.default.scalesTo";
+    for (place, keys) in [
+        ("queues: [{name: a}], KEY", format!("{of_any_queue} {of_root}")),
+        ("queues: [{name: a, KEY}]", format!("{of_any_queue} capacity maxCapacity partitions")),
+        ("queues: [{name: a}], placement: [{queue: a, KEY}]", "users groups namespaces apps refuse".into()),
+    ] {
+        for key in keys.split(' ') {
+            for nothing in ["", "~", "null"] {
+                let nested =
+                    format!("{}: {nothing}{}", key.replace('.', ": {"), "}".repeat(key.matches('.').count()));
+                let text = format!("{{version: 1, {}}}", place.replace("KEY", &nested));
+                let said =
+                    Policy::parse(&text).err().map(|problems| problems.to_string()).unwrap_or_default();
+                let cause = format!("the key \"{}\" has no value", key.rsplit('.').next().unwrap());
+                assert!(said.contains(&cause), "{text}\n{said}");
+            }
+        }
+    }
+    assert_eq!(
+        error("version: 1\nqueues:\n- name: a\n  acl:\n    submit:\n      # users: [ann]\n"),
+        "line 5, column 5: the key \"submit\" has no value; give it one, or remove it to get the default"
+    );
+}
+
+#[test]
+fn a_key_that_restricts_nothing_may_be_empty() {
+    let empty = "images: {default: , aliases: , pullSecrets: }\nresources: {driver: {requests: }}\n\
+        queues: [{name: 1e999, queues: , ordering: , priority: }]";
+    assert_eq!(policy(empty).root, policy("queues: [{name: 1e999}]").root);
+}
