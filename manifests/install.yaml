@@ -47,7 +47,12 @@ metadata: {name: sparkyard, namespace: "sparkyard-system"}
 # Source: sparkyard/templates/policy.yaml
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: sparkyard-policy, namespace: "sparkyard-system"}
+metadata:
+  name: sparkyard-policy-given
+  namespace: "sparkyard-system"
+  annotations:
+    # The text with this hash is only for a first install. Any other is copied once to sparkyard-policy.
+    sparkyard.io/default-policy: "ba3a217f21158248bbb858b8fb034b3f589823c83f1a87389bddf7d70a183670"
 data:
   policy.yaml: |
     version: 1
@@ -144,7 +149,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: sparkyard, namespace: "sparkyard-system"}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get, create, patch]}
   # RBAC cannot limit a plain create to one name.
@@ -432,7 +437,12 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: is-the-policy
-        expression: object.metadata.?name.orValue('') == 'sparkyard-policy'
+        expression: >-
+          object.metadata.?name.orValue('') == 'sparkyard-policy'
+          || object.metadata.?name.orValue('') == 'sparkyard-policy-given' && has(object.data)
+      # A replica copies the given policy before it serves.
+      - name: is-not-sparkyards-copy
+        expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
   # Fails open: it only brings forward a refusal that each executor would get.
   - name: jobs.sparkyard.io
     clientConfig:

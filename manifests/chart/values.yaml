@@ -16,11 +16,10 @@ tolerations: []
 # More flags for `sparkyard serve`.
 extraArgs: []
 
-# The policy's text; see docs/policy.md. Empty leaves the ConfigMap sparkyard-policy to you.
-policy: |
-  version: 1
-  queues:
-    - {name: default, capacity: 100%}
+# The policy's text, as from `--set-file policy=policy.yaml`; see docs/policy.md. It replaces the policy in
+# force only when it differs from the last one that was given here. If it is not set, a first install gets one
+# queue with the whole cluster. "" leaves it to you to create the ConfigMap sparkyard-policy.
+# policy: ""
 
 # Who may see all queues and applications: RBAC subjects, such as {kind: Group, name: data-eng}.
 viewers: []
@@ -64,7 +63,7 @@ certificates:
 
 networkPolicy:
   enabled: true
-  # Who else may reach the HTTP port, and the peer port (an external scheduler): NetworkPolicy peers.
+  # Who else may reach the HTTP and HTTPS port, and the peer port (an external scheduler): NetworkPolicy peers.
   httpFrom: []
   peerFrom: []
 

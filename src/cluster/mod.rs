@@ -7,6 +7,7 @@ mod audit;
 mod certificates;
 mod connections;
 mod events;
+mod given_policy;
 mod grants;
 mod lean;
 mod lease;
@@ -56,6 +57,8 @@ const CONCURRENT_CALLS: usize = 16;
 /// The name of the webhook configurations and of the admission policy's binding.
 pub const INSTALL_NAME: &str = "sparkyard";
 pub const POLICY_NAME: &str = "sparkyard-policy";
+/// The policy that came with the manifests.
+pub const GIVEN_POLICY_NAME: &str = "sparkyard-policy-given";
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::api::{ObjectMeta, Patch, PatchParams};
@@ -9,16 +10,18 @@ use kube::runtime::watcher::{self, Event as Change};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::given_policy::GivenPolicy;
 use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, now, within};
 use crate::allocator::{Name, Time};
-use crate::policy::{CONFIG_MAP_KEY, Policy};
+use crate::policy::{CONFIG_MAP_KEY, Policy, Problems};
 
-fn text_of(config_map: &ConfigMap) -> Option<&String> {
+pub(super) fn text_of(config_map: &ConfigMap) -> Option<&String> {
     config_map.data.as_ref()?.get(CONFIG_MAP_KEY)
 }
 
 /// The copy that carries the last good policy across a restart.
-const COPY_NAME: &str = "sparkyard-policy-last-good";
+pub(super) const COPY_NAME: &str = "sparkyard-policy-last-good";
+const GIVEN_POLICY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Which policy is in force, for people to see.
 #[derive(Debug, Clone, Default, serde::Serialize)]
@@ -40,19 +43,35 @@ impl Cluster {
 
     /// Reads the policy in a ConfigMap. The error is fit to show.
     pub async fn read_policy(config_map: &ConfigMap) -> Result<Policy, String> {
-        let text = text_of(config_map)
-            .cloned()
-            .ok_or(format!("the ConfigMap has no key {CONFIG_MAP_KEY}; put the policy under it"))?;
-        let parsed = tokio::task::spawn_blocking(move || Policy::parse(&text))
-            .await
-            .map_err(|error| error.to_string())?;
-        parsed.map_err(|problems| format!("{CONFIG_MAP_KEY}, {problems}"))
+        read_with(Policy::parse, config_map).await
     }
+}
+
+async fn read_with(
+    parse: fn(&str) -> Result<Policy, Problems>,
+    config_map: &ConfigMap,
+) -> Result<Policy, String> {
+    let text = text_of(config_map)
+        .cloned()
+        .ok_or(format!("the ConfigMap has no key {CONFIG_MAP_KEY}; put the policy under it"))?;
+    let parsed =
+        tokio::task::spawn_blocking(move || parse(&text)).await.map_err(|error| error.to_string())?;
+    parsed.map_err(|problems| format!("{CONFIG_MAP_KEY}, {problems}"))
 }
 
 pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     let (in_force, to_save) = watch::channel(String::new());
+    // First, so that a new install does not start out without a policy.
+    let mut given = GivenPolicy::default();
+    given.refresh(&cluster).await;
+    let follow_given = async {
+        loop {
+            tokio::time::sleep(GIVEN_POLICY_INTERVAL).await;
+            given.refresh(&cluster).await;
+        }
+    };
     tokio::select! {
+        () = follow_given => {}
         () = watch_config_map(&cluster, in_force) => {}
         () = save_copies(&cluster, to_save) => {}
     }
@@ -132,13 +151,13 @@ async fn restore_copy(cluster: &Cluster) {
     let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), COPY_NAME);
     for failures in 0.. {
         match within(DEADLINE, api.get_opt(name)).await {
-            Ok(None) => return,
-            Ok(Some(copy)) => {
-                return match Cluster::read_policy(&copy).await {
+            Ok(Some(copy)) if copy.data.is_some() => {
+                return match read_with(Policy::parse_last_good, &copy).await {
                     Ok(policy) => cluster.put_in_force(policy, &copy),
                     Err(cause) => warn!(%cause, "the copy of the last good policy is damaged"),
                 };
             }
+            Ok(_) => return,
             Err(error) => warn!(%error, "cannot read the copy of the last good policy yet"),
         }
         tokio::time::sleep(backoff(failures)).await;

@@ -1,4 +1,4 @@
-//! Checks the policy's ConfigMap, and a driver's.
+//! Checks the policy's ConfigMaps, and a driver's.
 //!
 //! A driver's ConfigMap is the first object that describes its executors. Refusing it is the one
 //! way to fail a job that can never run so that spark-submit exits non-zero and cleans up.
@@ -9,14 +9,16 @@ use super::driver::{self, LOOKUP_DEADLINE, Lookup};
 use super::operators::drivers::tell_refused;
 use super::review::{Answer, Request, Verdict, typed};
 use crate::allocator::{AppKey, Job};
-use crate::cluster::{Cluster, POLICY_NAME, within};
+use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
 use crate::spark::outfit;
 use crate::spark::sizing::{self, SizingError};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    if request.namespace == cluster.options.namespace && request.name == POLICY_NAME {
+    if request.namespace == cluster.options.namespace
+        && [POLICY_NAME, GIVEN_POLICY_NAME].contains(&&*request.name)
+    {
         // A bad policy that got in must not block changes to the ConfigMap's metadata.
         if request.operation == "UPDATE" && request.object["data"] == request.old_object["data"] {
             return Ok(Answer::default());

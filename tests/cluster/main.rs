@@ -24,6 +24,7 @@ mod shortcuts;
 mod simulate;
 mod spark_submit;
 mod submit;
+mod upgrade;
 mod web;
 mod why;
 mod yard;

@@ -39,6 +39,11 @@ impl Drop for Yard {
     }
 }
 
+/// The `sparkyard` under test.
+pub fn binary() -> String {
+    std::env::var("SPARKYARD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sparkyard").to_owned())
+}
+
 /// A whole policy, with an image for `auto` unless it has its own.
 pub fn policy(text: &str) -> String {
     format!(
@@ -102,9 +107,7 @@ impl Yard {
 
     pub fn with(options: Options) -> Self {
         let dir = tempfile::Builder::new().prefix("sparkyard-test-").tempdir().unwrap();
-        let binary =
-            std::env::var("SPARKYARD_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_sparkyard").to_owned());
-        let cluster = Cluster::up(dir.path(), Path::new(&binary), &options).unwrap();
+        let cluster = Cluster::up(dir.path(), Path::new(&binary()), &options).unwrap();
         let yard = Self { cluster, dir };
         let api = yard.api.clone();
         std::thread::spawn(move || xtask::kubelet::run(&api));

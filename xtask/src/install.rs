@@ -33,16 +33,16 @@ impl Cluster {
                 json!({"url": format!("https://127.0.0.1:{}{path}", ports.front.webhook)});
         }
         if let Some(text) = &options.policy {
-            *entry(&mut objects, "policy.yaml")? = policy_in(text).into();
+            let metadata = json!({"name": "sparkyard-policy", "namespace": "sparkyard-system"});
+            let data = json!({"policy.yaml": policy_in(text)});
+            objects
+                .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
         }
         let list = self.dir.join("run/install.yaml");
         fs::write(&list, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
         output(self.kubectl().args(["apply", "--server-side", "-f"]).arg(list))?;
 
-        let token = self.account_token("sparkyard-system", "sparkyard", &Value::Null)?;
-        self.write_kubeconfig("pki/sparkyard-scheduler.kubeconfig", ports.api, &token)?;
-        self.write_kubeconfig("pki/sparkyard-replica.kubeconfig", ports.uplink.unwrap_or(ports.api), &token)?;
-        self.start_replicas(options)?;
+        self.start_sparkyard(options)?;
         let mut config: Value =
             serde_saphyr::from_str(entry(&mut objects, "config.yaml")?.as_str().unwrap_or_default())?;
         config["extenders"][0]["urlPrefix"] = format!("{}/extender", self.extender.url).into();
@@ -58,6 +58,15 @@ impl Cluster {
         (0..ports.replicas.len()).try_for_each(|index| self.wait_for_replica(index))?;
         self.wait_for_scheduler("sparkyard-scheduler", ports.second_scheduler)?;
         self.wait_for_admission()
+    }
+
+    /// Starts the replicas of an install that has been applied, with its service account's rights.
+    pub fn start_sparkyard(&self, options: &Options) -> Result<()> {
+        let ports = &self.state.ports;
+        let token = self.account_token("sparkyard-system", "sparkyard", &Value::Null)?;
+        self.write_kubeconfig("pki/sparkyard-scheduler.kubeconfig", ports.api, &token)?;
+        self.write_kubeconfig("pki/sparkyard-replica.kubeconfig", ports.uplink.unwrap_or(ports.api), &token)?;
+        self.start_replicas(options)
     }
 
     /// Waits until the API server applies the webhooks and the guard, by trying what they refuse.

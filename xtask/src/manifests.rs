@@ -25,9 +25,14 @@ pub fn plain_path() -> PathBuf {
     repository().join("manifests/install.yaml")
 }
 
+/// The program `helm`.
+pub fn helm() -> Result<Command> {
+    Ok(Command::new(tools::conda("helm", &["kubernetes-helm"])?.join("helm")))
+}
+
 /// `helm template` of the chart, with more arguments.
 pub fn render(arguments: &[&str]) -> Result<String> {
-    let mut helm = Command::new(tools::conda("helm", &["kubernetes-helm"])?.join("helm"));
+    let mut helm = helm()?;
     helm.args(["template", "sparkyard", "--namespace", "sparkyard-system", "--kube-version", KUBERNETES]);
     output(helm.arg(repository().join("manifests/chart")).args(arguments))
 }

@@ -37,7 +37,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: {{ include "sparkyard.reports" . }}, verbs: [get, create, patch]}
   # RBAC cannot limit a plain create to one name.

@@ -153,7 +153,12 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: is-the-policy
-        expression: object.metadata.?name.orValue('') == 'sparkyard-policy'
+        expression: >-
+          object.metadata.?name.orValue('') == 'sparkyard-policy'
+          || object.metadata.?name.orValue('') == 'sparkyard-policy-given' && has(object.data)
+      # A replica copies the given policy before it serves.
+      - name: is-not-sparkyards-copy
+        expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
   # Fails open: it only brings forward a refusal that each executor would get.
   - name: jobs.sparkyard.io
     clientConfig:
