@@ -12,7 +12,7 @@ use super::lines::Lines;
 use super::model::Name;
 use super::queues::{QueueId, Queues};
 use crate::policy::Bounds;
-use crate::resources::Resources;
+use crate::resources::{Amount, PODS, Resources};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Counts {
@@ -43,6 +43,8 @@ pub(super) struct Account {
     pub is_unjudged: bool,
     /// The rest is kept for leaves only.
     pub drivers: Resources,
+    /// Those of `drivers` that are granted.
+    pub granted_drivers: Resources,
     pub users: BTreeMap<Name, UserAccount>,
     pub asking: BTreeSet<Rank>,
     pub kinds: Option<Box<Kinds>>,
@@ -184,7 +186,12 @@ impl Queues {
                         sign > 0,
                     );
                 }
-                Stage::Active => drivers.charge(&app.standing.driver_size, sign),
+                Stage::Active => {
+                    drivers.charge(&app.standing.driver_size, sign);
+                    if !app.standing.is_unstarted {
+                        account.granted_drivers.charge(&app.standing.driver_size, sign);
+                    }
+                }
             }
             if app.is_asking() {
                 set_member(&mut account.asking, app.rank(), sign > 0);
@@ -205,6 +212,11 @@ impl Queues {
 }
 
 impl Account {
+    /// How many executors a leaf has room for: granted ones, and those that room is held for.
+    pub fn executors(&self) -> Amount {
+        self.used.get(PODS) - self.granted_drivers.get(PODS)
+    }
+
     fn edit_user(&mut self, name: &Name, change: impl FnOnce(&mut UserAccount)) {
         let user = match self.users.get_mut(name) {
             Some(user) => user,

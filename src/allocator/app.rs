@@ -47,6 +47,12 @@ pub(super) struct Transit {
     pub doomed: Option<Time>,
     /// Not to be picked as a victim before then: its eviction was refused.
     pub spared_until: Time,
+    /// Its node has been NotReady for too long, so it takes no room in its queue.
+    pub is_lost: bool,
+    /// When it was first seen with Spark's container ended, and another one keeping it alive.
+    pub spark_ended: Option<Time>,
+    /// When its slow start was last looked into, and whether it turned out to be stuck.
+    pub start_check: Option<(Time, bool)>,
 }
 
 const AT_REST: Transit = Transit {
@@ -60,6 +66,9 @@ const AT_REST: Transit = Transit {
     growing: None,
     doomed: None,
     spared_until: Time(0),
+    is_lost: false,
+    spark_ended: None,
+    start_check: None,
 };
 
 impl Deref for Entry {
@@ -76,8 +85,16 @@ impl DerefMut for Entry {
 }
 
 impl Entry {
-    pub fn new(pod: Box<Pod>) -> Self {
-        Self { pod, grant: None, transit: None }
+    pub fn new(pod: Box<Pod>, now: Time) -> Self {
+        let mut entry = Self { pod, grant: None, transit: None };
+        entry.note_spark_ended(now);
+        entry
+    }
+
+    fn note_spark_ended(&mut self, now: Time) {
+        if self.pod.outcome.is_some() {
+            self.spark_ended.get_or_insert(now);
+        }
     }
 
     /// Takes in the watch's news of the pod.
@@ -92,8 +109,10 @@ impl Entry {
             }
             transit.growing.take_if(|growing| growing.0.fits(&pod.shape.requests));
             transit.unconfirmed_until = None;
+            transit.start_check.take_if(|_| pod.started.is_some() || pod.startup != self.pod.startup);
         }
         self.pod = pod;
+        self.note_spark_ended(now);
     }
 
     pub fn shrink(&mut self) {
@@ -115,6 +134,9 @@ impl Entry {
     }
 
     pub fn charge(&self) -> Resources {
+        if self.is_lost {
+            return Resources::default();
+        }
         let requests = &self.pod.shape.requests;
         self.growing.as_deref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
     }
@@ -229,6 +251,11 @@ impl App {
     pub fn is_over(&self) -> bool {
         let lacks_driver = matches!(self.job.key, AppKey::Driver(_)) && self.driver.is_none();
         lacks_driver || self.history.outcome.is_some() || self.history.is_killed
+    }
+
+    /// Whether lists and the history show it. Executors that come after their driver's end are no new job.
+    pub fn is_listed(&self) -> bool {
+        self.history.has_begun && !self.history.is_reported
     }
 
     pub fn asks(&self) -> bool {

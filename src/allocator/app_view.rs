@@ -130,6 +130,12 @@ impl AppView {
                 && overlaps(other, self)
     }
 
+    /// How it ended, if that is known.
+    pub(super) fn outcome(&self) -> Option<Outcome> {
+        let all = [Outcome::Succeeded, Outcome::Failed, Outcome::Killed];
+        all.into_iter().find(|outcome| AppState::after(Some(*outcome)).1 == self.final_status)
+    }
+
     /// A copy that has nothing and waits for nothing.
     pub fn without_pods(&self) -> Self {
         let (wait, trouble, used, held, waiting, granted_pods, waiting_pods) = Default::default();
@@ -181,14 +187,14 @@ impl App {
 impl Allocator {
     /// The live applications, newest first.
     pub fn app_keys(&self) -> Vec<AppKey> {
-        let mut live: Vec<_> = self.apps.values().filter(|app| !app.history.is_reported).collect();
+        let mut live: Vec<_> = self.apps.values().filter(|app| app.is_listed()).collect();
         live.sort_by(|a, b| b.arrival.cmp(&a.arrival).then_with(|| a.job.key.cmp(&b.job.key)));
         live.into_iter().map(|app| app.job.key.clone()).collect()
     }
 
     /// With no place in line, which [`Self::places`] gives for all at once.
     pub fn app_view(&self, key: &AppKey, now: Time) -> Option<AppView> {
-        self.apps.get(key).filter(|app| !app.history.is_reported).map(|app| self.view_app(app, now))
+        self.apps.get(key).filter(|app| app.is_listed()).map(|app| self.view_app(app, now))
     }
 
     /// The applications that ended lately, newest first.
@@ -254,7 +260,18 @@ impl Allocator {
     fn trouble(&self, app: &App, now: Time) -> Option<Trouble> {
         let newest = app.executors.last().map(|(arrival, _)| arrival.created);
         let seen = self.entries(app).filter_map(Entry::trouble).find(|trouble| trouble.is_current(newest));
-        seen.map(|trouble| (**trouble).clone()).or_else(|| {
+        let lost = || {
+            let entry =
+                self.entries(app).take_while(|_| !self.index.lost.is_empty()).find(|entry| entry.is_lost)?;
+            let node = self.nodes.get(entry.node()?)?.node.as_ref()?;
+            Some(Trouble {
+                pod: entry.pod.name.clone(),
+                reason: Trouble::NODE_NOT_READY.into(),
+                message: format!("node {} is NotReady", node.name).into(),
+                since: node.not_ready_since?,
+            })
+        };
+        lost().or(seen.map(|trouble| (**trouble).clone())).or_else(|| {
             let since = app.history.started? + EXECUTORS_DUE_AFTER;
             let wants_some = app.sizing.as_ref().is_some_and(|sizing| sizing.initial > 0 && !sizing.guessed);
             (wants_some && app.history.peak_executors == 0 && now >= since).then(|| Trouble {

@@ -9,6 +9,8 @@ pub struct Constraints {
     /// A node must meet every requirement of one of these.
     pub affinity: Option<Vec<Vec<Requirement>>>,
     pub tolerations: Vec<Toleration>,
+    /// For how long it asks to stay on a node that is NotReady. Kubernetes' default counts as zero.
+    pub tolerates_outage: std::time::Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -49,7 +49,8 @@ impl Allocator {
             match () {
                 () if app.is_over() => return Err(Wait::DriverGone),
                 () if entry.pod.barrier == Barrier::OtherGate => return Err(Wait::OtherGate),
-                () if entry.parked => return Err(Wait::Unschedulable),
+                () if entry.parked && entry.pod.unschedulable => return Err(Wait::Unschedulable),
+                () if entry.parked => return Err(Wait::NotScheduled),
                 () if self.is_promised(&entry.pod.uid) => {
                     return Err(Wait::Preempting { queue: queue.clone() });
                 }

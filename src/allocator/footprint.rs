@@ -33,8 +33,11 @@ pub(super) struct Index {
     pub alarms: BTreeSet<(Time, AppKey)>,
     /// By application id, in the order of their keys.
     pub named: HashMap<Name, Vec<AppKey>>,
-    /// Pods with a timer of their own: those charged on a guess, and those on a node and not started.
+    /// Pods with a timer of their own: those charged on a guess, those on a node and not started,
+    /// and those that outlive Spark's container.
     pub timed: HashSet<Uid>,
+    /// Pods whose room went back because their node is NotReady.
+    pub lost: HashSet<Uid>,
     /// Pods that are deleted, or asked to be.
     pub leaving: HashSet<Uid>,
     /// Granted pods without a node whose reservation has changed, or was unsound when last looked at.
@@ -65,7 +68,7 @@ pub(super) struct Standing {
     pub asks: bool,
     pub driver_size: Resources,
     arrival: Arrival,
-    is_unstarted: bool,
+    pub is_unstarted: bool,
     is_lone: bool,
     has_hold: bool,
 }
@@ -131,8 +134,8 @@ impl App {
 
 impl Index {
     pub fn forget_apps(&mut self) {
-        let Self { timed, leaving, passed, least, .. } = std::mem::take(self);
-        *self = Self { timed, leaving, passed, least, ..Self::default() };
+        let Self { timed, lost, leaving, passed, least, .. } = std::mem::take(self);
+        *self = Self { timed, lost, leaving, passed, least, ..Self::default() };
     }
 
     /// Replaces what the queues and indexes have of an application. `None` is no application.
@@ -227,6 +230,7 @@ struct Effect {
     has_passed: bool,
     asks: bool,
     is_timed: bool,
+    is_lost: bool,
     is_leaving: bool,
 }
 
@@ -243,7 +247,11 @@ impl Entry {
             is_unbound: self.grant.is_some() && node.is_none(),
             has_passed: self.has_passed(),
             asks: self.asks(),
-            is_timed: is_guess || self.growing.is_some() || node.is_some() && self.pod.started.is_none(),
+            is_timed: is_guess
+                || self.growing.is_some()
+                || self.spark_ended.is_some()
+                || node.is_some() && self.pod.started.is_none(),
+            is_lost: self.is_lost,
             is_leaving: self.pod.leaving.or(self.doomed).is_some(),
         }
     }
@@ -294,6 +302,9 @@ impl Allocator {
         }
         if old.is_timed != new.is_timed {
             set_hashed(&mut self.index.timed, &pod.uid, new.is_timed);
+        }
+        if old.is_lost != new.is_lost {
+            set_hashed(&mut self.index.lost, &pod.uid, new.is_lost);
         }
         if old.is_leaving != new.is_leaving {
             set_hashed(&mut self.index.leaving, &pod.uid, new.is_leaving);

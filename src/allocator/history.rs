@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Allocator;
 use super::app::App;
 use super::app_view::AppView;
-use super::lifecycle::Ending;
+use super::endings::Ending;
 use super::model::{Name, Outcome, Time, Uid};
 use crate::resources::{Amount, MIB, Resources};
 
@@ -21,6 +21,8 @@ pub(super) struct History {
     /// Why Sparkyard ended it, or last ended one of its pods.
     pub ending: Option<Ending>,
     pub is_killed: bool,
+    /// Whether its driver has been seen, or in client mode an executor.
+    pub has_begun: bool,
     /// Whether its summary has been given.
     pub is_reported: bool,
     /// When its latest pod came or went.
@@ -121,7 +123,12 @@ impl Allocator {
         self.edit_app(&key, |app| {
             app.arrival.created = app.arrival.created.min(earlier.submitted);
             let history = &mut app.history;
+            history.has_begun = true;
             history.recalled = history.recalled.plus(missed);
+            if app.driver.is_none() && !earlier.client_mode {
+                history.outcome = history.outcome.or(earlier.outcome());
+                history.driver_size = earlier.driver_size.clone();
+            }
             history.granted = earlier.granted.or(history.granted);
             history.started = earlier.started.or(history.started);
             history.preemptions = history.preemptions.max(earlier.preemptions);

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Allocator;
 use super::app::{App, Entry, Stage};
-use super::lifecycle::Ending;
+use super::endings::Ending;
 use super::model::{
     Action, AppKey, Barrier, Grant, Job, Name, Node, Observed, Outcome, Pod, Sizing, Time, Uid,
 };
@@ -32,9 +33,11 @@ impl Allocator {
     }
 
     /// Takes a complete list of pods: whatever is not on it is gone.
-    pub fn replace_pods(&mut self, list: Vec<Observed>, now: Time) {
+    pub fn replace_pods(&mut self, mut list: Vec<Observed>, now: Time) {
         let gone = self.unlisted(&list).into_iter().map(|uid| Observed::Gone { uid, outcome: None });
-        gone.chain(list).for_each(|news| self.observe(news, now));
+        // A driver that has finished comes after its executors, so that their application learns how.
+        let finished: Vec<_> = list.extract_if(.., |news| matches!(news, Observed::Gone { .. })).collect();
+        gone.chain(list).chain(finished).for_each(|news| self.observe(news, now));
     }
 
     /// Whether the watch has shown the pod just so. Nothing but the watch's news changes that.
@@ -56,7 +59,9 @@ impl Allocator {
 
     pub fn set_node(&mut self, name: &Name, node: Option<Node>) {
         if self.nodes.get(name).and_then(|host| host.node.as_ref()) != node.as_ref() {
-            self.deleted_nodes.extend(node.is_none().then(|| (name.clone(), None)));
+            if node.is_none() {
+                self.outages.note_deleted(name);
+            }
             self.nodes.set(name, node);
             self.changed = true;
         }
@@ -153,7 +158,11 @@ impl Allocator {
         if let Some((node, _)) = &mut pod.bound {
             self.nodes.share_name(node);
         }
-        let is_through = pod.bound.is_some() || pod.barrier == Barrier::None;
+        let is_parked = old.as_ref().or_else(|| self.pods.get(&uid)).is_some_and(|entry| entry.parked);
+        let is_through = pod.bound.is_some() || pod.barrier == Barrier::None && !is_parked;
+        if is_new && pod.missed_webhook || is_parked && pod.bound.is_some() {
+            self.unasked.insert(&uid, now, Duration::ZERO);
+        }
         // A grant on the pod that the decider does not know is one that it took back, or a late
         // write of the last leader, whose room may be another's by now. Filter decides again.
         let is_believed = is_through || !self.is_deciding;
@@ -177,7 +186,7 @@ impl Allocator {
                 update(&mut entry, pod);
                 self.put_pod(entry);
             }
-            None if is_new => self.put_pod(Box::new(Entry::new(pod))),
+            None if is_new => self.put_pod(Box::new(Entry::new(pod, now))),
             None => self.edit_pod(&uid, |entry| update(entry, pod)),
         }
         if let Some(grant) = found.filter(|_| !is_granted) {
@@ -233,6 +242,10 @@ impl Allocator {
             }
             let is_client = matches!(key, AppKey::Client(_));
             if is_driver || is_client {
+                // Executors that were seen before their driver had made it look ended.
+                if !std::mem::replace(&mut app.history.has_begun, true) {
+                    app.history.ended = None;
+                }
                 app.arrival = if is_driver { pod.arrival } else { app.arrival.min(pod.arrival) };
                 app.history.started = app.history.started.or(pod.started);
             }
@@ -269,7 +282,12 @@ impl Allocator {
     }
 
     pub(super) fn remove_spark(&mut self, uid: &Uid, outcome: Option<Outcome>, now: Time) {
-        let Some(Entry { pod, grant, .. }) = self.pods.get(uid).map(Box::as_ref) else { return };
+        let Some(Entry { pod, grant, .. }) = self.pods.get(uid).map(Box::as_ref) else {
+            self.edit_app(&AppKey::Driver(uid.clone()), |app| {
+                app.history.outcome = app.history.outcome.or(outcome)
+            });
+            return;
+        };
         self.nodes.release_shape(&pod.shape);
         self.departed.insert(&pod.uid, now);
         if let Some(App { history, .. }) = self.apps.get_mut(&pod.job.key).map(Box::as_mut) {

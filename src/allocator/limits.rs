@@ -9,8 +9,8 @@ use super::model::Name;
 use super::queues::{Origin, QueueId, ROOT};
 use super::scale::Scale;
 use super::wait::Wait;
-use crate::policy::{DriverPreemption, PreemptionMode};
-use crate::resources::Resources;
+use crate::policy::{DriverPreemption, MinExecutors, PreemptionMode};
+use crate::resources::{PODS, Resources};
 
 fn times_rounded_up(amounts: &Resources, factor: f64) -> Resources {
     amounts.map(|amount| -crate::resources::scale(-amount, factor))
@@ -266,9 +266,25 @@ impl Allocator {
         let preemption = &self.policy.preemption;
         let drivers_stay =
             preemption.mode == PreemptionMode::Enforce && preemption.drivers == DriverPreemption::Never;
-        match passed(&account.drivers, guarantee).filter(|_| drivers_stay) {
-            Some(limit) => Err(Wait::DriversAtGuarantee { queue, limit }),
+        // Drivers alone do no work, so they leave room in the guarantee for an executor.
+        let executor = app.sizing.as_ref().map(|sizing| self.policy.counted(&sizing.executor.requests));
+        let executor = executor.filter(|executor| {
+            (&driver + executor).fits(guarantee) && app.min_executors(settings) != MinExecutors::Count(0)
+        });
+        let needed = &driver + &executor.unwrap_or_default();
+        match needed.lacking(&(guarantee - &account.drivers)).next().filter(|_| drivers_stay) {
+            Some(resource) => Err(Wait::DriversAtGuarantee { queue, limit: guarantee.portion(resource) }),
             None => Ok(()),
         }
+    }
+
+    /// Whether this application's leaf is owed one such executor even where its drivers fill its
+    /// guarantee, as they can once that has shrunk. Without one, none of them would ever finish.
+    pub(super) fn is_owed_an_executor(&self, app: &App, executor: &Resources) -> bool {
+        let account = self.account(app.leaf, app.partition);
+        // Where drivers can be evicted, a queue's only driver must not go in its executor's place.
+        let fewest = if self.policy.preemption.drivers == DriverPreemption::Never { 1 } else { 2 };
+        account.granted_drivers.get(PODS) >= fewest
+            && self.policy.counted(executor).fits(&account.bounds.guarantee)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! It is told what the cluster looks like (`ledger`, `footprint`) and what time it is, and answers with
 //! [`Action`]s. A `pass` grants (`activate`, `walk`, `fit`) what fits within the `limits`, `holds` keep room for executors,
-//! `preempt` wins guarantees back, and `lifecycle` runs the timers. `admission`, `verdicts`, `orders`,
+//! `preempt` wins guarantees back, and `lifecycle` runs the timers, with `endings`, `outages` and `excess`.
+//! `admission`, `verdicts`, `orders`,
 //! `explain` and the views answer questions, and `succession` starts over from the pods.
 
 mod accounts;
@@ -12,6 +13,9 @@ mod app;
 mod app_view;
 mod ask;
 mod constraints;
+mod departed;
+mod endings;
+mod excess;
 mod explain;
 mod fit;
 mod footprint;
@@ -25,6 +29,7 @@ mod lines;
 mod model;
 mod nodes;
 mod orders;
+mod outages;
 mod pass;
 mod preempt;
 mod queues;
@@ -47,9 +52,9 @@ use foldhash::HashMap;
 
 pub use app_view::{AppState, AppView};
 pub use constraints::{Constraints, Requirement, SOFT_TAINT, Taint};
+pub use endings::Ending;
 pub use explain::{Notice, Place, WaitView};
 pub use history::{Moment, Spent};
-pub use lifecycle::Ending;
 pub use model::*;
 pub use orders::{Amendment, Order};
 pub use queues::Origin;
@@ -83,11 +88,15 @@ pub struct Allocator {
     moves: Vec<orders::Move>,
     /// By queue path and partition name, which outlast a change of policy.
     starved: BTreeMap<(Name, String), preempt::Starvation>,
-    departed: lifecycle::Departed,
+    departed: departed::Departed,
     /// The latest time until which a pod is spared from eviction.
     spared_until: Option<Time>,
-    /// Deleted nodes that still have pods, and when a round first saw that.
-    deleted_nodes: HashMap<Name, Option<Time>>,
+    outages: outages::Outages,
+    unasked: excess::Unasked,
+    /// Since when the webhooks have been installed; `None` while they are not.
+    governed_since: Option<Time>,
+    /// When these books were begun. What happened to a pod before then is not known.
+    began: Time,
     recent: VecDeque<Arc<AppView>>,
 
     actions: Vec<Action>,
@@ -120,9 +129,12 @@ impl Allocator {
             promises: Vec::new(),
             moves: Vec::new(),
             starved: BTreeMap::new(),
-            departed: lifecycle::Departed::default(),
+            departed: departed::Departed::default(),
             spared_until: None,
-            deleted_nodes: HashMap::default(),
+            outages: outages::Outages::default(),
+            unasked: excess::Unasked::default(),
+            governed_since: Some(Time(i64::MIN)),
+            began: Time::default(),
             recent: VecDeque::new(),
             actions: Vec::new(),
             is_deciding: true,

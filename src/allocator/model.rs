@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::app_view::AppView;
 use super::constraints::{Constraints, Taint};
-use super::lifecycle::Ending;
+use super::endings::Ending;
 use super::orders::Amendment;
 pub use super::uid::Uid;
 use crate::policy::{Labels, MinExecutors, Policy, Role};
@@ -82,6 +82,8 @@ pub struct Job {
     pub account: Name,
     /// The rules for its executors, kept as admission wrote them.
     pub terms: Option<Name>,
+    /// The `maxLifetime` that it was submitted under.
+    pub lifetime: Option<Duration>,
     pub conf: ConfSource,
     pub source: Option<Arc<Source>>,
     /// Already applied to `queue` and `priority`.
@@ -114,6 +116,7 @@ impl Trouble {
     pub const NO_NODE: &str = "FailedScheduling";
     pub const EXECUTORS_REFUSED: &str = "ExecutorsRefused";
     pub const NO_EXECUTORS: &str = "NoExecutors";
+    pub const NODE_NOT_READY: &str = "NodeNotReady";
 
     /// A refusal is outdated once a later executor has been admitted.
     pub fn is_current(&self, newest_executor: Option<Time>) -> bool {
@@ -202,6 +205,16 @@ pub enum Outcome {
     Killed,
 }
 
+/// How far the kubelet has come with a pod that has yet to start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Startup {
+    /// When its latest init container succeeded.
+    pub progress: Time,
+    pub is_running_init: bool,
+    /// The kubelet reports no error. It says the same of a long image pull and of a missing volume.
+    pub is_creating: bool,
+}
+
 /// A driver or executor that has not finished.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pod {
@@ -216,7 +229,10 @@ pub struct Pod {
     /// Its node, and since when.
     pub bound: Option<(Name, Time)>,
     pub unschedulable: bool,
+    pub startup: Startup,
     pub started: Option<Time>,
+    /// Whether it was created without passing the webhook, and adopted afterwards.
+    pub missed_webhook: bool,
     /// The end of its grace period, once it is deleted.
     pub leaving: Option<Time>,
     /// Set where Spark's container has ended and a sidecar keeps the pod alive.
@@ -240,7 +256,9 @@ impl Pod {
             grant: None,
             bound: None,
             unschedulable: false,
+            startup: Startup::default(),
             started: None,
+            missed_webhook: false,
             leaving: None,
             outcome: None,
             shows_wait: false,
@@ -320,8 +338,14 @@ pub enum Action {
     Size(Uid),
     /// Touch the pod, so that kube-scheduler tries it again.
     Wake(Uid),
-    /// Its grant was taken back because it stayed unschedulable for this long.
+    /// Its grant was taken back because it got no node for this long.
     TookBack(PodRef, Duration),
+    /// Unless the pod's image is being pulled, answer with [`super::Allocator::confirm_stall`].
+    CheckStart(PodRef),
+    /// Its room went back to its queue, as its node has been NotReady for too long.
+    Lost(PodRef, Name),
+    /// Evict an executor, and answer a refusal with [`super::Allocator::spare`].
+    Evict(PodRef, Ending),
     Delete {
         pod: PodRef,
         cause: Ending,

@@ -1,6 +1,9 @@
 //! One scheduling pass: lets applications in, then hands out the free room in order.
 
+use std::sync::Arc;
+
 use super::Allocator;
+use super::app::App;
 use super::ask::Ask;
 use super::model::{AppKey, Grant, HeldRoom, Name, Time};
 use super::nodes::Load;
@@ -19,10 +22,12 @@ impl Allocator {
         }
         self.repair_reservations(is_new_epoch, now);
         if may_preempt {
+            self.restore_maximums(now);
             self.preempt(now);
         }
         self.honour_promises(now);
         self.fill_holds(now);
+        self.feed_lone_drivers(|this, app| this.owed_executor(app), now);
         let promised = self.marks.len();
         // A grant can lower the number of competing users, and so let another application in.
         loop {
@@ -38,7 +43,7 @@ impl Allocator {
             let earmarks = self.marks.split_off(promised);
             earmarks.iter().for_each(|(node, room)| self.nodes.charge(node, Load::Reserved, room, -1));
             if !walk.has_granted {
-                self.feed_lone_drivers(now);
+                self.feed_lone_drivers(|this, app| this.next_ask(app).ok(), now);
                 earmarks.into_iter().for_each(|(node, room)| self.mark(node, room));
                 break;
             }
@@ -107,18 +112,20 @@ impl Allocator {
         true
     }
 
-    /// Gives a running driver with no executor one from the room that is kept for others. Those
-    /// may be waiting for the driver's own room, which it cannot give up before its work is done.
-    fn feed_lone_drivers(&mut self, now: Time) {
-        let lone = self.index.lone.iter().filter_map(|key| self.apps.get(key)?.filed.as_ref());
+    /// Gives a running driver with no executor the one that `wanted` names, out of turn. Others may
+    /// be waiting for the driver's own room, which it cannot give up before its work is done.
+    fn feed_lone_drivers(&mut self, wanted: fn(&Self, &App) -> Option<Arc<Ask>>, now: Time) {
+        let lone = self.index.lone.iter().filter_map(|key| self.apps.get(key));
+        let lone = lone.filter(|app| wanted(self, app).is_some()).filter_map(|app| app.filed.as_ref());
         let mut line: Vec<_> = lone
             .map(|app| (self.queues[app.standing.leaf].position, app.standing.partition, app.rank()))
             .collect();
         line.sort();
         for (.., rank) in line {
-            let ask = self.apps.get(&rank.app).and_then(|app| {
-                self.next_ask(app).ok().filter(|ask| self.check_headroom(app, &ask.total).is_ok())
-            });
+            let ask = self
+                .apps
+                .get(&rank.app)
+                .and_then(|app| wanted(self, app).filter(|ask| self.check_headroom(app, &ask.total).is_ok()));
             if let Some(ask) = ask.filter(|ask| !self.is_promised(&ask.pod)) {
                 self.try_grant(&rank.app, &ask, now);
             }

@@ -53,13 +53,42 @@ impl Allocator {
                 });
             }
         }
-        self.spared_until = self.spared_until.max(Some(now + SPARED_FOR));
-        self.edit_pod(refused, |entry| entry.spared_until = now + SPARED_FOR);
+        self.spare(refused, now);
         self.promises.retain(|promise| !promise.awaits.contains(refused));
     }
 
-    /// The asks that a leaf's guarantee covers, in order, on top of what it has been promised.
+    /// Leaves a pod alone for a while, as its eviction was refused.
+    pub fn spare(&mut self, uid: &Uid, now: Time) {
+        self.spared_until = self.spared_until.max(Some(now + SPARED_FOR));
+        self.edit_pod(uid, |entry| (entry.doomed, entry.spared_until) = (None, now + SPARED_FOR));
+    }
+
+    /// The next executor of a running driver, if its leaf has none at all and is owed one.
+    pub(super) fn owed_executor(&self, app: &App) -> Option<Arc<Ask>> {
+        if !self.index.lone.contains(&app.job.key) || self.account(app.leaf, app.partition).executors() > 0 {
+            return None;
+        }
+        self.next_ask(app).ok().filter(|ask| self.is_owed_an_executor(app, &ask.total))
+    }
+
+    /// What a leaf may take back from others.
     fn entitlements(&self, leaf: QueueId, partition: usize) -> impl Iterator<Item = (&App, Arc<Ask>)> {
+        let (account, mut covered) = (self.account(leaf, partition), self.covered_asks(leaf, partition));
+        let first = covered.next().or_else(|| {
+            let is_idle = account.executors() == 0 && !account.granted_drivers.is_zero();
+            let has_promise =
+                |promise: &Promise| self.apps.get(&promise.app).is_some_and(|app| app.leaf == leaf);
+            if !is_idle || self.promises.iter().any(has_promise) {
+                return None;
+            }
+            let mut apps = account.asking.iter().filter_map(|rank| self.apps.get(&rank.app));
+            apps.find_map(|app| Some((&**app, self.owed_executor(app)?)))
+        });
+        first.into_iter().chain(covered)
+    }
+
+    /// The asks that a leaf's guarantee covers, in order, on top of what it has been promised.
+    fn covered_asks(&self, leaf: QueueId, partition: usize) -> impl Iterator<Item = (&App, Arc<Ask>)> {
         let account = self.account(leaf, partition);
         let promises = self
             .promises
@@ -103,6 +132,7 @@ impl Allocator {
             room -= &ask.total;
             fits
         })
+        .fuse()
     }
 
     /// The asks that could be met. Mostly the first is all that is needed, and it is known already.

@@ -35,7 +35,7 @@ impl Allocator {
         self.replace_nodes(old.nodes.known().cloned().collect());
         self.replace_pods(list, now);
         (self.recent, self.departed, self.is_deciding) = (old.recent, old.departed, is_deciding);
-        self.deleted_nodes = old.deleted_nodes;
+        (self.outages, self.governed_since, self.began) = (old.outages, old.governed_since, now);
         for (key, job, arrival, known) in earlier {
             if !self.apps.contains_key(&key) {
                 let (leaf, partition) = (self.queues.join(&job.queue), self.partition_of(&job));
@@ -51,6 +51,7 @@ impl Allocator {
                     outcome: known.outcome.or(outcome),
                     ending: known.ending.or(app.history.ending.take()),
                     is_killed: known.is_killed || app.history.is_killed,
+                    has_begun: known.has_begun || app.history.has_begun,
                     ..known
                 };
             });

@@ -215,7 +215,7 @@ impl Allocator {
     /// Whether kube-scheduler's own preemption must leave this pod alone.
     pub fn is_immune(&self, uid: &Uid) -> bool {
         self.pod_and_app(uid).is_some_and(|(entry, app)| {
-            !self.settings(app).preemptible
+            !self.is_preemptible(app)
                 || entry.pod.role == Role::Driver && self.policy.preemption.drivers == DriverPreemption::Never
         })
     }

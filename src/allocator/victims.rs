@@ -12,7 +12,7 @@ use super::footprint::set_hashed;
 use super::model::{AppKey, Arrival, Name, Shape, Time, Uid};
 use super::queues::QueueId;
 use crate::policy::{DriverPreemption, Role};
-use crate::resources::Resources;
+use crate::resources::{PODS, Resources};
 
 /// A pod that overstays its grace period or its eviction by this much is no longer waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -93,7 +93,7 @@ impl<'a> Draft<'a> {
         ledger.queues.downward().into_iter().for_each(|id| draft.weigh(id));
         for (entry, app) in ledger.index.leaving.iter().filter_map(|uid| ledger.pod_and_app(uid)) {
             if app.partition == partition && entry.grant.is_some() && is_leaving(entry, now) {
-                draft.free(app.leaf, entry.node(), &entry.pod.shape.requests, 1);
+                draft.free(app.leaf, entry.node(), &entry.charge(), 1);
                 draft.leaving.push((entry.node(), entry.pod.uid.clone()));
             }
         }
@@ -109,7 +109,7 @@ impl<'a> Draft<'a> {
         }
         // Plans fill a queue only up to its guarantee, so no other can come to have victims.
         let may_lose = |app: &App| {
-            app.partition == partition && draft.above.contains(&app.leaf) && ledger.settings(app).preemptible
+            app.partition == partition && draft.above.contains(&app.leaf) && ledger.is_preemptible(app)
         };
         ledger.apps_where(may_lose).into_iter().for_each(|app| draft.add_app(app, now));
         draft
@@ -144,7 +144,7 @@ impl<'a> Draft<'a> {
         let mut remaining = found.len() as i64;
         // The oldest are granted first, so this seldom reaches a backlog of executors.
         let charged = ledger.entries(app).filter(|entry| entry.is_charged()).take(app.charged_pods as usize);
-        for entry in charged.filter(|entry| entry.grant.is_some()) {
+        for entry in charged.filter(|entry| entry.grant.is_some() && !entry.is_lost) {
             let (pod, node, is_driver) = (&entry.pod, entry.node(), entry.pod.role == Role::Driver);
             if !is_leaving(entry, now) && pod.leaving.is_none() {
                 remaining += i64::from(!is_driver);
@@ -205,9 +205,15 @@ impl<'a> Draft<'a> {
     /// What evicting a candidate would cost, if it may be evicted: every queue from its leaf up to
     /// where its path meets the beneficiary's must be above its guarantee.
     fn cost(&self, index: usize, beneficiary: &[QueueId]) -> Option<(Harm, Option<Reverse<Arrival>>)> {
-        let Candidate { app, owner, is_driver, age, is_taken, .. } = self.candidates[index];
+        let Candidate { app, owner, requests, is_driver, age, is_taken, .. } = self.candidates[index];
         let mut own_queues = self.ledger.queues.upward(app.leaf).take_while(|id| !beneficiary.contains(id));
         if is_taken || beneficiary.contains(&app.leaf) || !own_queues.all(|id| self.above.contains(&id)) {
+            return None;
+        }
+        let freed = self.freed_in.get(&app.leaf).map_or(0, |freed| freed.get(PODS));
+        let is_last_of_leaf =
+            !is_driver && self.ledger.account(app.leaf, self.partition).executors() - freed <= 1;
+        if is_last_of_leaf && self.ledger.is_owed_an_executor(app, requests) {
             return None;
         }
         let harm = match self.remaining[owner] {

@@ -23,6 +23,10 @@ pub enum Wait {
     )]
     Unschedulable,
     #[error(
+        "kube-scheduler did not try it within scheduleTimeout, so its room went back to the queue; check that its ResourceClaims exist and that its scheduler runs"
+    )]
+    NotScheduled,
+    #[error(
         "it needs {needs}, and queue {queue} may have at most {limit} at the cluster's present size; it lets others pass"
     )]
     TooLarge { queue: Name, needs: String, limit: String },
@@ -42,7 +46,7 @@ pub enum Wait {
     )]
     DriverShareOfUser { queue: Name, user: Name, limit: Portion },
     #[error(
-        "the drivers of queue {queue} would pass its guarantee of {limit}, and preemption.drivers is never"
+        "the drivers of queue {queue} would leave no room for an executor in its guarantee of {limit}, and preemption.drivers is never"
     )]
     DriversAtGuarantee { queue: Name, limit: Portion },
     #[error("user {} has reached the limit of {limit} that {key} gives in queue {queue}", quoted(user))]
@@ -72,7 +76,7 @@ impl Wait {
     /// The policy key that sets the limit.
     pub fn key(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Unschedulable => "scheduleTimeout",
+            Self::Unschedulable | Self::NotScheduled => "scheduleTimeout",
             Self::TooLarge { .. } | Self::QueueFull { .. } => "maxCapacity",
             Self::RunningApps { .. } => "maxRunningApps",
             Self::RunningAppsOfUser { .. } => "maxRunningAppsPerUser",
@@ -111,6 +115,7 @@ impl Wait {
             Self::Unschedulable => {
                 "a node that passes kube-scheduler's checks, such as volumes, ports and affinity"
             }
+            Self::NotScheduled => "its missing ResourceClaim being created, or its scheduler coming back",
             Self::TooLarge { .. } => {
                 "smaller pods, fewer sparkyard.io/min-executors, a larger queue, or more nodes"
             }
@@ -149,6 +154,7 @@ impl Wait {
             Self::Gone => "Gone",
             Self::DriverGone => "DriverGone",
             Self::Unschedulable => "Unschedulable",
+            Self::NotScheduled => "NotScheduled",
             Self::TooLarge { .. } => "TooLarge",
             Self::NoSuchNode { .. } => "NoSuchNode",
             Self::RunningApps { .. } | Self::RunningAppsOfUser { .. } => "MaxRunningApps",

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use kube::api::{DeleteParams, EvictParams, PostParams, Preconditions};
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use tracing::{info, warn};
 
 use super::{CallError, Cluster, Event, Severity, grants, now, sizing};
-use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND};
+use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND, Trouble};
 
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     cluster.ready().await;
@@ -26,6 +27,14 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
                 Action::Wake(uid) => drop(tokio::spawn(grants::wake(cluster, uid))),
                 Action::Delete { pod, cause, force } => drop(tokio::spawn(end(cluster, pod, cause, force))),
                 Action::Preempt(preemption) => drop(tokio::spawn(preempt(cluster, preemption))),
+                Action::Evict(pod, cause) => drop(tokio::spawn(restore_limit(cluster, pod, cause))),
+                Action::CheckStart(pod) => drop(tokio::spawn(check_start(cluster, pod))),
+                Action::Lost(pod, node) => {
+                    let message = format!(
+                        "node {node} has been NotReady past nodes.lostAfter, so the pod's room went back to its queue; the pod is left alone, as it may still run"
+                    );
+                    cluster.report(Event::on_pod(&pod, Severity::Warning, Trouble::NODE_NOT_READY, message));
+                }
                 Action::Ended(app) => {
                     cluster.count_ended(&app);
                     summarise(&app);
@@ -99,6 +108,43 @@ async fn evict(cluster: &Cluster, pod: &PodRef, dry_run: bool) -> Result<(), Cal
     match cluster.call(cluster.pods(&pod.namespace).evict(&pod.name, &params)).await {
         Err(error) if !error.is_gone() => Err(error),
         _ => Ok(()),
+    }
+}
+
+/// Evicts a pod and leaves an Event that says why. False if the eviction was refused.
+pub async fn evict_pod(cluster: &Cluster, pod: &PodRef, reason: &'static str, why: String) -> bool {
+    if let Err(error) = evict(cluster, pod, false).await {
+        warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot evict a pod yet");
+        return false;
+    }
+    info!(namespace = %pod.namespace, pod = %pod.name, reason, "evicted a pod");
+    cluster.meters.note_deletion(reason);
+    cluster.report(Event::on_pod(pod, Severity::Warning, reason, format!("evicted by Sparkyard: {why}")));
+    true
+}
+
+async fn restore_limit(cluster: Arc<Cluster>, pod: PodRef, cause: Ending) {
+    if !evict_pod(&cluster, &pod, cause.reason(), cause.to_string()).await {
+        cluster.update(|ledger| ledger.spare(&pod.uid, now()));
+    }
+}
+
+/// A pod is stuck unless the kubelet has begun to pull one of its images and not finished.
+async fn check_start(cluster: Arc<Cluster>, pod: PodRef) {
+    let of_pod = ListParams::default().fields(&format!("involvedObject.uid={}", pod.uid));
+    match cluster.call(cluster.api::<core::Event>(&pod.namespace).list(&of_pod)).await {
+        Ok(events) => {
+            let containers = |reason: &'static str| {
+                let found = events.iter().filter(move |event| event.reason.as_deref() == Some(reason));
+                found.map(|event| &event.involved_object.field_path)
+            };
+            if containers("Pulling").all(|pulling| containers("Pulled").any(|pulled| pulled == pulling)) {
+                cluster.update(|ledger| ledger.confirm_stall(&pod.uid));
+            }
+        }
+        Err(error) => {
+            warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot read a pod's Events")
+        }
     }
 }
 

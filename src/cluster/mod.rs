@@ -9,6 +9,7 @@ mod connections;
 mod events;
 mod given_policy;
 mod grants;
+mod install;
 mod lean;
 mod lease;
 mod meters;
@@ -36,7 +37,7 @@ use tokio::sync::{Notify, Semaphore, watch as channel};
 use tokio::task::JoinSet;
 
 pub use access::{Identity, Right};
-pub use actions::{delete_pod, only};
+pub use actions::{delete_pod, evict_pod, only};
 pub use archive::{ArchiveError, HEARTBEAT, STATUS_NAME, read_history, read_status};
 pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
 pub use connections::reconnecting;
@@ -184,10 +185,12 @@ impl Cluster {
     pub fn new(client: Client, options: Options) -> Result<Arc<Self>, Problems> {
         // Stands in until a real policy is read. Nothing is admitted or granted under it.
         let blank = Policy::parse("{version: 1, queues: [{name: default}]}")?;
+        let mut ledger = Allocator::new(Arc::new(blank));
+        ledger.set_governed_since(None);
         Ok(Arc::new(Self {
             options,
             client,
-            ledger: Mutex::new(Allocator::new(Arc::new(blank))),
+            ledger: Mutex::new(ledger),
             unfiled: Mutex::default(),
             drift: AtomicUsize::new(0),
             touched: Mutex::default(),
@@ -210,6 +213,7 @@ impl Cluster {
         tasks.spawn(watch::pods(self.clone()));
         tasks.spawn(watch::nodes(self.clone()));
         tasks.spawn(policy::follow(self.clone()));
+        tasks.spawn(install::follow(self.clone()));
         tasks.spawn(lease::run(self.clone()));
         tasks.spawn(audit::run(self.clone()));
         tasks.spawn(actions::run(self.clone()));
@@ -271,6 +275,7 @@ impl Cluster {
     /// Makes this the leader of an empty cluster, with no API server.
     #[cfg(any(test, fuzzing, feature = "bench"))]
     pub fn lead_alone(&self) {
+        self.ledger().set_governed_since(Some(Time(i64::MIN)));
         self.progress.send_modify(|progress| {
             (progress.listed_epoch, progress.has_nodes, progress.has_sought_policy) =
                 (Some(progress.epoch), true, true);

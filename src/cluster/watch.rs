@@ -90,6 +90,29 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
     }
 }
 
+/// A watch on one object.
+pub(super) struct Named<'a, K>(Watch<'a, K>);
+
+impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Named<'a, K> {
+    pub fn new(cluster: &'a Cluster, api: Api<Lean<K>>, name: &str) -> Self {
+        Self(Watch::new(cluster, api, watcher::Config::default().fields(&format!("metadata.name={name}"))))
+    }
+
+    /// The object after its next change or list; `None` if it does not exist.
+    pub async fn next(&mut self) -> Option<K> {
+        let mut listed = None;
+        loop {
+            match self.0.next().await {
+                Event::Init => listed = None,
+                Event::InitApply(object) => listed = Some(object),
+                Event::InitDone => return listed,
+                Event::Apply(object) => return Some(object),
+                Event::Delete(_) => return None,
+            }
+        }
+    }
+}
+
 impl Cluster {
     pub fn observe(&self, pod: &Pod) -> Observed {
         observe::pod(pod, self.options.scheduler_name.as_deref())

@@ -268,6 +268,8 @@ impl Policy {
                 .find(|known| known.name == partition)
                 .map(|known| known.pool.clone())
                 .unwrap_or_default(),
+            max_lifetime_millis: settings.max_lifetime.and_then(|limit| limit.as_millis().try_into().ok()),
+            adopted: false,
         }
     }
 }

@@ -142,6 +142,12 @@ pub struct Terms {
     pub ceilings: Vec<Ceiling>,
     #[serde(skip_serializing_if = "super::NodePool::is_empty")]
     pub pool: super::NodePool,
+    /// The queue's `maxLifetime` when the job was submitted.
+    #[serde(rename = "maxLifetimeMillis", skip_serializing_if = "Option::is_none")]
+    pub max_lifetime_millis: Option<u64>,
+    /// Nobody saw who submitted the job, so it counts as its service account's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl Terms {

@@ -59,6 +59,10 @@ impl Why {
                 message.to_string(),
                 "mending what the driver's log shows, often a ResourceQuota or its service account's right to create pods",
             ),
+            Trouble::NODE_NOT_READY => (
+                format!("pod {pod} may have stopped, as {message}; its room went back to its queue"),
+                "the node coming back, or being deleted or tainted node.kubernetes.io/out-of-service",
+            ),
             reason if reason.contains("Image") => (
                 format!("the image of pod {pod} cannot be pulled ({reason}): {message}"),
                 "a right image name, and a pull secret if its registry needs one",

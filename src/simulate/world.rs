@@ -191,6 +191,7 @@ impl<'a> World<'a> {
             id,
             name: spec.name.clone(),
             user: user.clone(),
+            lifetime: self.ledger.policy().lineage(&queue).queue.settings.max_lifetime,
             queue,
             partition,
             priority: spec.priority,

@@ -2,6 +2,7 @@
 //! kept: it can hold credentials. To read another field of a pod, also list it in `cluster::slim`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerState, Node, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
@@ -11,9 +12,12 @@ use super::contract::{self, decode};
 use super::pod::{self, annotation, label};
 use crate::allocator::{
     self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome,
-    Shape, Taint, Time, Trouble, Uid,
+    Shape, Startup, Taint, Time, Trouble, Uid,
 };
-use crate::policy::{DEFAULT_PARTITION, Role, names};
+use crate::policy::{DEFAULT_PARTITION, Role, Terms, names};
+
+/// What the kubelet says of a container that waits for no fault.
+const HARMLESS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 fn time(stamp: &meta::Time) -> Time {
     Time(stamp.0.as_millisecond())
@@ -112,6 +116,9 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         Some(volumes.find(|candidate| candidate.name == volume)?.config_map.as_ref()?.name.as_str().into())
     };
+    let terms = annotation(pod, contract::EXECUTOR_TERMS);
+    // Most terms have no lifetime, and they can be long.
+    let lifetime = terms.filter(|text| text.contains("maxLifetimeMillis")).and_then(decode::<Terms>);
     Job {
         key,
         name: label(pod, contract::APP_NAME_LABEL).map_or_else(|| id.clone(), Name::from),
@@ -128,7 +135,8 @@ pub fn job(pod: &Pod, role: Role) -> Job {
             .and_then(|spec| spec.service_account_name.as_deref())
             .unwrap_or("default")
             .into(),
-        terms: annotation(pod, contract::EXECUTOR_TERMS).map(Name::from),
+        terms: terms.map(Name::from),
+        lifetime: lifetime.and_then(|terms| terms.max_lifetime_millis).map(Duration::from_millis),
         conf: ConfSource {
             properties: config_map("spark-conf-volume-driver"),
             template: config_map("pod-template-volume"),
@@ -142,7 +150,6 @@ pub fn job(pod: &Pod, role: Role) -> Job {
 /// What kube-scheduler, the kubelet or admission has against the pod.
 pub fn trouble(pod: &Pod) -> Option<Trouble> {
     const LONGEST_MESSAGE: usize = 500;
-    const HARMLESS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
     let of_condition = |condition: &'_ PodCondition| {
         (condition.message.clone(), condition.last_transition_time.as_ref().map(time))
     };
@@ -210,6 +217,27 @@ fn spark_state(pod: &Pod, role: Role) -> Option<&ContainerState> {
         .as_ref()
 }
 
+fn startup(pod: &Pod) -> Startup {
+    let Some(status) = &pod.status else { return Startup::default() };
+    // A native sidecar runs for the pod's whole life, which is no sign of progress.
+    let is_sidecar = |name: &str| {
+        let mut containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+        containers
+            .any(|container| container.name == name && container.restart_policy.as_deref() == Some("Always"))
+    };
+    let inits = status.init_container_statuses.iter().flatten().filter(|init| !is_sidecar(&init.name));
+    let inits = || inits.clone().filter_map(|init| init.state.as_ref());
+    let succeeded = inits().filter_map(|state| state.terminated.as_ref()).filter(|end| end.exit_code == 0);
+    let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let reasons: Vec<_> =
+        all.filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref()).collect();
+    Startup {
+        progress: succeeded.filter_map(|end| end.finished_at.as_ref()).map(time).max().unwrap_or_default(),
+        is_running_init: inits().any(|state| state.running.is_some()),
+        is_creating: !reasons.is_empty() && reasons.iter().all(|reason| HARMLESS.contains(reason)),
+    }
+}
+
 pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::Pod {
     let created = pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
     let spec = pod.spec.as_ref();
@@ -231,7 +259,8 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         .or(pod.status.as_ref().and_then(|status| status.start_time.as_ref()));
     let has_started = phase(pod) == Some("Running") || running.is_some() || terminated.is_some();
     let is_final = spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Never")
-        && pod.metadata.deletion_timestamp.is_none();
+        && pod.metadata.deletion_timestamp.is_none()
+        && pod::is_spark_container_certain(pod, role);
     // A grant that this release cannot read is still a grant.
     let grant = annotation(pod, contract::GRANTED)
         .map(|text| decode(text).unwrap_or(Grant { at: created, hold: None }));
@@ -246,7 +275,9 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
         unschedulable: unschedulable(pod).is_some(),
+        startup: if has_started { Startup::default() } else { startup(pod) },
         started: has_started.then(|| started_at.map_or(bound_at, time)),
+        missed_webhook: annotation(pod, contract::SUBMITTED).is_none(),
         leaving: pod.metadata.deletion_timestamp.as_ref().map(time),
         outcome: terminated
             .filter(|_| is_final)

@@ -190,6 +190,7 @@ fn kind_of(reason: &str, message: &str) -> Option<Wait> {
         "OtherGate" => Wait::OtherGate,
         "DriverGone" => Wait::DriverGone,
         "Unschedulable" => Wait::Unschedulable,
+        "NotScheduled" => Wait::NotScheduled,
         "TooLarge" => Wait::TooLarge { queue, needs: String::new(), limit: String::new() },
         "NoSuchNode" => Wait::NoSuchNode { partition: String::new(), needs: String::new() },
         "MaxRunningApps" if message.contains(" maxRunningAppsPerUser ") => {

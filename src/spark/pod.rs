@@ -1,6 +1,7 @@
 //! Reads a pod: its role, Spark's container, its size and the nodes that it may use.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -9,6 +10,10 @@ use super::contract::{CONNECT_SERVER, GATE, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
 use crate::policy::{ContainerSize, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
+
+const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// What the API server gives a pod that says nothing of those taints.
+const DEFAULT_TOLERATION_SECONDS: i64 = 300;
 
 pub fn label<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
     pod.metadata.labels.as_ref()?.get(key).map(String::as_str)
@@ -40,22 +45,28 @@ pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
-/// Spark's own container and its index. Under a pod template it has the template's name and comes
-/// last, so it is known by its first argument and its environment.
+/// The signs that a container is Spark's own, the surest first. Under a pod template it has the
+/// template's name, so it is known by its first argument and its environment.
+fn likeness(container: &Container, role: Role) -> [bool; 3] {
+    let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
+    let has_app_id = container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
+    let starts_server = container.args.iter().flatten().any(|line| line.contains("start-connect-server.sh"));
+    [
+        runs_role && has_app_id || starts_server,
+        container.name.strip_prefix("spark-kubernetes-") == Some(role.as_str()),
+        runs_role,
+    ]
+}
+
+/// Spark's own container and its index. With no sign of it, the last, which is where Spark puts it.
 pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
-    let likeness = |container: &Container| {
-        let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
-        let has_app_id =
-            container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
-        let starts_server =
-            container.args.iter().flatten().any(|line| line.contains("start-connect-server.sh"));
-        (
-            runs_role && has_app_id || starts_server,
-            container.name.strip_prefix("spark-kubernetes-") == Some(role.as_str()),
-            runs_role,
-        )
-    };
-    pod.spec.as_ref()?.containers.iter().enumerate().max_by_key(|(_, container)| likeness(container))
+    pod.spec.as_ref()?.containers.iter().enumerate().max_by_key(|(_, container)| likeness(container, role))
+}
+
+/// False where [`spark_container`] is a guess among several, and its end is no proof of Spark's.
+pub fn is_spark_container_certain(pod: &Pod, role: Role) -> bool {
+    let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
+    containers.len() == 1 || containers.iter().any(|container| likeness(container, role).contains(&true))
 }
 
 /// The name and image of every container: init, regular and ephemeral.
@@ -169,12 +180,18 @@ pub fn constraints(pod: &Pod) -> Constraints {
             .collect()
     });
     // Every pod tolerates these two for a while, but no pod is placed on a node that has them.
-    let is_default = |toleration: &Toleration| {
-        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&toleration.key.as_str())
-    };
+    let is_default = |toleration: &Toleration| OUTAGE_TAINTS.contains(&toleration.key.as_str());
+    let stays = spec.tolerations.iter().flatten().filter(|toleration| {
+        let (key, effect) = (toleration.key.as_deref().unwrap_or_default(), toleration.effect.as_deref());
+        (key.is_empty() || OUTAGE_TAINTS.contains(&key))
+            && matches!(effect, None | Some("" | "NoExecute"))
+            && toleration.toleration_seconds != Some(DEFAULT_TOLERATION_SECONDS)
+    });
+    let seconds = stays.map(|toleration| toleration.toleration_seconds.unwrap_or(i64::MAX)).max();
     Constraints {
         selector: spec.node_selector.clone().unwrap_or_default(),
         affinity,
         tolerations: tolerations(pod).filter(|toleration| !is_default(toleration)).collect(),
+        tolerates_outage: Duration::from_secs(seconds.unwrap_or(0).try_into().unwrap_or(0)),
     }
 }

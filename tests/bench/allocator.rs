@@ -131,6 +131,7 @@ impl Yard {
             min_executors: None,
             account: "spark".into(),
             terms: (number == 0).then(|| "x".repeat(300).into()),
+            lifetime: None,
             conf: ConfSource { spark_version: "4.0.1".into(), ..ConfSource::default() },
             source: None,
             amendment: None,

@@ -14,18 +14,19 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The kubelet's Events tell a long image pull from a pod that is stuck.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   # Who calls the dashboard and the APIs, and what they may see.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # An operator's resource says who applied it. These need not exist.
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
   - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
-  # The caBundle.
+  # The caBundle, and whether Sparkyard is switched on.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [sparkyard]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

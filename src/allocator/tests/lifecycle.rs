@@ -1,23 +1,11 @@
 //! The timers, and each application's record.
 
 use super::world::{World, job, uid};
-use crate::allocator::lifecycle::{Departed, MAX_DEPARTED};
+use crate::allocator::departed::{Departed, MAX_DEPARTED};
 use crate::allocator::{Action, AppState, Outcome, Time, Uid};
 
 fn world(settings: &str) -> World {
     World::new(&format!("startTimeout: 20s\n{settings}\nqueues: [{{name: a}}]"), &[4])
-}
-
-/// Each pod that Sparkyard deleted, with the reason.
-fn deleted(world: &World) -> Vec<String> {
-    let named = |action: &Action| {
-        if let Action::Delete { pod, cause, .. } = action {
-            Some(format!("{} {}", pod.name, cause.reason()))
-        } else {
-            None
-        }
-    };
-    world.log.iter().filter_map(named).collect()
 }
 
 fn is_idle(world: &World) -> bool {
@@ -54,9 +42,9 @@ fn a_pod_that_never_starts_gives_its_room_back() {
     world.stalled = vec!["bad", "good-1"];
     ["bad", "good"].into_iter().for_each(|name| world.submit(job(name, "a", 1)));
     world.run(19);
-    assert!(deleted(&world).is_empty());
+    assert!(world.deleted().is_empty());
     world.run(2);
-    assert_eq!(deleted(&world), ["bad StartTimeout", "good-1 StartTimeout"]);
+    assert_eq!(world.deleted(), ["bad StartTimeout", "good-1 StartTimeout"]);
     world.assert_says("bad", "did not start within the startTimeout of 20s");
     assert_eq!([world.app("bad").state, world.app("good").state], [AppState::Killed, AppState::Running]);
     assert_eq!((world.queue("root").used.cpu(), world.queue("root").held.cpu()), (2000, 0));
@@ -90,27 +78,8 @@ fn executors_do_not_outlive_their_driver() {
         world.run(1);
         assert_eq!(world.pods[&uid("j-4")].grant, None);
         world.run(5);
-        assert_eq!(deleted(&world), ["j-1 DriverGone", "j-2 DriverGone", "j-3 DriverGone", "j-4 DriverGone"]);
+        assert_eq!(world.deleted(), ["j-1 DriverGone", "j-2 DriverGone", "j-3 DriverGone", "j-4 DriverGone"]);
         assert_eq!(world.app("j").state, AppState::Failed);
-    }
-}
-
-#[test]
-fn a_job_on_a_lost_node_is_ended() {
-    let losses: [fn(&mut World); 2] = [
-        |world| world.remove_node("n1"),
-        |world| world.edit_node("n1", |node| node.not_ready_since = Some(crate::allocator::Time(1_000_000))),
-    ];
-    for lose in losses {
-        let mut world = world("nodes: {lostAfter: 10s}");
-        world.grace = std::time::Duration::from_hours(1);
-        world.submit(job("j", "a", 1));
-        lose(&mut world);
-        world.run(9);
-        assert!(deleted(&world).is_empty());
-        world.run(3);
-        world.assert_says("j", "node n1 is lost");
-        assert!(is_idle(&world));
     }
 }
 
@@ -124,7 +93,7 @@ fn a_dead_clients_gated_executors_are_cleared_and_a_live_one_keeps_its_place() {
     world.jobs.remove("dead");
     world.run(19);
     assert_eq!(world.pods_of("dead").count(), 0);
-    assert!(deleted(&world).contains(&"live-1 Abandoned".to_owned()));
+    assert!(world.deleted().contains(&"live-1 Abandoned".to_owned()));
     world.end("hog");
     world.settle();
     assert_eq!(world.placed(["live", "later"]), [4, 0]);
@@ -137,7 +106,7 @@ fn max_lifetime_ends_a_job_in_either_mode() {
     world.submit(job("client", "a", 1).client());
     world.run(9);
     world.jobs.clear();
-    assert!(deleted(&world).is_empty());
+    assert!(world.deleted().is_empty());
     world.run(2);
     assert!(is_idle(&world));
     ["j", "client"]
@@ -151,22 +120,6 @@ fn max_lifetime_ends_a_job_in_either_mode() {
             .collect::<Vec<_>>(),
         [Some("MaxLifetime")]
     );
-}
-
-#[test]
-fn nothing_is_ended_on_a_node_not_yet_seen_or_while_most_nodes_are_silent() {
-    let mut world = World::new("nodes: {lostAfter: 1s}\nqueues: [{name: a}]", &[1, 1, 1, 1]);
-    world.submit(job("j", "a", 4).client());
-    world.edit(&uid("j-4"), |pod| pod.bound = Some(("brand-new".into(), crate::allocator::Time(0))));
-    let since = Some(world.now);
-    ["n1", "n2", "n3"]
-        .into_iter()
-        .for_each(|name| world.edit_node(name, |node| node.not_ready_since = since));
-    world.run(60);
-    assert!(deleted(&world).is_empty());
-    world.edit_node("n3", |node| node.not_ready_since = None);
-    world.run(1);
-    assert_eq!(deleted(&world), ["j-1 NodeLost", "j-2 NodeLost"]);
 }
 
 #[test]

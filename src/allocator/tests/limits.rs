@@ -64,7 +64,10 @@ fn drivers_keep_to_their_share_but_the_first_always_starts() {
     world.submit(job("j4", "a", 0).user("carol"));
     assert_eq!(world.placed(["j2", "j3", "j4"]), [0, 1, 0]);
     world.assert_says("j2", "the drivers of user \"alice\" would pass their part");
-    world.assert_says("j4", "would pass its guarantee of cpu 2, and preemption.drivers is never");
+    world.assert_says(
+        "j4",
+        "would leave no room for an executor in its guarantee of cpu 2, and preemption.drivers is never",
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
+mod harmless;
 mod holds;
 mod lifecycle;
 mod limits;
 mod orders;
+mod outages;
 mod preemption;
 mod properties;
 mod sharing;

@@ -51,6 +51,7 @@ pub fn job(name: &str, queue: &str, executors: u32) -> Spec {
         min_executors: None,
         account: "spark".into(),
         terms: None,
+        lifetime: None,
         conf: ConfSource::default(),
         source: None,
         amendment: None,
@@ -110,6 +111,8 @@ pub struct World {
     pub unschedulable: Vec<&'static str>,
     pub stalled: Vec<&'static str>,
     pub protected: Vec<&'static str>,
+    /// kube-scheduler never tries these.
+    pub untried: Vec<&'static str>,
     arrivals: i64,
 }
 
@@ -142,6 +145,7 @@ impl World {
             unschedulable,
             stalled,
             protected,
+            untried: Vec::new(),
             arrivals: 0,
         };
         world.relist();
@@ -232,7 +236,8 @@ impl World {
     }
 
     /// Submits a job, and lets nothing else happen yet.
-    pub fn add(&mut self, spec: Spec) {
+    pub fn add(&mut self, mut spec: Spec) {
+        spec.job.lifetime = self.ledger.policy().lineage(&spec.job.queue).queue.settings.max_lifetime;
         if let Some(driver) = &spec.driver {
             self.create(&spec.job.id, Role::Driver, &spec.job, driver);
         }
@@ -329,7 +334,16 @@ impl World {
                     None => victims.iter().for_each(|(pod, _)| self.delete(&pod.uid, false)),
                 }
             }
-            Action::Preempt(_) | Action::Wake(_) | Action::TookBack(..) | Action::Ended(_) => {}
+            Action::Evict(pod, _) if is_among(&self.protected, &pod.name) => {
+                self.ledger.spare(&pod.uid, self.now)
+            }
+            Action::Evict(pod, _) => self.delete(&pod.uid, false),
+            Action::Preempt(_)
+            | Action::Wake(_)
+            | Action::TookBack(..)
+            | Action::CheckStart(_)
+            | Action::Lost(..)
+            | Action::Ended(_) => {}
         }
     }
 
@@ -366,6 +380,7 @@ impl World {
             .pods
             .values()
             .filter(|pod| pod.barrier == Barrier::Filter && pod.bound.is_none())
+            .filter(|pod| !is_among(&self.untried, &pod.name))
             .cloned()
             .collect();
         let mut has_bound = false;
@@ -451,6 +466,17 @@ impl World {
     pub fn assert_says(&self, id: &str, words: &str) {
         let said = self.app(id).diagnostics.unwrap_or_default();
         assert!(said.contains(words), "{id} says: {said}");
+    }
+
+    /// Each pod that Sparkyard deleted, or evicted to restore a limit, with the reason.
+    pub fn deleted(&self) -> Vec<String> {
+        let named = |action: &Action| match action {
+            Action::Delete { pod, cause, .. } | Action::Evict(pod, cause) => {
+                Some(format!("{} {}", pod.name, cause.reason()))
+            }
+            _ => None,
+        };
+        self.log.iter().filter_map(named).collect()
     }
 
     /// The victims of every preemption so far, in order.

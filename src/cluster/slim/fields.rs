@@ -43,6 +43,7 @@ const TOLERATION: Kind = Object(&[
     Field(2, "operator", Text),
     Field(3, "value", Text),
     Field(4, "effect", Text),
+    Field(5, "tolerationSeconds", Number),
 ]);
 
 const SPEC: Kind = Object(&[
@@ -72,7 +73,7 @@ const CONDITION: Kind = Object(&[
 const STATE: Kind = Object(&[
     Field(1, "waiting", Object(&[Field(1, "reason", Text), Field(2, "message", Text)])),
     Field(2, "running", Object(&[Field(1, "startedAt", Time)])),
-    Field(3, "terminated", Object(&[Field(1, "exitCode", Number)])),
+    Field(3, "terminated", Object(&[Field(1, "exitCode", Number), Field(6, "finishedAt", Time)])),
 ]);
 
 const CONTAINER_STATUS: Kind = Object(&[
