@@ -108,18 +108,19 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The kubelet's Events tell a long image pull from a pod that is stuck.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   # Who calls the dashboard and the APIs, and what they may see.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # An operator's resource says who applied it. These need not exist.
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications, sparkconnects], verbs: [get]}
   - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get]}
-  # The caBundle.
+  # The caBundle, and whether Sparkyard is switched on.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [sparkyard]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
 ---
 # Source: sparkyard/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -269,30 +270,75 @@ spec:
 ---
 # Source: sparkyard/templates/webhooks.yaml
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
+# What a running job or another scheduler's job needs fails open, and all else fails closed.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
+  # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
+  # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
+  - name: claims.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: brings-our-annotations-or-an-unproven-owner
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
+            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path'])
+            && !(key == 'sparkyard.io/creator' && (request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])))
+          || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
+            owner.kind in ['StatefulSet', 'ReplicaSet'] && !(request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])
+            || owner.kind == 'Pod'
+              && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
+                ? owner.uid in request.userInfo.extra['authentication.kubernetes.io/pod-uid']
+                : (request.userInfo.?username.orValue('') == 'system:serviceaccount:' + request.namespace + ':' + object.spec.?serviceAccountName.orValue('default'))))
+  # From Spark 4.2 on, a few executors that cannot be created end their job.
   - name: pods.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    # The refusal of an executor is noted on its driver.
     sideEffects: NoneOnDryRun
-    failurePolicy: Fail
+    failurePolicy: Ignore
+    timeoutSeconds: 1
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: is-an-executor-or-names-another-scheduler
+        expression: >-
+          object.metadata.labels['spark-role'] == 'executor' || (object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
+  - name: drivers.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: names-no-other-scheduler
+        expression: >-
+          !(object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
   # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
   - name: seals.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     objectSelector:
       matchExpressions:
@@ -316,11 +362,33 @@ webhooks:
         expression: >-
           request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
           && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
+  - name: executor-workloads.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: makes-spark-pods
+        expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
+      - name: template-changes
+        expression: oldObject == null || object.spec.?template != oldObject.spec.?template
+      - name: is-not-a-deployments-own-copy
+        expression: >-
+          request.resource.resource != 'replicasets' || !(request.userInfo.?username.orValue('')
+            in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:deployment-controller'])
+      - name: is-a-plain-executor-template
+        expression: >-
+          (object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') == 'executor' && (request.userInfo.?username.orValue('') == 'system:serviceaccount:' + request.namespace + ':' + object.spec.?template.?spec.?serviceAccountName.orValue('default')) && !object.spec.template.metadata.?annotations[?'sparkyard.io/creator'].hasValue())
   - name: workloads.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     rules:
@@ -330,11 +398,46 @@ webhooks:
         expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
       - name: template-changes
         expression: oldObject == null || object.spec.?template != oldObject.spec.?template
+      - name: is-not-a-deployments-own-copy
+        expression: >-
+          request.resource.resource != 'replicasets' || !(request.userInfo.?username.orValue('')
+            in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:deployment-controller'])
+      - name: is-not-a-plain-executor-template
+        expression: >-
+          !(object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') == 'executor' && (request.userInfo.?username.orValue('') == 'system:serviceaccount:' + request.namespace + ':' + object.spec.?template.?spec.?serviceAccountName.orValue('default')) && !object.spec.template.metadata.?annotations[?'sparkyard.io/creator'].hasValue())
+  - name: foreign-operators.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ["*"]
+        resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
+        operations: [CREATE, UPDATE]
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+    # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
+    matchConditions:
+      - name: is-not-being-deleted
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: the-job-or-its-stamp-changes
+        expression: >-
+          oldObject == null || object.?spec != oldObject.?spec
+          || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
+            .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+            object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
+      - name: names-other-scheduler
+        expression: >-
+          (!object.metadata.?labels[?'sparkyard.io/queue'].hasValue() && !object.metadata.?annotations[?'sparkyard.io/creator'].hasValue() && (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() || [object.?spec.?batchScheduler, object.?spec.?template.?batchScheduler, object.?spec.?driver.?schedulerName, object.?spec.?sparkConf[?'spark.kubernetes.scheduler.name']].exists(name, !(name.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']))))
   - name: operators.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     rules:
@@ -354,17 +457,65 @@ webhooks:
             .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
           || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
             object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
+      - name: names-no-other-scheduler
+        expression: >-
+          !(!object.metadata.?labels[?'sparkyard.io/queue'].hasValue() && !object.metadata.?annotations[?'sparkyard.io/creator'].hasValue() && (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() || [object.?spec.?batchScheduler, object.?spec.?template.?batchScheduler, object.?spec.?driver.?schedulerName, object.?spec.?sparkConf[?'spark.kubernetes.scheduler.name']].exists(name, !(name.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']))))
+  # Writes the executors' real image into a driver's configuration. With `auto` the job needs that.
+  - name: auto-configurations.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: is-a-drivers-new-configuration-or-template
+        expression: >-
+          object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv|-podspec)-conf-map$')
+          && (oldObject == null || object.?data != oldObject.?data)
+          && object.?data[?'spark.properties'].orValue('').matches('(?m)container[.]image=auto$')
+  - name: configurations.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: is-a-drivers-new-configuration-or-template
+        expression: >-
+          object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv|-podspec)-conf-map$')
+          && (oldObject == null || object.?data != oldObject.?data)
+          && !object.?data[?'spark.properties'].orValue('').matches('(?m)container[.]image=auto$')
+  # Drops what a binding only repeats of its pod. The guard judges the rest.
+  - name: bindings.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+    matchConditions:
+      - name: repeats-what-is-guarded
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/'))
+          || object.metadata.?labels[?'spark-role'].hasValue()
 ---
 # Source: sparkyard/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
-  - name: pods.sparkyard.io
+  # An admitted resize is charged to its queue at once.
+  - name: drivers-and-updates.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
-    # An admitted resize is charged to its queue at once.
     sideEffects: NoneOnDryRun
     failurePolicy: Fail
     objectSelector:
@@ -373,18 +524,35 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
     matchConditions:
-      - name: images-or-sizes-change
+      - name: is-a-new-driver-or-images-or-sizes-change
         expression: >-
           oldObject == null
-          || object.spec.containers != oldObject.spec.containers
-          || object.spec.?initContainers != oldObject.spec.?initContainers
-          || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
-          || object.spec.?resources != oldObject.spec.?resources
+          ? !(object.metadata.labels['spark-role'] == 'executor') && (object.metadata.?annotations[?'sparkyard.io/user'].hasValue() || !(object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue())))
+          : object.metadata.?annotations[?'sparkyard.io/user'].hasValue() && (object.spec.containers != oldObject.spec.containers
+            || object.spec.?initContainers != oldObject.spec.?initContainers
+            || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
+            || object.spec.?resources != oldObject.spec.?resources)
+      - name: not-a-rescue
+        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+  - name: pods.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    objectSelector:
+      matchLabels: {spark-role: executor}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      # One that has missed /mutate would only wait as long again.
+      - name: was-admitted
+        expression: object.metadata.?annotations[?'sparkyard.io/user'].hasValue()
       # /mutate has checked an executor that is still as its seal describes it.
       - name: is-not-as-sealed
         expression: >-
-          oldObject != null || !('sparkyard.io/seal' in object.metadata.labels)
-          || object.metadata.labels['spark-role'] != 'executor'
+          !('sparkyard.io/seal' in object.metadata.labels)
           || has(object.spec.nodeName) || has(object.spec.initContainers)
           || has(object.spec.resources) || has(object.spec.overhead)
           || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
@@ -398,13 +566,11 @@ webhooks:
               + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
               ).join('|'))
           ).join('|')
-      - name: not-a-rescue
-        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
   - name: operators.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Fail
     rules:
       - apiGroups: [sparkoperator.k8s.io]
@@ -423,12 +589,15 @@ webhooks:
             .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
           || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
             object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
+      - name: names-no-other-scheduler
+        expression: >-
+          !(!object.metadata.?labels[?'sparkyard.io/queue'].hasValue() && !object.metadata.?annotations[?'sparkyard.io/creator'].hasValue() && (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() || [object.?spec.?batchScheduler, object.?spec.?template.?batchScheduler, object.?spec.?driver.?schedulerName, object.?spec.?sparkConf[?'spark.kubernetes.scheduler.name']].exists(name, !(name.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']))))
   # Fails open, so that a policy can be mended while Sparkyard is down.
   - name: policy.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Ignore
     timeoutSeconds: 5
     namespaceSelector:
@@ -448,7 +617,6 @@ webhooks:
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
-    # A refusal is an Event on an operator's resource.
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
     timeoutSeconds: 5
@@ -515,6 +683,13 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'the annotation ' + variables.changedAnnotations[0] + ' of a Spark pod is for Sparkyard alone to change; leave it as it is'
+    # Adoption believes the owner of an executor that has missed the webhook.
+    - expression: >-
+        oldObject == null || 'sparkyard.io/user' in variables.annotations || variables.labels[?'spark-role'].orValue('') != 'executor'
+        || object.metadata.?ownerReferences.orValue([]).all(owner, !(owner.kind in ['Pod', 'StatefulSet', 'ReplicaSet'])
+          || oldObject.metadata.?ownerReferences.orValue([]).exists(old, old.uid == owner.uid && old.kind == owner.kind))
+      reason: Forbidden
+      message: an executor cannot be given to another driver after it is created; let that driver create its own
 ---
 # Source: sparkyard/templates/guard.yaml
 apiVersion: admissionregistration.k8s.io/v1

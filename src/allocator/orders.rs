@@ -82,6 +82,7 @@ impl Allocator {
         commit: bool,
         now: Time,
     ) -> Result<Amendment, Refusal> {
+        self.governed_since.ok_or(Refusal::Released)?;
         let (entry, app) = self.pod_and_app(pod).filter(|(_, app)| !app.is_over()).ok_or(Refusal::NotLive)?;
         let (job, policy) = (app.job.clone(), self.policy.clone());
         let groups = policy.groups_of(user, groups);

@@ -21,13 +21,13 @@ impl Allocator {
             self.index.unreviewed.clone_from(&self.index.unstarted);
         }
         self.repair_reservations(is_new_epoch, now);
+        self.feed_lone_drivers(|this, app| this.owed_executor(app), now);
         if may_preempt {
             self.restore_maximums(now);
             self.preempt(now);
         }
         self.honour_promises(now);
         self.fill_holds(now);
-        self.feed_lone_drivers(|this, app| this.owed_executor(app), now);
         let promised = self.marks.len();
         // A grant can lower the number of competing users, and so let another application in.
         loop {

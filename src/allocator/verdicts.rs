@@ -253,6 +253,27 @@ impl Allocator {
             .map(|app| (&app.job, app.history.ending.as_ref().filter(|_| app.history.is_killed)))
     }
 
+    /// One of an application's executors.
+    pub fn executor_of(&self, app: &super::AppKey) -> Option<&Pod> {
+        self.apps
+            .get(app)?
+            .executors
+            .iter()
+            .filter_map(|(_, uid)| self.pod(uid))
+            .find(|pod| pod.leaving.is_none())
+    }
+
+    /// Whether the application began before Sparkyard governed it.
+    pub fn spares(&self, app: &super::AppKey) -> bool {
+        self.apps.get(app).is_some_and(|app| self.is_spared(app))
+    }
+
+    /// The partition that a node belongs to; `None` if it is not known, or the policy excludes it.
+    pub fn partition_of_node(&self, name: &str) -> Option<&str> {
+        let node = self.nodes.get(name)?.node.as_ref().filter(|_| self.policy.takes_node(name))?;
+        Some(&self.policy.partitions[self.policy.partition_for(&node.labels)].name)
+    }
+
     pub fn pod(&self, uid: &Uid) -> Option<&Pod> {
         self.pods.get(uid).map(|entry| &*entry.pod)
     }

@@ -92,6 +92,9 @@ impl<'a> Search<'a> {
     pub fn nothing_called(&self, wanted: &Wanted, found: &Found) -> anyhow::Error {
         let (name, namespace) = (quoted(&wanted.name), &wanted.namespace);
         match (&self.report, found.is_barred) {
+            _ if found.pod.as_ref().and_then(pod::role).is_some() => {
+                anyhow!("pod {name} is in none of Sparkyard's queues; try kubectl describe pod")
+            }
             _ if found.pod.is_some() => anyhow!("pod {name} is not Spark's; try kubectl describe pod"),
             (Err(cause), true) => {
                 anyhow!("you may not read pods in namespace {namespace}, so check -n; and {cause}")
@@ -126,7 +129,8 @@ impl<'a> Search<'a> {
         if found.pods.is_empty() {
             found.pods.extend(named.cloned());
         }
-        let seen = outline::apps(&found.pods, now()).into_iter();
+        let seen =
+            outline::apps(found.pods.iter().filter(|pod| observe::is_admitted(pod)), now()).into_iter();
         let seen = seen.filter(|app| named.is_none_or(|pod| outline::belongs_to(pod, app)));
         let mut apps: Vec<_> = seen.map(|seen| self.best_view(seen)).collect();
         for app in listed.into_iter().filter(|_| named.is_none()) {

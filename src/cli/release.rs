@@ -48,7 +48,12 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let guard = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
     gone_is_fine(within(DEADLINE, guard.delete(INSTALL_NAME, &params)).await)
         .context("cannot remove the admission policy's binding")?;
-    eprintln!("The webhooks and the guard are removed: new Spark pods no longer pass through Sparkyard.");
+    eprintln!(
+        "The webhooks and the guard are removed: new Spark pods no longer pass through Sparkyard, and it ends and evicts no job."
+    );
+    eprintln!(
+        "If a GitOps controller such as Argo CD or Flux manages Sparkyard, it must be paused first, or it puts them back. Pause it, and run this again."
+    );
 
     let (deadline, mut released) = (Instant::now() + args.wait.unwrap_or_default(), 0);
     let stranded = loop {
@@ -72,10 +77,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     };
     let (drivers, executors): (Vec<_>, Vec<_>) =
         stranded.iter().partition(|pod| pod::role(pod) == Some(Role::Driver));
-    for executor in executors.iter().map(|pod| observe::reference(pod)) {
-        let api = Api::<Pod>::namespaced(client.clone(), &executor.namespace);
-        gone_is_fine(within(DEADLINE, api.delete(&executor.name, &only(&executor))).await)
-            .context("cannot delete an executor")?;
+    for executor in &executors {
+        delete(&client, executor).await.context("cannot delete an executor")?;
     }
     super::print(&format!(
         "{released} pods released, {} executors left to their drivers to replace\n",
@@ -110,7 +113,17 @@ async fn unbound(client: &Client) -> anyhow::Result<Vec<Pod>> {
     Ok(pods)
 }
 
+async fn delete(client: &Client, pod: &Pod) -> Result<(), CallError> {
+    let pod = observe::reference(pod);
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
+    gone_is_fine(within(DEADLINE, api.delete(&pod.name, &only(&pod))).await)
+}
+
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
+    // It cannot run as it is, so its driver has to make another.
+    if observe::is_unsettled(pod) {
+        return delete(client, pod).await;
+    }
     let pod = observe::reference(pod);
     let patch =
         Patch::Strategic(json!({"metadata": {"annotations": {RELEASED: "true"}}, "spec": gate_removal()}));

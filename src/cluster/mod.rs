@@ -20,10 +20,11 @@ mod refusals;
 mod reports;
 mod sizing;
 mod slim;
+mod unadmitted;
 mod unseen;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -46,9 +47,10 @@ pub use lean::{lean_value, read_lean};
 pub use meters::configured_queue;
 pub use orders::OrderError;
 pub use policy::PolicyState;
+pub use unadmitted::UnadmittedPod;
 pub use watch::{list_all, list_some, partition_sizes};
 
-use crate::allocator::{Allocator, PodRef, Time, Uid};
+use crate::allocator::{Allocator, Time, Uid};
 use crate::policy::{Policy, Problems};
 
 /// No call to the API server takes longer.
@@ -107,8 +109,7 @@ pub struct Cluster {
     client: Client,
     /// Never held across an `await`.
     ledger: Mutex<Allocator>,
-    /// Pods that have yet to be settled or adopted.
-    pub unfiled: Mutex<HashMap<Uid, PodRef>>,
+    pub unadmitted: unadmitted::Unadmitted,
     /// How many differences between ledger and cluster the audits have found.
     pub drift: AtomicUsize,
     /// What the watches have shown since the running audit began.
@@ -191,7 +192,7 @@ impl Cluster {
             options,
             client,
             ledger: Mutex::new(ledger),
-            unfiled: Mutex::default(),
+            unadmitted: unadmitted::Unadmitted::default(),
             drift: AtomicUsize::new(0),
             touched: Mutex::default(),
             lease_turn: tokio::sync::Mutex::default(),

@@ -1,6 +1,6 @@
 //! Follows pods and nodes. A relist is gathered first and replaces the old state in one step.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +10,16 @@ use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::lean::Lean;
-use super::{CallError, Cluster, DEADLINE, backoff, now, slim, within};
+use super::{CallError, Cluster, DEADLINE, UnadmittedPod, backoff, now, slim, within};
 use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
 use crate::resources::Resources;
-use crate::spark::observe;
+use crate::spark::{contract, observe, pod};
 
 /// A list has no deadline of its own, and nothing is decided while one is under way.
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
@@ -155,34 +155,38 @@ impl Cluster {
 pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     let api = Api::all(slim::pod_client(cluster.client.clone()));
     let mut watch = Watch::<Pod>::new(&cluster, api, watcher::Config::default());
-    let (mut listed, mut unfiled) = (Vec::new(), HashMap::new());
-    let to_file = |pod: &Pod| {
-        (observe::is_unsettled(pod) || observe::is_unadopted(pod))
-            .then(|| (observe::uid(pod), observe::reference(pod)))
+    let (mut listed, mut unadmitted) = (Vec::new(), HashSet::new());
+    // Returns whether the pod is one of them.
+    let note_unadmitted = |pod: &Pod| {
+        let found = UnadmittedPod::of(pod, cluster.options.scheduler_name.as_deref());
+        found.map(|found| cluster.unadmitted.insert(found)).is_some()
     };
     loop {
         match watch.next().await {
-            Event::Init => (listed, unfiled) = Default::default(),
+            Event::Init => (listed, unadmitted) = Default::default(),
             Event::InitApply(pod) => {
-                unfiled.extend(to_file(&pod));
+                unadmitted.extend(note_unadmitted(&pod).then(|| observe::uid(&pod)));
                 let news = (!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod));
                 listed.extend(news.map(|news| cluster.shrink(news, listed.last())));
             }
             Event::InitDone => {
-                *cluster.unfiled.lock() = std::mem::take(&mut unfiled);
                 cluster.take_list(std::mem::take(&mut listed), watch.epoch);
+                let still = std::mem::take(&mut unadmitted);
+                cluster.unadmitted.retain(|uid| still.contains(uid));
             }
             ref event @ (Event::Apply(ref pod) | Event::Delete(ref pod)) => {
                 let (uid, exists) = (observe::uid(pod), matches!(event, Event::Apply(_)));
                 cluster.touch(uid.clone());
-                cluster.unfiled.lock().remove(&uid);
-                cluster.unfiled.lock().extend(to_file(pod).filter(|_| exists));
+                let is_unadmitted = exists && note_unadmitted(pod);
                 if !observe::is_unsettled(pod) {
                     let news = if exists { cluster.observe(pod) } else { observe::gone(pod) };
                     cluster.update(|ledger| ledger.observe(news, now()));
                     observe::submitted(pod)
                         .into_iter()
                         .for_each(|stamp| cluster.unseen.remove(stamp.as_microsecond()));
+                }
+                if !is_unadmitted {
+                    cluster.unadmitted.remove(&uid);
                 }
             }
         }
@@ -221,7 +225,14 @@ pub async fn partition_sizes(client: Client, policy: Arc<Policy>) -> Result<Vec<
         ledger.set_node(&node.name.clone(), Some(node));
     })
     .await?;
-    list_all(Api::all(client), |pod: Pod| ledger.observe(observe::pod(&pod, None), now())).await?;
+    list_all(Api::all(client), |mut pod: Pod| {
+        // Spark's pods share the queues also where Sparkyard is not installed yet.
+        if !pod::names_other_scheduler(&pod, None) {
+            pod.annotations_mut().entry(contract::USER.to_owned()).or_default();
+        }
+        ledger.observe(observe::pod(&pod, None), now());
+    })
+    .await?;
     Ok(ledger.partition_sizes())
 }
 

@@ -72,9 +72,9 @@ fn verb(answer: fn(&Cluster, &Call<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> 
     })
 }
 
-/// `None` for a pod that is not Spark's or has been released: it has no queue to ask.
+/// `None` for a pod that is foreign or has been released: it has no queue to ask.
 fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
-    pod::role(pod).filter(|_| !observe::is_released(pod))
+    observe::admitted_role(pod).filter(|_| !observe::is_released(pod))
 }
 
 /// Whether the pod's queue lets it run, or else the reason.

@@ -23,8 +23,7 @@ fn cluster(queue: &str) -> Arc<Cluster> {
 /// The recorded call, for an ungated executor of this size.
 fn call(name: &str, uid: &str, cpu: &str) -> Value {
     let mut call = recorded(&format!("kube-scheduler/{name}"));
-    call["Pod"]["metadata"] =
-        json!({"name": uid, "namespace": "spark", "uid": uid, "labels": {"spark-role": "executor"}});
+    call["Pod"]["metadata"] = json!({"name": uid, "namespace": "spark", "uid": uid, "labels": {"spark-role": "executor"}, "annotations": {"sparkyard.io/user": "alice"}});
     call["Pod"]["spec"]["schedulerName"] = "sparkyard".into();
     call["Pod"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
     call

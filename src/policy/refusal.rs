@@ -92,7 +92,9 @@ pub enum Refusal {
     NoRoomToGrow { growth: String, cause: String },
     #[error("memory cannot shrink from {from} to {to} under a running JVM; start a smaller pod instead")]
     MemoryShrunk { from: String, to: String },
-    #[error("this application was ended because {cause}; submit it again")]
+    #[error(
+        "this application was ended because {cause}; submit it again, with another spark.app.id if it sets one"
+    )]
     Ended { cause: String },
     #[error("this job's executors would all be refused, as {cause}")]
     ExecutorsRefused { cause: Box<Refusal> },
@@ -113,6 +115,18 @@ pub enum Refusal {
     NoSuchTarget { cause: Box<Refusal> },
     #[error("Sparkyard has no leader just now; try again in a few seconds")]
     NoLeader,
+    #[error(
+        "Sparkyard has been released from the cluster, and changes no job; use kubectl, or install it again"
+    )]
+    Released,
+    #[error("its driver is in no queue; the driver will replace it")]
+    DriverInNoQueue,
+    #[error("it was created while Sparkyard was down, and {what}; its driver will replace it")]
+    MissedWebhook { what: String },
+    #[error(
+        "{resource} names both another scheduler and a Sparkyard queue, and was applied while Sparkyard was down; apply it again with a change"
+    )]
+    Unstamped { resource: String },
     #[error("{}: {cause}", super::text::one_line(field))]
     InField { field: String, cause: Box<Refusal> },
     #[error("{} has a value that Spark would not take; correct it", quoted(key))]

@@ -13,6 +13,9 @@ pub const APP_NAME_LABEL: &str = "spark-app-name";
 pub const VERSION_LABEL: &str = "spark-version";
 pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
 
+/// Kueue's label for the queue of a job that it manages.
+pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
 pub const GATE: &str = "sparkyard.io/queue";
 pub const WAITING_CONDITION: &str = "sparkyard.io/Waiting";
 /// On a driver, the last refusal of one of its executors.
@@ -72,6 +75,12 @@ pub struct BoundPod {
 }
 
 impl Requester {
+    /// A service account, with the groups that Kubernetes gives it.
+    pub fn account(namespace: &str, name: &str) -> Self {
+        let groups = ["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+        Self { user: format!("system:serviceaccount:{namespace}:{name}"), groups: groups.into(), pod: None }
+    }
+
     /// Its name, if it is a service account of this namespace.
     pub fn account_in(&self, namespace: &str) -> Option<&str> {
         self.user.strip_prefix("system:serviceaccount:")?.strip_prefix(namespace)?.strip_prefix(':')

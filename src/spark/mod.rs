@@ -2,6 +2,7 @@
 
 pub mod conf;
 pub mod contract;
+pub mod executor_conf;
 pub mod forecast;
 pub mod observe;
 pub mod operators;

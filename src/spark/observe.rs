@@ -40,9 +40,18 @@ pub fn is_unsettled(pod: &Pod) -> bool {
     annotation(pod, contract::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
 }
 
-/// Whether it is a Spark pod that never passed admission.
-pub fn is_unadopted(pod: &Pod) -> bool {
-    annotation(pod, contract::USER).is_none() && is_live_spark_pod(pod)
+/// Whether admission or adoption has put it in a queue. Any other pod is foreign to the ledger.
+pub fn is_admitted(pod: &Pod) -> bool {
+    annotation(pod, contract::USER).is_some()
+}
+
+/// The role of a Spark pod that is in a queue.
+pub fn admitted_role(pod: &Pod) -> Option<Role> {
+    pod::role(pod).filter(|_| is_admitted(pod))
+}
+
+pub fn created(pod: &Pod) -> Time {
+    pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default()
 }
 
 pub fn is_released(pod: &Pod) -> bool {
@@ -53,7 +62,7 @@ pub fn is_live_spark_pod(pod: &Pod) -> bool {
     pod::role(pod).is_some() && pod.metadata.deletion_timestamp.is_none() && !has_finished(pod)
 }
 
-fn has_finished(pod: &Pod) -> bool {
+pub fn has_finished(pod: &Pod) -> bool {
     matches!(phase(pod), Some("Succeeded" | "Failed"))
 }
 
@@ -85,7 +94,7 @@ pub fn app_id(pod: &Pod) -> &str {
     label(pod, contract::APP_ID_LABEL).or(pod.metadata.name.as_deref()).unwrap_or_default()
 }
 
-/// What admission wrote on a pod. One that predates Sparkyard gets defaults.
+/// What admission wrote on a pod, or defaults where it has not.
 pub fn job(pod: &Pod, role: Role) -> Job {
     let namespace = Name::from(pod.metadata.namespace.as_deref().unwrap_or_default());
     let id = Name::from(app_id(pod));
@@ -129,12 +138,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         partition: annotation(pod, contract::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
         priority,
         min_executors: annotation(pod, contract::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
-        account: pod
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.service_account_name.as_deref())
-            .unwrap_or("default")
-            .into(),
+        account: pod::account(pod).into(),
         terms: terms.map(Name::from),
         lifetime: lifetime.and_then(|terms| terms.max_lifetime_millis).map(Duration::from_millis),
         conf: ConfSource {
@@ -196,7 +200,7 @@ pub fn pod(pod: &Pod, scheduler: Option<&str>) -> Observed {
     if has_finished(pod) || node.is_none() && pod.metadata.deletion_timestamp.is_some() {
         return gone(pod);
     }
-    match (pod::role(pod), node) {
+    match (admitted_role(pod), node) {
         (Some(role), _) => Observed::Spark(Box::new(spark_pod(pod, role, scheduler))),
         (None, Some(node)) => {
             Observed::Foreign { uid: uid(pod), node: node.into(), requests: pod::requests(pod).into() }
@@ -239,7 +243,7 @@ fn startup(pod: &Pod) -> Startup {
 }
 
 pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::Pod {
-    let created = pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
+    let created = created(pod);
     let spec = pod.spec.as_ref();
     let barrier = match pod::gates(pod).collect::<Vec<_>>().as_slice() {
         [contract::GATE] => Barrier::Gate,

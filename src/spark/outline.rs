@@ -22,6 +22,10 @@ type Member<'a> = (&'a Pod, allocator::Pod);
 pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppView> {
     let mut by_app = BTreeMap::<AppKey, Vec<Member>>::new();
     for (pod, role) in pods.into_iter().filter_map(|pod| Some((pod, pod::role(pod)?))) {
+        // Nothing on it says yet which application it belongs to.
+        if role == Role::Executor && !observe::is_admitted(pod) {
+            continue;
+        }
         let facts = observe::spark_pod(pod, role, None);
         by_app.entry(facts.job.key.clone()).or_default().push((pod, facts));
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::contract::{CONNECT_SERVER, GATE, ROLE_LABEL};
+use super::contract::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
 use crate::policy::{ContainerSize, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
@@ -31,6 +32,28 @@ pub fn role(pod: &Pod) -> Option<Role> {
 pub fn role_named(label: &str) -> Option<Role> {
     let named = [Role::Driver, Role::Executor].into_iter().find(|role| role.as_str() == label);
     named.or((label == CONNECT_SERVER).then_some(Role::Driver))
+}
+
+/// Whether a scheduler's name is somebody's choice of another scheduler than `ours`. GKE gives its
+/// own name to every pod that names none.
+pub fn is_other_scheduler(name: &str, ours: Option<&str>) -> bool {
+    !["", "default-scheduler", "gke.io/optimize-utilization-scheduler"].contains(&name) && Some(name) != ours
+}
+
+/// Whether the pod names another scheduler or Kueue's queue, and no queue of Sparkyard's.
+pub fn names_other_scheduler(pod: &Pod, ours: Option<&str>) -> bool {
+    let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref()).unwrap_or_default();
+    label(pod, QUEUE_LABEL).is_none_or(str::is_empty)
+        && (is_other_scheduler(scheduler, ours) || label(pod, KUEUE_QUEUE_LABEL).is_some())
+}
+
+pub fn account(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.service_account_name.as_deref()).unwrap_or("default")
+}
+
+/// The pod that owns this object, as its driver owns an executor or a ConfigMap.
+pub fn owning_pod(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Pod")
 }
 
 pub fn gates(pod: &Pod) -> impl Iterator<Item = &str> {

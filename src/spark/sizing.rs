@@ -11,8 +11,8 @@ use crate::allocator::{Shape, Sizing};
 use crate::policy::{AUTO, MinExecutors, Refusal, Role, Terms, from_yaml};
 use crate::resources::{Resources, format_amount, is_extended};
 
-const PROPERTIES_KEY: &str = "spark.properties";
-const TEMPLATE_KEY: &str = "podspec-configmap-key";
+pub const PROPERTIES_KEY: &str = "spark.properties";
+pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SizingError {

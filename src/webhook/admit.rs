@@ -9,7 +9,7 @@ use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
-use crate::spark::contract::{self, Requester};
+use crate::spark::contract::{self, Requester, decode};
 use crate::spark::pod::{self, annotation, label};
 use crate::spark::{observe, outfit};
 
@@ -92,7 +92,8 @@ pub fn admit(
                 requested.is_none_or(|name| refers_to(name, queue)) || placed.as_deref() == Ok(queue)
             };
             let has_same_queue = |key: &ClientKey| is_asked_for(&key.queue) || is_asked_for(&job.queue);
-            matches!(&job.key, AppKey::Client(key) if has_same_queue(key)) && *job.user == *user
+            let AppKey::Client(key) = &job.key else { return false };
+            has_same_queue(key) && *job.user == *user || is_adopted_as_account_of(job, pod)
         };
         match ledger.jobs_named(namespace, observe::app_id(pod)).find(|(job, _)| is_same(job)) {
             Some((_, Some(ending))) => return Err(Refusal::Ended { cause: ending.to_string() }),
@@ -125,6 +126,13 @@ pub fn admit(
         executor_terms: Some(executor_terms),
         joins: None,
     })
+}
+
+/// Whether the job counts as that of the service account which this pod runs as, because nobody
+/// saw who began it. Whoever can create such a pod can act as that account anyway.
+fn is_adopted_as_account_of(job: &Job, pod: &Pod) -> bool {
+    *job.user == Requester::account(&job.namespace, pod::account(pod)).user
+        && job.terms.as_deref().and_then(decode::<Terms>).is_some_and(|terms| terms.adopted)
 }
 
 fn check_settable(pod: &Pod) -> Result<(), Refusal> {

@@ -1,72 +1,251 @@
-//! Files Spark pods that never passed admission, because they are older than the install. Only
-//! their labels and annotations change, and their jobs stay free of rules that they never met.
+//! Puts Spark pods in a queue that missed the webhook. Only their labels and annotations change.
+//!
+//! A job from before the install stays free of rules that it never met. An executor from an outage
+//! is held to its job's rules, and is evicted if it breaks one; its driver then asks for another.
+//!
+//! Nobody saw who sent such a pod. Its owner reference can be believed all the same, because the
+//! API server lets an executor past a webhook that is down only if its sender is that owner, and
+//! the guard lets no owner be added later.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::admit::Admission;
-use super::driver::{self, Lookup};
+use super::admit::{Admission, Counts, admit};
+use super::driver::{self, LOOKUP_DEADLINE, Lookup};
 use super::mutate::record_identity;
-use crate::cluster::{CallError, Cluster};
-use crate::policy::{DEFAULT_PARTITION, Role, Submission, Terms};
+use super::operators::is_for_foreign_resource;
+use super::workloads;
+use crate::allocator::{AppKey, Job, Time};
+use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
+use crate::policy::text::quoted;
+use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
 use crate::spark::contract::{APP_NAME_LABEL, Requester};
 use crate::spark::{observe, pod};
 
-pub async fn adopt(cluster: &Cluster, pod: &Pod, role: Role) -> Result<(), CallError> {
-    // Nobody recorded the submitter, so the job counts as its service account's.
-    let job = observe::job(pod, role);
-    let requester = Requester {
-        user: format!("system:serviceaccount:{}:{}", job.namespace, job.account),
-        ..Requester::default()
-    };
-    let lookup = match pod
-        .metadata
-        .owner_references
-        .iter()
-        .flatten()
-        .find(|owner| owner.kind == "Pod" && role == Role::Executor)
-    {
-        Some(owner) => driver::by_uid(cluster, &job.namespace, &owner.name, &owner.uid).await,
-        None => driver::of(cluster, pod, role, &requester).await,
-    };
-    let admission = match lookup {
-        Lookup::Found(driver) if driver.terms.is_some() => {
-            Admission::following(&driver, cluster.ledger().policy())
-        }
-        // Its driver has to be adopted first.
-        Lookup::Found(_) | Lookup::Unknown => return Ok(()),
-        Lookup::None => on_its_own(cluster, pod, role, requester.user),
-    };
-    let mut patch = json!({"metadata": {"uid": pod.metadata.uid}});
-    record_identity(&mut patch, pod, &admission);
-    let (api, name) = (cluster.pods(&job.namespace), pod.metadata.name.as_deref().unwrap_or_default());
-    cluster.call(api.patch_metadata(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+/// How long an executor from an outage gets to find a node by itself.
+const SCHEDULING_TAKES: Duration = Duration::from_secs(5);
+const SOON: Duration = Duration::from_secs(1);
+const EVICT_AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+enum Outcome {
+    Adopt(Box<Admission>),
+    Evict(Refusal),
+    /// Look again after this long.
+    Wait(Duration),
 }
 
-fn on_its_own(cluster: &Cluster, pod: &Pod, role: Role, user: String) -> Admission {
-    let (job, ledger) = (observe::job(pod, role), cluster.ledger());
+const LEAVE_ALONE: Outcome = Outcome::Wait(Duration::MAX);
+
+fn missed(what: impl Into<String>) -> Refusal {
+    Refusal::MissedWebhook { what: what.into() }
+}
+
+/// Returns when to look at the pod again. `others` are all pods that are in no queue, and `since`
+/// is when Sparkyard was installed.
+pub async fn adopt(
+    cluster: &Cluster,
+    pod: &Pod,
+    role: Role,
+    others: &[UnadmittedPod],
+    since: Time,
+) -> Result<Duration, CallError> {
+    let is_older = observe::created(pod) <= since;
+    let outcome = match role {
+        // Spark has ended, and a sidecar is left. That is no job to adopt.
+        _ if observe::spark_pod(pod, role, None).outcome.is_some() => LEAVE_ALONE,
+        Role::Executor => judge_executor(cluster, pod, is_older).await?,
+        Role::Driver => match is_for_foreign_resource(cluster, pod).await {
+            Ok(true) => LEAVE_ALONE,
+            Ok(false) => Outcome::Adopt(Box::new(from_before_the_install(cluster, pod, role, others))),
+            Err(_) => Outcome::Wait(EVICT_AGAIN_AFTER),
+        },
+    };
+    let reference = observe::reference(pod);
+    match outcome {
+        Outcome::Wait(pause) => Ok(pause),
+        Outcome::Evict(refusal) => {
+            evict_pod(cluster, &reference, "NotAdmitted", refusal.to_string()).await;
+            Ok(EVICT_AGAIN_AFTER)
+        }
+        Outcome::Adopt(admission) => {
+            let mut patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}});
+            record_identity(&mut patch, pod, &admission);
+            let (api, patch) = (cluster.pods(&reference.namespace), Patch::Merge(patch));
+            cluster
+                .call(api.patch_metadata(&reference.name, &PatchParams::default(), &patch))
+                .await
+                .map(|_| SOON)
+        }
+    }
+}
+
+async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<Outcome, CallError> {
+    let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
+    let lookup = match pod::owning_pod(&pod.metadata) {
+        Some(owner) => driver::by_uid(cluster, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await,
+        None if is_older || workloads::workload_of(pod).is_some() => {
+            driver::of(cluster, pod, Role::Executor, &workloads::writer(pod)).await
+        }
+        None => Lookup::None,
+    };
+    let job = match lookup {
+        Lookup::Found(job) if *job.id == *id => job,
+        Lookup::Unknown => return Ok(Outcome::Wait(SOON)),
+        Lookup::Unadmitted | Lookup::Found(_) => return Ok(Outcome::Wait(EVICT_AGAIN_AFTER)),
+        Lookup::None => match client_job(cluster, pod, is_older).await? {
+            Ok(Some(job)) => job,
+            Ok(None) if is_older => {
+                return Ok(Outcome::Adopt(Box::new(from_before_the_install(
+                    cluster,
+                    pod,
+                    Role::Executor,
+                    &[],
+                ))));
+            }
+            Ok(None) => {
+                return Ok(from_an_outage(cluster, pod)
+                    .map_or_else(Outcome::Evict, |new| checked(cluster, pod, new)));
+            }
+            Err(refusal) => return Ok(Outcome::Evict(refusal)),
+        },
+    };
+    let (admission, is_spared) = {
+        let ledger = cluster.ledger();
+        (Admission::following(&job, ledger.policy()), ledger.spares(&job.key))
+    };
+    Ok(if is_older || is_spared {
+        Outcome::Adopt(Box::new(admission))
+    } else {
+        checked(cluster, pod, admission)
+    })
+}
+
+/// The client-mode application that an executor belongs to; `None` if no job has its id.
+///
+/// With no driver pod to vouch for it, it has to be the twin of an executor that was admitted: one
+/// that runs the same program for the same driver.
+async fn client_job(
+    cluster: &Cluster,
+    pod: &Pod,
+    is_older: bool,
+) -> Result<Result<Option<Arc<Job>>, Refusal>, CallError> {
+    let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
+    let mut siblings = Vec::new();
+    {
+        let ledger = cluster.ledger();
+        for (job, ending) in ledger.jobs_named(namespace, id) {
+            match (&job.key, ending) {
+                (AppKey::Client(_), None)
+                    if is_older || ledger.spares(&job.key) && *job.account == *pod::account(pod) =>
+                {
+                    return Ok(Ok(Some(job.clone())));
+                }
+                (AppKey::Client(_), Some(ending)) => {
+                    return Ok(Err(Refusal::Ended { cause: ending.to_string() }));
+                }
+                _ => siblings
+                    .push((job.clone(), ledger.executor_of(&job.key).map(|sibling| sibling.name.clone()))),
+            }
+        }
+    }
+    if siblings.is_empty() || is_older {
+        return Ok(Ok(None));
+    }
+    for (job, name) in siblings.into_iter().filter(|(job, _)| matches!(job.key, AppKey::Client(_))) {
+        let Some(name) = name else { continue };
+        let sibling = cluster.call(cluster.pods(namespace).get_opt(&name)).await?;
+        let terms = crate::spark::outfit::executor_terms(&job, cluster.ledger().policy());
+        if sibling.is_some_and(|sibling| program(&sibling, &terms) == program(pod, &terms)) {
+            return Ok(Ok(Some(job)));
+        }
+    }
+    Ok(Err(missed("nothing shows that it belongs to the job whose id it has")))
+}
+
+/// What an executor runs, as whom, and for which driver.
+fn program<'a>(pod: &'a Pod, terms: &Terms) -> impl PartialEq + use<'a> {
+    let containers =
+        pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
+    let commands: Vec<_> = containers.map(|container| (&container.command, &container.args)).collect();
+    let images: Vec<_> = pod::images(pod).map(|(_, image)| terms.image(image).ok()).collect();
+    let variables =
+        pod::spark_container(pod, Role::Executor).and_then(|(_, container)| container.env.as_ref());
+    let driver = variables.into_iter().flatten().find(|variable| variable.name == "SPARK_DRIVER_URL");
+    (pod::account(pod), images, commands, driver)
+}
+
+/// Adopts an executor from an outage if admission would have let it run as it does.
+fn checked(cluster: &Cluster, pod: &Pod, admission: Admission) -> Outcome {
+    let (facts, terms) = (observe::spark_pod(pod, Role::Executor, None), &admission.terms);
+    let Some((node, _)) = &facts.bound else {
+        let may_find_node = !facts.unschedulable && now() < facts.arrival.created + SCHEDULING_TAKES;
+        return if may_find_node {
+            Outcome::Wait(SOON)
+        } else {
+            Outcome::Evict(missed("it has to wait its turn"))
+        };
+    };
+    let check = || {
+        pod::images(pod).try_for_each(|(container, image)| terms.check_image(container, image))?;
+        terms.check_size(Role::Executor, &pod::spec_requests(pod))?;
+        let is_unresolved = |(_, image): (&str, &str)| terms.image(image).ok().as_deref() != Some(image);
+        if facts.started.is_none() && pod::images(pod).any(is_unresolved) {
+            return Err(missed("its image is not the one that the policy gives it"));
+        }
+        let ledger = cluster.ledger();
+        let is_known = ledger.node_view(node).is_some();
+        if is_known && ledger.partition_of_node(node) != Some(&admission.partition) {
+            return Err(missed(format!("node {node} is outside partition {}", quoted(&admission.partition))));
+        }
+        Ok(())
+    };
+    match check() {
+        Ok(()) => Outcome::Adopt(Box::new(admission)),
+        Err(refusal) => Outcome::Evict(refusal),
+    }
+}
+
+fn account_of(pod: &Pod) -> Requester {
+    Requester::account(pod.metadata.namespace.as_deref().unwrap_or_default(), pod::account(pod))
+}
+
+/// A client-mode job that began in an outage counts as its service account's, with that one's rights.
+fn from_an_outage(cluster: &Cluster, pod: &Pod) -> Result<Admission, Refusal> {
+    let mut admission =
+        admit(&cluster.ledger(), pod, Role::Executor, &account_of(pod), None, Counts::Checked)?;
+    admission.executor_terms.iter_mut().for_each(|terms| terms.adopted = true);
+    Ok(admission)
+}
+
+/// Nobody recorded the submitter, so the job counts as its service account's.
+fn from_before_the_install(cluster: &Cluster, pod: &Pod, role: Role, others: &[UnadmittedPod]) -> Admission {
+    let (Requester { user, groups, .. }, ledger) = (account_of(pod), cluster.ledger());
+    let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let (policy, app) = (ledger.policy(), pod::label(pod, APP_NAME_LABEL).unwrap_or_default());
-    let groups = policy.groups_of(
-        &user,
-        &["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{}", job.namespace)],
-    );
+    let groups = policy.groups_of(&user, &groups);
     let place = |requested| {
-        policy.place(
-            &Submission { requested, user: &user, groups: &groups, namespace: &job.namespace, app },
-            &|path| ledger.has_queue(path),
-        )
+        policy.place(&Submission { requested, user: &user, groups: &groups, namespace, app }, &|path| {
+            ledger.has_queue(path)
+        })
     };
     // A job that is running cannot be refused. If no rule takes it, it drains on idle room.
     let queue = place(observe::queue_name(pod))
         .or_else(|_| place(None))
         .unwrap_or_else(|_| "root.default".to_owned());
-    let node = pod::node_name(pod).and_then(|name| ledger.nodes().find(|node| *node.name == *name));
-    let partition = node
-        .map_or(DEFAULT_PARTITION, |node| &policy.partitions[policy.partition_for(&node.labels)].name)
-        .to_owned();
+    // Its later executors have to go where its present ones are, which need not be where its driver is.
+    let is_own = |other: &&UnadmittedPod| {
+        other.role == Role::Executor && *other.app_id == *id && *other.pod.namespace == *namespace
+    };
+    let node =
+        others.iter().filter(is_own).find_map(|executor| executor.node.as_deref()).or(pod::node_name(pod));
+    let partition =
+        node.and_then(|node| ledger.partition_of_node(node)).unwrap_or(DEFAULT_PARTITION).to_owned();
     let own_image = pod::spark_container(pod, role).and_then(|(_, container)| container.image.clone());
-    let terms = Terms { auto: own_image, ..Terms::default() };
+    let terms = Terms { auto: own_image, adopted: true, ..Terms::default() };
     Admission {
         queue,
         user,

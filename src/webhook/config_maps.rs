@@ -1,18 +1,21 @@
-//! Checks the policy's ConfigMaps, and a driver's.
+//! Checks the policy's ConfigMaps, and checks and completes a driver's.
 //!
 //! A driver's ConfigMap is the first object that describes its executors. Refusing it is the one
 //! way to fail a job that can never run so that spark-submit exits non-zero and cleans up.
+
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::driver::{self, LOOKUP_DEADLINE, Lookup};
 use super::operators::drivers::tell_refused;
 use super::review::{Answer, Request, Verdict, typed};
-use crate::allocator::{AppKey, Job};
+use crate::allocator::{AppKey, Job, Name};
 use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
-use crate::spark::outfit;
-use crate::spark::sizing::{self, SizingError};
+use crate::spark::conf::SparkConf;
+use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
+use crate::spark::{executor_conf, outfit, pod};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
@@ -30,9 +33,8 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
             ..Answer::default()
         });
     }
-    let owner = config_map.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Pod");
-    if let Some(owner) = owner.filter(|_| request.operation == "CREATE" && cluster.has_policy())
-        && let Lookup::Found(job) = driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid).await
+    if request.operation == "CREATE"
+        && let Some(job) = owning_job(cluster, request, &config_map).await
         && job.conf.properties.as_deref() == Some(&request.name)
         && let Err(cause) = check_executors(cluster, &job, &config_map).await
     {
@@ -41,6 +43,37 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
         return Err(refusal);
     }
     Ok(Answer::default())
+}
+
+async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
+    let owner = pod::owning_pod(&config_map.metadata).filter(|_| cluster.has_policy())?;
+    match driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
+        Lookup::Found(job) => Some(job),
+        _ => None,
+    }
+}
+
+/// Writes the job's terms into its configuration or its executors' template.
+pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
+    let config_map: ConfigMap = typed(&request.object)?;
+    let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Answer::default()) };
+    let terms = outfit::executor_terms(&job, cluster.ledger().policy());
+    let text = |name: &Option<Name>, key: &str| {
+        request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
+    };
+    let properties = text(&job.conf.properties, PROPERTIES_KEY).and_then(|properties| {
+        let settings = executor_conf::settings(&SparkConf::parse(properties), &terms);
+        executor_conf::in_properties(properties, &settings).filter(|_| !settings.is_empty())
+    });
+    let template =
+        text(&job.conf.template, TEMPLATE_KEY).and_then(|text| executor_conf::in_template(text, &terms));
+    let mut completed = request.object.clone();
+    for (key, text) in [(PROPERTIES_KEY, properties), (TEMPLATE_KEY, template)] {
+        if let Some(text) = text {
+            completed["data"][key] = text.into();
+        }
+    }
+    Ok(Answer::changing(&request.object, &completed))
 }
 
 /// Whatever cannot be found out here lets the job through.

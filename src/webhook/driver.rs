@@ -14,20 +14,25 @@ use crate::policy::Role;
 use crate::spark::contract::Requester;
 use crate::spark::{observe, pod};
 
-/// Well inside the webhook's own timeout.
+/// Well inside the timeout of the webhooks for drivers and ConfigMaps.
 pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+/// The API server waits only a second for the answer on an executor.
+pub const QUICK_DEADLINE: Duration = Duration::from_millis(400);
 
 pub enum Lookup {
     Found(Arc<Job>),
     /// The pod is a driver itself, or an executor in client mode.
     None,
+    /// Its driver is in no queue: it is another scheduler's, or has yet to be adopted.
+    Unadmitted,
     /// The API server did not answer.
     Unknown,
 }
 
 /// The job of the driver with this name and UID, from the ledger or else from the API server.
-pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str) -> Lookup {
+pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str, deadline: Duration) -> Lookup {
     let uid = Uid::from(uid);
+    let is_unadmitted = cluster.unadmitted.has_driver(&uid);
     {
         let ledger = cluster.ledger();
         match ledger.pod(&uid) {
@@ -35,15 +40,17 @@ pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str) -
                 return Lookup::Found(known.job.clone());
             }
             Some(_) => return Lookup::None,
+            None if is_unadmitted => return Lookup::Unadmitted,
             None if ledger.is_foreign(&uid) || !crate::policy::names::is_object_name(name) => {
                 return Lookup::None;
             }
             None => {}
         }
     }
-    match within(LOOKUP_DEADLINE, cluster.pods(namespace).get_opt(name)).await {
+    match within(deadline, cluster.pods(namespace).get_opt(name)).await {
         Ok(Some(pod)) if observe::uid(&pod) == uid && pod::role(&pod) == Some(Role::Driver) => {
-            Lookup::Found(Arc::new(observe::job(&pod, Role::Driver)))
+            let job = observe::is_admitted(&pod).then(|| Arc::new(observe::job(&pod, Role::Driver)));
+            job.map_or(Lookup::Unadmitted, Lookup::Found)
         }
         Ok(_) => Lookup::None,
         Err(error) => {
@@ -59,17 +66,18 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
         return Lookup::None;
     };
     if let Some(sender) = &requester.pod {
-        return by_uid(cluster, namespace, &sender.name, &sender.uid).await;
+        return by_uid(cluster, namespace, &sender.name, &sender.uid, QUICK_DEADLINE).await;
     }
     // Jobs often share an account, so being the driver's account is enough only with no pod named.
     let id = observe::app_id(pod);
     let is_own =
         |job: &Job| matches!(job.key, AppKey::Driver(_)) && *job.account == *account && *job.id == *id;
-    match pod.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Pod") {
-        Some(owner) => match by_uid(cluster, namespace, &owner.name, &owner.uid).await {
+    match pod::owning_pod(&pod.metadata) {
+        Some(owner) => match by_uid(cluster, namespace, &owner.name, &owner.uid, QUICK_DEADLINE).await {
             Lookup::Found(job) if !is_own(&job) => Lookup::None,
             other => other,
         },
+        None if cluster.unadmitted.has_driver_of(namespace, id) => Lookup::Unadmitted,
         None => {
             let ledger = cluster.ledger();
             let drivers = ledger.jobs_named(namespace, id).filter_map(|(job, _)| match &job.key {

@@ -4,7 +4,9 @@
 
 mod admit;
 mod adopt;
+mod bindings;
 mod config_maps;
+mod decide;
 mod driver;
 mod mutate;
 mod operators;
@@ -101,6 +103,10 @@ async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
         }
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
             Ok(workloads::stamp(request))
+        }
+        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::complete(cluster, request).await,
+        ("pods", "binding", "CREATE") | ("bindings", "", "CREATE") => {
+            Ok(bindings::drop_copies(cluster, request).await)
         }
         _ => Ok(Answer::default()),
     }

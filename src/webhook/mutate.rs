@@ -4,11 +4,11 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::admit::{Admission, Counts, admit};
-use super::driver::{self, Lookup};
+use super::admit::Admission;
+use super::decide::{Decision, decide};
 use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict};
-use super::{require_policy, seal, workloads};
+use super::{seal, workloads};
 use crate::allocator::{AppKey, Shape};
 use crate::cluster::Cluster;
 use crate::policy::names::label_value;
@@ -16,7 +16,7 @@ use crate::policy::text::suggestion;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role};
 use crate::spark::contract::{self, Requester, encode};
 use crate::spark::outfit::{self, append, entry};
-use crate::spark::{observe, pod};
+use crate::spark::{executor_conf, observe, pod};
 
 /// A stamp this fresh is taken to be from an earlier call for the same request.
 const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
@@ -25,8 +25,7 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     seal::remove(&mut raw);
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::changing(&request.object, &raw)) };
-    require_policy(cluster)?;
-    let origin = Origin::of(cluster, request, &pod, role).await?;
+    let Some(origin) = Origin::of(cluster, request, &pod, role).await? else { return Ok(Answer::default()) };
     let pod = if origin.pass_on(&mut raw) { request.pod_in(&raw)? } else { pod };
     let verdict = rewrite(cluster, request, raw, &pod, role, &origin).await;
     origin.telling(cluster, request, &pod, verdict).await
@@ -40,12 +39,16 @@ async fn rewrite(
     role: Role,
     origin: &Origin,
 ) -> Verdict {
-    // With our gate added, the API server would refuse this itself, and less clearly.
-    outfit::check_no_node(pod)?;
     let sender = request.sender();
     let creator = workloads::creator(&sender, pod);
     let requester = creator.as_ref().or(origin.applier.as_ref()).unwrap_or(&sender);
-    let admission = decide(cluster, pod, role, requester).await?;
+    let admission = match decide(cluster, pod, role, requester).await? {
+        Decision::Admitted(admission) => Some(*admission),
+        Decision::Unsettled => None,
+        Decision::LeftAlone => return Ok(Answer::default()),
+    };
+    // With our gate added, the API server would refuse this itself, and less clearly.
+    outfit::check_no_node(pod)?;
     check_not_forged(pod, admission.as_ref(), requester, creator.is_some(), origin)?;
     match &admission {
         Some(admission) => {
@@ -98,23 +101,17 @@ fn may_skip_gate(
     cluster.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
 }
 
-/// `None` for an executor whose driver cannot be looked up just now.
-pub async fn decide(
-    cluster: &Cluster,
-    pod: &Pod,
-    role: Role,
-    requester: &Requester,
-) -> Result<Option<Admission>, Refusal> {
-    let driver = match driver::of(cluster, pod, role, requester).await {
-        Lookup::Found(job) => Some(job),
-        Lookup::None => None,
-        Lookup::Unknown => return Ok(None),
-    };
-    admit(&cluster.ledger(), pod, role, requester, driver.as_ref(), Counts::Checked).map(Some)
-}
-
 pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
     record_identity(raw, pod, admission);
+    if let Some(terms) = admission.executor_terms.as_ref().filter(|_| role == Role::Driver) {
+        let containers =
+            raw.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
+        for line in containers.filter_map(|container| container.get_mut("args")?.as_array_mut()).flatten() {
+            if let Value::String(line) = line {
+                *line = executor_conf::in_command(line, terms);
+            }
+        }
+    }
     outfit::apply(raw, pod, role, &admission.terms)
 }
 

@@ -366,6 +366,7 @@ async fn what_a_later_webhook_undoes_is_refused() {
 #[tokio::test]
 async fn an_update_is_judged_only_on_what_it_changes() {
     let (cluster, mut update) = (offline(POLICY), request("spark-4.3.0/ops.gate-removal-update"));
+    update["object"]["metadata"]["annotations"] = json!({"sparkyard.io/user": "alice"});
     assert_eq!(call(&cluster, &update, false).await.map(drop), Ok(()));
     update["object"]["spec"]["ephemeralContainers"] = json!([{"name": "debug", "image": "busybox"}]);
     assert!(

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::mutate::decide;
+use super::decide::{Decision, decide};
 use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict, typed};
 use super::{require_policy, workloads};
@@ -15,8 +15,7 @@ use crate::spark::{contract, observe, outfit};
 
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
-    require_policy(cluster)?;
-    let origin = Origin::of(cluster, request, &pod, role).await?;
+    let Some(origin) = Origin::of(cluster, request, &pod, role).await? else { return Ok(Answer::default()) };
     let verdict = check_new(cluster, request, &pod, role, &origin).await;
     if verdict.is_ok() {
         origin.note_unknown_user(cluster, request);
@@ -25,8 +24,6 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
 }
 
 async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, origin: &Origin) -> Verdict {
-    outfit::check_no_node(pod)?;
-    origin.check_final(pod)?;
     let sender = request.sender();
     let requester = workloads::creator(&sender, pod).or(origin.applier.clone()).unwrap_or(sender);
     let intact = |is_intact: bool, what: &str| {
@@ -36,7 +33,8 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     if annotation(pod, contract::UNSETTLED).is_none() {
         let job = observe::job(pod, role);
         match decide(cluster, pod, role, &requester).await? {
-            Some(admission) => {
+            Decision::LeftAlone => return Ok(Answer::default()),
+            Decision::Admitted(admission) => {
                 outfit::check(pod, role, &admission.terms)?;
                 // A move can come between the two calls. The leader relabels the pod then.
                 let is_no_newer =
@@ -53,9 +51,11 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
                     "the annotation sparkyard.io/driver",
                 )?;
             }
-            None => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
+            Decision::Unsettled => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
         }
     }
+    outfit::check_no_node(pod)?;
+    origin.check_final(pod)?;
     let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     let is_filtered = role == Role::Executor
         && annotation(pod, contract::UNSETTLED).is_none()
@@ -80,7 +80,8 @@ fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
 
 /// Judges only what changes, so that a stricter policy never blocks an unrelated update.
 pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
-    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
+    let admitted = request.spark_pod()?.filter(|(pod, _)| observe::is_admitted(pod));
+    let Some((pod, role)) = admitted else { return Ok(Answer::default()) };
     require_policy(cluster)?;
     let old: Pod = typed(&request.old_object)?;
     let terms = terms_of(cluster, &pod, role);

@@ -3,12 +3,13 @@
 //! That identity is stamped into the template, so the controllers copy it to each pod.
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::review::{Answer, Request, role_in};
 use crate::spark::contract::{CREATOR, Requester, decode, encode};
 use crate::spark::outfit::entry;
-use crate::spark::pod::annotation;
+use crate::spark::pod::{account, annotation};
 
 /// Whether the request comes from this controller, under its own account or the manager's.
 fn is_from_controller(sender: &Requester, kind: &str) -> bool {
@@ -43,11 +44,21 @@ pub fn stamp(request: &Request) -> Answer {
     Answer::changing(&request.object, &stamped)
 }
 
-/// The stamp on a pod, if the pod comes from a controller whose templates are all stamped.
-pub fn creator(sender: &Requester, pod: &Pod) -> Option<Requester> {
+/// The owner of a pod that a StatefulSet or a ReplicaSet has made.
+pub fn workload_of(pod: &Pod) -> Option<&OwnerReference> {
     let owner =
         pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-    let is_trusted = ["StatefulSet", "ReplicaSet"].contains(&owner.kind.as_str())
-        && is_from_controller(sender, &owner.kind);
-    decode(annotation(pod, CREATOR).filter(|_| is_trusted)?)
+    ["StatefulSet", "ReplicaSet"].contains(&owner.kind.as_str()).then_some(owner)
+}
+
+/// Who wrote the pod's template. One with no stamp is from before the install, or the pod's own
+/// service account wrote it in an outage.
+pub fn writer(pod: &Pod) -> Requester {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    annotation(pod, CREATOR).and_then(decode).unwrap_or_else(|| Requester::account(namespace, account(pod)))
+}
+
+/// The [`writer`], if the pod comes from a controller whose templates are all stamped.
+pub fn creator(sender: &Requester, pod: &Pod) -> Option<Requester> {
+    workload_of(pod).filter(|owner| is_from_controller(sender, &owner.kind)).map(|_| writer(pod))
 }

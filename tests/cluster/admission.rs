@@ -240,7 +240,7 @@ fn an_executor_whose_driver_cannot_be_read_is_gated_and_settled_later() {
 }
 
 #[test]
-fn bad_requests_get_an_error_and_an_outage_stops_only_new_spark_pods() {
+fn bad_requests_get_an_error_and_an_outage_stops_only_new_drivers() {
     let yard = Yard::start(1, POLICY);
     let webhook = yard.tls_port(yard.replicas()[0].webhook);
     for (api, path) in [
@@ -270,10 +270,10 @@ fn bad_requests_get_an_error_and_an_outage_stops_only_new_spark_pods() {
     yard.kill("sparkyard").unwrap();
     assert!(
         yard.api
-            .post(PODS, &client_pod("job", 2, "default"))
+            .post(PODS, &spark::driver("new", "default"))
             .unwrap_err()
             .to_string()
-            .contains("failed calling webhook \"pods.sparkyard.io\"")
+            .contains("failed calling webhook \"drivers.sparkyard.io\"")
     );
     let plain = json!({"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": {"containers": [{"name": "web", "image": "nginx"}]}});
     yard.create(&plain);

@@ -105,7 +105,20 @@ impl Yard {
         Self::with(Options { policy: Some(policy(policy_text)), nodes, ..Options::default() })
     }
 
+    /// A loaded machine can stall for a second, and an executor would then miss the webhook. So with
+    /// one replica, which no test of an outage needs hung, the API server waits longer.
     pub fn with(options: Options) -> Self {
+        let is_patient = options.replicas == 1;
+        let yard = Self::as_shipped(options);
+        for kind in ["mutating", "validating"].into_iter().filter(|_| is_patient) {
+            let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/sparkyard");
+            let patch = json!({"webhooks": [{"name": "pods.sparkyard.io", "timeoutSeconds": 10}]});
+            yard.api.patch(&path, &patch).unwrap();
+        }
+        yard
+    }
+
+    pub fn as_shipped(options: Options) -> Self {
         let dir = tempfile::Builder::new().prefix("sparkyard-test-").tempdir().unwrap();
         let cluster = Cluster::up(dir.path(), Path::new(&binary()), &options).unwrap();
         let yard = Self { cluster, dir };

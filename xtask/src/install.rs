@@ -75,7 +75,7 @@ impl Cluster {
         let binding = json!({"metadata": {"name": "probe", "annotations": {"sparkyard.io/granted": ""}}, "target": {"name": "probe"}});
         let policy = json!({"metadata": {"name": "sparkyard-policy"}});
         let probes = [
-            ("default/pods", pod, "pods.sparkyard.io\" denied"),
+            ("default/pods", pod, "drivers.sparkyard.io\" denied"),
             ("default/pods/probe/binding", binding, "for Sparkyard alone"),
             ("sparkyard-system/configmaps", policy, "policy.sparkyard.io\" denied"),
         ];

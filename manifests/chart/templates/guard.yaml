@@ -54,6 +54,13 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'the annotation ' + variables.changedAnnotations[0] + ' of a Spark pod is for Sparkyard alone to change; leave it as it is'
+    # Adoption believes the owner of an executor that has missed the webhook.
+    - expression: >-
+        oldObject == null || 'sparkyard.io/user' in variables.annotations || variables.labels[?'spark-role'].orValue('') != 'executor'
+        || object.metadata.?ownerReferences.orValue([]).all(owner, !(owner.kind in ['Pod', 'StatefulSet', 'ReplicaSet'])
+          || oldObject.metadata.?ownerReferences.orValue([]).exists(old, old.uid == owner.uid && old.kind == owner.kind))
+      reason: Forbidden
+      message: an executor cannot be given to another driver after it is created; let that driver create its own
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

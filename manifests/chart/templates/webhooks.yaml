@@ -17,32 +17,72 @@ matchConditions:
       || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
         object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
 {{- end -}}
+{{- define "sparkyard.webhook" -}}
+- name: {{ .name }}.sparkyard.io
+  clientConfig:
+    service: {namespace: "{{ .root.Release.Namespace }}", name: sparkyard, path: {{ .path }}}
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  {{- if .failsOpenAfter }}
+  failurePolicy: Ignore
+  timeoutSeconds: {{ .failsOpenAfter }}
+  {{- else }}
+  failurePolicy: Fail
+  {{- end }}
+{{- end -}}
+{{- define "sparkyard.newSparkPods" -}}
+objectSelector:
+  matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+{{- end -}}
+{{- $mutate := dict "root" . "path" "/mutate" -}}
+{{- $validate := dict "root" . "path" "/validate" -}}
+{{- $isExecutor := "object.metadata.labels['spark-role'] == 'executor'" -}}
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
+# What a running job or another scheduler's job needs fails open, and all else fails closed.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
-  - name: pods.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
-    admissionReviewVersions: [v1]
-    # The refusal of an executor is noted on its driver.
-    sideEffects: NoneOnDryRun
-    failurePolicy: Fail
+  # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
+  # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
+  {{- include "sparkyard.webhook" (merge (dict "name" "claims") $mutate) | nindent 2 }}
+    {{- include "sparkyard.newSparkPods" . | nindent 4 }}
+    matchConditions:
+      - name: brings-our-annotations-or-an-unproven-owner
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
+            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path'])
+            && !(key == 'sparkyard.io/creator' && {{ include "sparkyard.isFromController" . }}))
+          || {{ $isExecutor }} && object.metadata.?ownerReferences.orValue([]).exists(owner,
+            owner.kind in ['StatefulSet', 'ReplicaSet'] && !{{ include "sparkyard.isFromController" . }}
+            || owner.kind == 'Pod'
+              && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
+                ? owner.uid in request.userInfo.extra['authentication.kubernetes.io/pod-uid']
+                : {{ include "sparkyard.isFromOwnAccount" "object.spec" }}))
+  # From Spark 4.2 on, a few executors that cannot be created end their job.
+  {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $mutate) | nindent 2 }}
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
+    {{- include "sparkyard.newSparkPods" . | nindent 4 }}
+    matchConditions:
+      - name: is-an-executor-or-names-another-scheduler
+        expression: >-
+          {{ $isExecutor }} || {{ include "sparkyard.podNamesOther" . }}
+  {{- include "sparkyard.webhook" (merge (dict "name" "drivers") $mutate) | nindent 2 }}
+    reinvocationPolicy: IfNeeded
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: names-no-other-scheduler
+        expression: >-
+          !{{ include "sparkyard.podNamesOther" . }}
   # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
-  - name: seals.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
+  {{- include "sparkyard.webhook" (merge (dict "name" "seals") $mutate) | nindent 2 }}
     objectSelector:
       matchExpressions:
         - {key: sparkyard.io/seal, operator: Exists}
@@ -50,12 +90,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
-  - name: orders.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /orders}
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    failurePolicy: Fail
+  {{- include "sparkyard.webhook" (dict "root" . "name" "orders" "path" "/orders") | nindent 2 }}
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
@@ -65,12 +100,8 @@ webhooks:
         expression: >-
           request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
           && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
-  - name: workloads.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
+  {{- range $name, $failsOpenAfter := dict "executor-workloads" 1 "workloads" 0 }}
+  {{- include "sparkyard.webhook" (merge (dict "name" $name "failsOpenAfter" $failsOpenAfter) $mutate) | nindent 2 }}
     reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
@@ -79,44 +110,79 @@ webhooks:
         expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
       - name: template-changes
         expression: oldObject == null || object.spec.?template != oldObject.spec.?template
-  - name: operators.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /mutate}
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
+      - name: is-not-a-deployments-own-copy
+        expression: >-
+          request.resource.resource != 'replicasets' || !(request.userInfo.?username.orValue('')
+            in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:deployment-controller'])
+      - name: is-{{ if not $failsOpenAfter }}not-{{ end }}a-plain-executor-template
+        expression: >-
+          {{ if not $failsOpenAfter }}!{{ end }}{{ include "sparkyard.isPlainExecutorTemplate" $ }}
+  {{- end }}
+  {{- range $name, $failsOpenAfter := dict "foreign-operators" 2 "operators" 0 }}
+  {{- include "sparkyard.webhook" (merge (dict "name" $name "failsOpenAfter" $failsOpenAfter) $mutate) | nindent 2 }}
     reinvocationPolicy: IfNeeded
-    {{- include "sparkyard.operatorResources" . | nindent 4 }}
+    {{- include "sparkyard.operatorResources" $ | nindent 4 }}
+      - name: names-{{ if not $failsOpenAfter }}no-{{ end }}other-scheduler
+        expression: >-
+          {{ if not $failsOpenAfter }}!{{ end }}{{ include "sparkyard.resourceNamesOther" $ }}
+  {{- end }}
+  # Writes the executors' real image into a driver's configuration. With `auto` the job needs that.
+  {{- range $name, $failsOpenAfter := dict "auto-configurations" 0 "configurations" 3 }}
+  {{- include "sparkyard.webhook" (merge (dict "name" $name "failsOpenAfter" $failsOpenAfter) $mutate) | nindent 2 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: is-a-drivers-new-configuration-or-template
+        expression: >-
+          object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv|-podspec)-conf-map$')
+          && (oldObject == null || object.?data != oldObject.?data)
+          && {{ if $failsOpenAfter }}!{{ end }}{{ include "sparkyard.hasAutoImage" $ }}
+  {{- end }}
+  # Drops what a binding only repeats of its pod. The guard judges the rest.
+  {{- include "sparkyard.webhook" (merge (dict "name" "bindings" "failsOpenAfter" 3) $mutate) | nindent 2 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+    matchConditions:
+      - name: repeats-what-is-guarded
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/'))
+          || object.metadata.?labels[?'spark-role'].hasValue()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
-  - name: pods.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
-    admissionReviewVersions: [v1]
-    # An admitted resize is charged to its queue at once.
-    sideEffects: NoneOnDryRun
-    failurePolicy: Fail
+  # An admitted resize is charged to its queue at once.
+  {{- include "sparkyard.webhook" (merge (dict "name" "drivers-and-updates") $validate) | nindent 2 }}
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
     matchConditions:
-      - name: images-or-sizes-change
+      - name: is-a-new-driver-or-images-or-sizes-change
         expression: >-
           oldObject == null
-          || object.spec.containers != oldObject.spec.containers
-          || object.spec.?initContainers != oldObject.spec.?initContainers
-          || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
-          || object.spec.?resources != oldObject.spec.?resources
+          ? !({{ $isExecutor }}) && ({{ include "sparkyard.isAdmitted" . }} || !{{ include "sparkyard.podNamesOther" . }})
+          : {{ include "sparkyard.isAdmitted" . }} && (object.spec.containers != oldObject.spec.containers
+            || object.spec.?initContainers != oldObject.spec.?initContainers
+            || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
+            || object.spec.?resources != oldObject.spec.?resources)
+      - name: not-a-rescue
+        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+  {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $validate) | nindent 2 }}
+    objectSelector:
+      matchLabels: {spark-role: executor}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      # One that has missed /mutate would only wait as long again.
+      - name: was-admitted
+        expression: {{ include "sparkyard.isAdmitted" . }}
       # /mutate has checked an executor that is still as its seal describes it.
       - name: is-not-as-sealed
         expression: >-
-          oldObject != null || !('sparkyard.io/seal' in object.metadata.labels)
-          || object.metadata.labels['spark-role'] != 'executor'
+          !('sparkyard.io/seal' in object.metadata.labels)
           || has(object.spec.nodeName) || has(object.spec.initContainers)
           || has(object.spec.resources) || has(object.spec.overhead)
           || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
@@ -130,23 +196,13 @@ webhooks:
               + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
               ).join('|'))
           ).join('|')
-      - name: not-a-rescue
-        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
-  - name: operators.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
+  {{- include "sparkyard.webhook" (merge (dict "name" "operators") $validate) | nindent 2 }}
     {{- include "sparkyard.operatorResources" . | nindent 4 }}
+      - name: names-no-other-scheduler
+        expression: >-
+          !{{ include "sparkyard.resourceNamesOther" . }}
   # Fails open, so that a policy can be mended while Sparkyard is down.
-  - name: policy.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Ignore
-    timeoutSeconds: 5
+  {{- include "sparkyard.webhook" (merge (dict "name" "policy" "failsOpenAfter" 5) $validate) | nindent 2 }}
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: "{{ .Release.Namespace }}"}
     rules:
@@ -160,14 +216,7 @@ webhooks:
       - name: is-not-sparkyards-copy
         expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
   # Fails open: it only brings forward a refusal that each executor would get.
-  - name: jobs.sparkyard.io
-    clientConfig:
-      service: {namespace: "{{ .Release.Namespace }}", name: sparkyard, path: /validate}
-    admissionReviewVersions: [v1]
-    # A refusal is an Event on an operator's resource.
-    sideEffects: NoneOnDryRun
-    failurePolicy: Ignore
-    timeoutSeconds: 5
+  {{- include "sparkyard.webhook" (merge (dict "name" "jobs" "failsOpenAfter" 5) $validate) | nindent 2 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
     matchConditions:

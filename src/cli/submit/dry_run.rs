@@ -101,12 +101,25 @@ pub async fn run(
     outlook.refusal.map_or(Ok(()), |sentence| Err(anyhow!(plain(&sentence))))
 }
 
+/// The terms that admission would give a client-mode job's executors, if it can be asked and takes them.
+pub async fn executor_terms(job: &Job, reach: &Reach, spark_version: &str, id: &str) -> Option<Terms> {
+    let settings = job.settings();
+    let forecast = Forecast { settings: &settings, spark_version, id };
+    let mut trial = Trial { job, reach, forecast, outlook: Outlook::default() };
+    let template = trial.template(Role::Executor).ok()?;
+    let executor = trial.predict(Role::Executor, template.as_deref()).ok()?;
+    let stored = trial.try_to_create(&executor, Role::Executor).await.ok()?;
+    decode(pod::annotation(&stored, EXECUTOR_TERMS)?)
+}
+
 impl Trial<'_> {
     fn template(&self, role: Role) -> anyhow::Result<Option<String>> {
         let key = format!("spark.kubernetes.{role}.podTemplateFile");
         match self.job.get(&key).map(|path| path.strip_prefix("file://").unwrap_or(path)) {
             Some(path) if path.contains("://") => {
-                screen::warn(format_args!("{key} is not a local file, so the dry run leaves it out"));
+                screen::warn(format_args!(
+                    "{key} is not a local file, so Sparkyard cannot check it beforehand"
+                ));
                 Ok(None)
             }
             path => path.map(|path| read_file(Path::new(path))).transpose().context(key),
@@ -184,7 +197,7 @@ impl Trial<'_> {
             }
         };
         pod::annotation(&stored, USER)
-            .context("Sparkyard did not see the pod; check that it is installed here")?;
+            .context("Sparkyard did not see the pod; check that it is installed and running, and that the job names no other scheduler")?;
         self.show(&stored, role);
         let job = observe::job(&stored, role);
         self.outlook.user.get_or_insert(job.user);

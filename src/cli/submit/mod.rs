@@ -27,6 +27,7 @@ use super::screen::{self, Output};
 use super::session::Scope;
 use crate::policy::Role;
 use crate::policy::text::quoted;
+use crate::spark::executor_conf;
 
 /// On the pods of one run of this command, which finds them by it.
 const SUBMISSION_LABEL: &str = "sparkyard.io/submission";
@@ -104,6 +105,15 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
         command.envs(reach.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
         if submits {
             job.adapt();
+            // In cluster mode admission does this, in the driver's ConfigMap. The image can depend on the version.
+            if !job.is_cluster_mode
+                && !version.is_empty()
+                && let Some(terms) =
+                    dry_run::executor_terms(&job, &reach, version, &format!("spark-{id}")).await
+            {
+                let conf = job.settings().into_iter().collect();
+                executor_conf::settings(&conf, &terms).iter().for_each(|(key, value)| job.set(key, value));
+            }
             for role in [Role::Driver, Role::Executor] {
                 job.set(&format!("spark.kubernetes.{role}.label.{SUBMISSION_LABEL}"), &id);
             }

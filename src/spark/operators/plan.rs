@@ -10,8 +10,9 @@ use super::{Kind, at};
 use crate::policy::Role;
 use crate::resources::Resources;
 use crate::spark::conf::{BadSetting, SparkConf};
-use crate::spark::contract::{APP_NAME_LABEL, QUEUE_LABEL, SETTABLE, VERSION_LABEL};
+use crate::spark::contract::{APP_NAME_LABEL, KUEUE_QUEUE_LABEL, QUEUE_LABEL, SETTABLE, VERSION_LABEL};
 use crate::spark::outfit::{append, entry};
+use crate::spark::pod::is_other_scheduler;
 use crate::spark::sizing;
 
 pub(super) const IMAGE: &str = "spark.kubernetes.container.image";
@@ -224,6 +225,31 @@ impl<'a> Plan<'a> {
     pub fn entries(&self, role: Role, noun: &str) -> impl Iterator<Item = (&str, &Setting)> {
         let prefix = key(role, &format!("{noun}."));
         self.settings.iter().filter_map(move |(key, setting)| Some((key.strip_prefix(&prefix)?, setting)))
+    }
+
+    /// Whether the resource asks for another scheduler than `ours`, or for Kueue.
+    pub fn names_other_scheduler(&self, ours: Option<&str>) -> bool {
+        let of_spec = [
+            &self.spec["batchScheduler"],
+            &self.spec[self.part(Role::Driver)]["schedulerName"],
+            &self.template(Role::Driver)["schedulerName"],
+        ];
+        let of_conf =
+            [self.get("spark.kubernetes.scheduler.name"), self.get(&key(Role::Driver, "scheduler.name"))];
+        let mut names = of_spec.into_iter().map(Value::as_str).chain(of_conf).flatten();
+        names.any(|name| is_other_scheduler(name, ours))
+            || !self.resource["metadata"]["labels"][KUEUE_QUEUE_LABEL].is_null()
+    }
+
+    /// The queue that a label names. `batchSchedulerOptions.queue` may be another scheduler's.
+    pub fn queue_label(&self) -> Option<&Setting> {
+        let queue = self.settings.get(&key(Role::Driver, &format!("label.{QUEUE_LABEL}")));
+        queue.filter(|queue| !queue.field.ends_with("batchSchedulerOptions.queue"))
+    }
+
+    /// Whether the job is another scheduler's.
+    pub fn is_foreign(&self, ours: Option<&str>) -> bool {
+        self.names_other_scheduler(ours) && self.queue_label().is_none()
     }
 
     /// The driver's `spark-app-name`. A run of a schedule has a time where this has 0.

@@ -15,7 +15,8 @@ use crate::policy::{Refusal, Role};
 use crate::spark::contract::{self, Requester, decode, encode};
 use crate::spark::operators::{Claim, Kind, Plan, stamp};
 use crate::spark::outfit::entry;
-use crate::spark::pod::annotation;
+use crate::spark::pod::{annotation, label, names_other_scheduler};
+use crate::webhook::decide::brings_claims;
 use crate::webhook::driver::LOOKUP_DEADLINE;
 use crate::webhook::review::{Request, Verdict};
 
@@ -30,10 +31,40 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub async fn of(cluster: &Cluster, request: &Request, pod: &Pod, role: Role) -> Result<Self, Refusal> {
+    /// `None` for the driver of a resource that is another scheduler's.
+    pub async fn of(
+        cluster: &Cluster,
+        request: &Request,
+        pod: &Pod,
+        role: Role,
+    ) -> Result<Option<Self>, Refusal> {
         if role != Role::Driver {
-            return Ok(Self::default());
+            return Ok(Some(Self::default()));
         }
+        let ours = cluster.options.scheduler_name.as_deref();
+        let may_be_left = !brings_claims(pod, false) && label(pod, contract::QUEUE_LABEL).is_none();
+        let origin = match Self::read(cluster, request, pod).await {
+            Err(_) if may_be_left && names_other_scheduler(pod, ours) => return Ok(None),
+            other => other?,
+        };
+        let Some(plan) = origin.resource.as_ref().map(|(kind, resource)| Plan::read(*kind, resource)) else {
+            return Ok(Some(origin));
+        };
+        let has_no_label = || plan.queue_label().is_none() && names_other_scheduler(pod, ours);
+        if may_be_left && (plan.is_foreign(ours) || has_no_label()) {
+            return Ok(None);
+        }
+        // Such a resource can be applied in an outage, and its job must not pass for the operator's.
+        match origin.source.as_ref().filter(|_| origin.applier.is_none() && plan.names_other_scheduler(ours))
+        {
+            Some(source) => {
+                Err(Refusal::Unstamped { resource: format!("{} {}", source.kind, quoted(&source.name)) })
+            }
+            None => Ok(Some(origin)),
+        }
+    }
+
+    async fn read(cluster: &Cluster, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
         let claim = Claim::of_driver(&pod.metadata);
         if !cluster.ledger().policy().trusts(&request.sender().user) {
             // Anybody may ask for the queue that a resource names.

@@ -7,6 +7,7 @@ pub mod resources;
 #[cfg(test)]
 mod tests;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::{Value, json};
 
@@ -14,7 +15,20 @@ use super::driver::LOOKUP_DEADLINE;
 use crate::cluster::{Cluster, within};
 use crate::policy::Refusal;
 use crate::policy::names::is_object_name;
-use crate::spark::operators::Claim;
+use crate::spark::operators::{Claim, Plan};
+
+/// Whether a driver was made for a resource that is another scheduler's. Kubeflow's operator does
+/// not pass Kueue's label on to its pods.
+pub async fn is_for_foreign_resource(cluster: &Cluster, driver: &Pod) -> Result<bool, Refusal> {
+    let Ok(Some(claim)) = Claim::of_driver(&driver.metadata) else { return Ok(false) };
+    match fetch(cluster, driver.metadata.namespace.as_deref().unwrap_or_default(), claim).await {
+        Ok(resource) => {
+            Ok(Plan::read(claim.kind, &resource).is_foreign(cluster.options.scheduler_name.as_deref()))
+        }
+        Err(Refusal::SourceGone { .. }) => Ok(false),
+        Err(other) => Err(other),
+    }
+}
 
 /// Reads a resource when it is needed. A watch would depend on the CRDs, and could lag behind the operator's.
 async fn fetch(cluster: &Cluster, namespace: &str, claim: Claim<'_>) -> Result<Value, Refusal> {

@@ -7,7 +7,7 @@ use super::{fetch, preview};
 use crate::cluster::Cluster;
 use crate::policy::Refusal;
 use crate::spark::contract::{CREATOR, Requester, SETTABLE};
-use crate::spark::operators::{Claim, Kind, defaults, stamp};
+use crate::spark::operators::{Claim, Kind, Plan, defaults, stamp};
 use crate::spark::outfit::entry;
 use crate::webhook::require_policy;
 use crate::webhook::review::{Answer, Request, Verdict, typed};
@@ -51,8 +51,16 @@ impl Author {
     }
 }
 
+fn is_foreign(cluster: &Cluster, request: &Request, kind: Kind) -> bool {
+    Plan::read(kind, &request.object).is_foreign(cluster.options.scheduler_name.as_deref())
+}
+
 pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
     let (mut resource, old) = (request.object.clone(), &request.old_object);
+    if is_foreign(cluster, request, kind) {
+        stamp::write(&mut resource, old, None);
+        return Ok(Answer::changing(&request.object, &resource));
+    }
     // Kubeflow's operator starts a job over when its spec changes, so only a change brings another.
     if !stamp::has_same_spec(&resource, old) {
         defaults::fill(kind, &mut resource, old);
@@ -71,6 +79,9 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict
 }
 
 pub async fn validate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
+    if is_foreign(cluster, request, kind) && stamp::applier(&request.object).is_none() {
+        return Ok(Answer::default());
+    }
     let author = Author::of(cluster, request, kind, &request.object).await?;
     let applier = author.applier(request);
     if stamp::applier(&request.object) != applier {

@@ -1,0 +1,62 @@
+//! Decides whether a new Spark pod is Sparkyard's at all, and if so, has it admitted.
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::admit::{Admission, Counts, admit};
+use super::driver::{self, Lookup};
+use super::{require_policy, workloads};
+use crate::cluster::Cluster;
+use crate::policy::{Refusal, Role};
+use crate::spark::contract::{self, Requester};
+use crate::spark::{observe, pod};
+
+pub enum Decision {
+    Admitted(Box<Admission>),
+    /// An executor whose driver cannot be looked up just now.
+    Unsettled,
+    /// It is another scheduler's, or it will be adopted together with its job.
+    LeftAlone,
+}
+
+/// Whether the pod has an annotation that only Sparkyard writes, and that its readers would believe.
+pub fn brings_claims(pod: &Pod, has_creator: bool) -> bool {
+    pod.metadata.annotations.iter().flatten().any(|(key, _)| {
+        key.starts_with(contract::PREFIX)
+            && !contract::SETTABLE.contains(&key.as_str())
+            && key != contract::QUEUE_PATH
+            && !(key == contract::CREATOR && has_creator)
+    })
+}
+
+pub async fn decide(
+    cluster: &Cluster,
+    pod: &Pod,
+    role: Role,
+    requester: &Requester,
+) -> Result<Decision, Refusal> {
+    let lookup = driver::of(cluster, pod, role, requester).await;
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    // Adoption would give an executor to the job that has its id, whoever sent it.
+    let may_be_left = || {
+        !brings_claims(pod, workloads::workload_of(pod).is_some() && workloads::writer(pod) == *requester)
+            && (role == Role::Driver
+                || cluster.ledger().jobs_named(namespace, observe::app_id(pod)).next().is_none())
+    };
+    let is_not_ours = || {
+        pod::names_other_scheduler(pod, cluster.options.scheduler_name.as_deref())
+            || matches!(lookup, Lookup::Unadmitted)
+            || role == Role::Executor && !cluster.has_policy()
+    };
+    let driver = match &lookup {
+        Lookup::Found(job) => Some(job),
+        _ if is_not_ours() && may_be_left() => return Ok(Decision::LeftAlone),
+        Lookup::Unknown | Lookup::Unadmitted => return Ok(Decision::Unsettled),
+        Lookup::None => None,
+    };
+    let admission = admit(&cluster.ledger(), pod, role, requester, driver, Counts::Checked);
+    // A job that runs has its terms on its pods, and needs no policy.
+    if !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
+        require_policy(cluster)?;
+    }
+    Ok(Decision::Admitted(Box::new(admission?)))
+}
