@@ -105,7 +105,7 @@ rules:
   # The sparkyard.io/Waiting condition.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # The kubelet's Events tell a long image pull from a pod that is stuck.
@@ -153,6 +153,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-orders], verbs: [list, watch, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}

@@ -1,15 +1,21 @@
 //! Answers to admission: does a queue take another application, and does an executor need its gate?
 
+use std::time::Duration;
+
 use super::Allocator;
 use super::app::Stage;
 use super::fit::Gang;
-use super::model::{AppKey, Shape};
+use super::model::{AppKey, Barrier, Pod, Shape, Time};
 use super::queues::Origin;
 use crate::policy::names::is_within;
 use crate::policy::{Refusal, Scoring, Standing};
 
 /// An executor skips the gate only if this many more would fit, as others may come before it reaches filter.
 const MARGIN: u32 = 32;
+/// More applications than this are not between their admission and the watch at any time.
+const MOST_IN_FLIGHT: i64 = 500;
+/// An admitted pod that the watch has not shown by then was never stored.
+const STORING_TAKES: Duration = Duration::from_secs(15);
 
 impl Allocator {
     /// Whether a created queue is there now.
@@ -27,6 +33,32 @@ impl Allocator {
 
     /// `from` is the queue of an application that moves, which the queues above it count already.
     pub fn check_room_for_app(&self, path: &str, user: &str, from: Option<&str>) -> Result<(), Refusal> {
+        self.check_counts(path, user, from, 0)
+    }
+
+    /// Whether applications that are admitted at the same moment could pass a limit on their number.
+    /// Then only the leader may admit one, through [`Self::expect`].
+    pub fn is_near_app_limit(&self, path: &str, user: &str) -> bool {
+        self.check_counts(path, user, None, MOST_IN_FLIGHT).is_err()
+    }
+
+    /// Counts the first pod of an application from its admission on, if its queue still takes one.
+    pub fn expect(&mut self, mut pod: Pod, commit: bool, now: Time) -> Result<(), Refusal> {
+        if self.apps.get(&pod.job.key).is_some_and(|app| !app.is_empty()) {
+            return Ok(());
+        }
+        self.check_room_for_app(&pod.job.queue, &pod.job.user, None)?;
+        if commit {
+            let uid = pod.uid.clone();
+            pod.barrier = Barrier::NotStored;
+            self.observe_spark(Box::new(pod), now);
+            self.edit_pod(&uid, |entry| entry.unconfirmed_until = Some(now + STORING_TAKES));
+        }
+        Ok(())
+    }
+
+    /// `more` applications are taken to be there that the ledger does not have.
+    fn check_counts(&self, path: &str, user: &str, from: Option<&str>, more: i64) -> Result<(), Refusal> {
         let lineage = self.policy.lineage(path);
         for (index, (step, spec)) in lineage.steps.iter().enumerate().rev() {
             let live = self.queues.find(step, *step == path).map(|id| &self.queues[id]);
@@ -40,10 +72,10 @@ impl Allocator {
             if from.is_some_and(|from| is_within(from, step)) {
                 continue;
             }
-            if let Some(max) = spec.limits.apps.filter(|max| all >= i64::from(*max)) {
+            if let Some(max) = spec.limits.apps.filter(|max| all + more >= i64::from(*max)) {
                 return Err(Refusal::TooManyApps { queue, max });
             }
-            if let Some(max) = spec.limits.apps_per_user.filter(|max| of_user >= i64::from(*max)) {
+            if let Some(max) = spec.limits.apps_per_user.filter(|max| of_user + more >= i64::from(*max)) {
                 return Err(Refusal::TooManyAppsOfUser { user: user.to_owned(), queue, max });
             }
             if let (None, Standing::Created, Some((parent, above))) =
@@ -51,7 +83,7 @@ impl Allocator {
             {
                 let siblings =
                     self.queues.find(parent, false).into_iter().flat_map(|id| &self.queues[id].children);
-                if siblings.filter(|id| self.queues[**id].origin == Origin::Created).count()
+                if siblings.filter(|id| self.queues[**id].origin == Origin::Created).count() + more as usize
                     >= above.max_created as usize
                 {
                     return Err(Refusal::TooManyQueues { parent: parent.to_owned(), max: above.max_created });

@@ -35,7 +35,7 @@ pub(super) struct Transit {
     pub wake_at: Option<Time>,
     /// Found ungated at start: the process before us may have let it through.
     pub presumed_until: Option<Time>,
-    /// Known only from an extender call; forgotten unless the watch confirms it.
+    /// Known only from admission or an extender call; forgotten unless the watch confirms it.
     pub unconfirmed_until: Option<Time>,
     /// Unschedulable for reasons of kube-scheduler's own; it asks again when filter sees it.
     pub parked: bool,
@@ -130,7 +130,10 @@ impl Entry {
 
     /// Whether it could be granted if there were room.
     pub fn asks(&self) -> bool {
-        !self.is_charged() && !self.parked && self.doomed.is_none() && self.pod.barrier != Barrier::OtherGate
+        !self.is_charged()
+            && !self.parked
+            && self.doomed.is_none()
+            && !matches!(self.pod.barrier, Barrier::OtherGate | Barrier::NotStored)
     }
 
     pub fn charge(&self) -> Resources {
@@ -186,6 +189,8 @@ pub(super) struct App {
     pub driver: Option<Uid>,
     pub driver_size: Resources,
     pub executors: BTreeSet<(Arrival, Uid)>,
+    /// Those of its executors that wait for quota.
+    pub deferred: BTreeSet<(Arrival, Uid)>,
     /// Its pods that ask, oldest first.
     pub asking: BTreeSet<(Arrival, Uid)>,
     /// The shape that all of those have, if they are known to have the same.
@@ -221,6 +226,7 @@ impl App {
             driver: None,
             driver_size: Resources::default(),
             executors: BTreeSet::new(),
+            deferred: BTreeSet::new(),
             asking: BTreeSet::new(),
             asking_shape: None,
             next_ask: RefCell::default(),

@@ -95,6 +95,7 @@ impl Allocator {
                     .policy
                     .counted(&sizing.executor.requests)
                     .count_in(&(&room - &driver.requests))
+                    .min(self.fitting_in_quotas(app, &sizing.executor.requests))
                     .clamp(1, initial);
                 let gang = Gang { pod: driver.clone(), executor: sizing.executor.clone(), executors };
                 self.fitting_on_empty_nodes(app, &gang).unwrap_or(0).max(1)

@@ -48,6 +48,11 @@ impl Requirement {
             Some(key) => node.labels.get(key).map(String::as_str),
             None => Some(&*node.name),
         };
+        self.holds_for(value)
+    }
+
+    /// `value` is that of its key, if there is one.
+    pub(super) fn holds_for(&self, value: Option<&str>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator.as_str() {

@@ -38,6 +38,10 @@ pub enum Ending {
     Killed { by: Name },
     #[error("pods that took their room without a grant put queue {queue} over its {key}")]
     OverLimit { queue: Name, key: Name },
+    #[error("ResourceQuota {quota} has room for it now, so its driver can create it with its real size")]
+    QuotaFree { quota: Name },
+    #[error("it had not started, and another job needs its part of ResourceQuota {quota} to do any work")]
+    QuotaNeeded { quota: Name },
 }
 
 fn span(limit: &Duration) -> humantime::FormattedDuration {
@@ -55,6 +59,8 @@ impl Ending {
             Self::Lifetime { .. } => "MaxLifetime",
             Self::Killed { .. } => "Killed",
             Self::OverLimit { .. } => "OverLimit",
+            Self::QuotaFree { .. } => "QuotaFree",
+            Self::QuotaNeeded { .. } => "QuotaNeeded",
         }
     }
 
@@ -175,7 +181,7 @@ impl Allocator {
         };
         self.edit_pod(uid, |entry| entry.doomed = Some(now));
         self.edit_app(&key, |app| {
-            if !app.is_over() {
+            if !app.is_over() && !matches!(cause, Ending::QuotaFree { .. }) {
                 app.history.note(now, cause.reason(), &format!("pod {} was deleted: {cause}", pod.name));
                 app.history.ending = Some(cause.clone());
                 app.history.is_killed = cause.ends_job() || role == Role::Driver;

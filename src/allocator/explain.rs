@@ -46,6 +46,9 @@ impl Allocator {
     pub(super) fn explain(&self, app: &App, entry: &Entry) -> Wait {
         let queue = self.queues[app.leaf].path.clone();
         let check = || {
+            if let Some(deferral) = entry.pod.deferral.as_ref().filter(|_| !app.is_over()) {
+                return Err(Wait::Quota { quota: deferral.shortage.to_string() });
+            }
             match () {
                 () if app.is_over() => return Err(Wait::DriverGone),
                 () if entry.pod.barrier == Barrier::OtherGate => return Err(Wait::OtherGate),
@@ -79,10 +82,9 @@ impl Allocator {
 
     /// What holds the application's oldest waiting pod, with the number of executors that wait.
     pub(super) fn explain_app(&self, app: &App) -> Option<WaitView> {
-        let entry = app
-            .pods()
-            .filter_map(|uid| self.pods.get(uid))
-            .find(|entry| !entry.is_charged() && entry.doomed.is_none())?;
+        let waiting = || self.entries(app).filter(|entry| !entry.is_charged() && entry.doomed.is_none());
+        // While its queue holds an executor, quota for more would not help.
+        let entry = waiting().find(|entry| entry.pod.deferral.is_none() || app.asking.is_empty())?;
         let wait = self.explain(app, entry);
         let message = match (entry.pod.role, app.executors.len() as i64 - app.charged_executors) {
             (Role::Driver, _) => format!("the driver waits: {wait}"),

@@ -29,6 +29,8 @@ pub(super) struct Index {
     pub holding: BTreeSet<(Arrival, AppKey)>,
     /// Drivers that run, ask for executors and have none.
     pub lone: HashSet<AppKey>,
+    /// Applications with executors that wait for quota.
+    pub deferring: HashSet<AppKey>,
     /// From when on each round has to look at an application.
     pub alarms: BTreeSet<(Time, AppKey)>,
     /// By application id, in the order of their keys.
@@ -70,6 +72,7 @@ pub(super) struct Standing {
     arrival: Arrival,
     pub is_unstarted: bool,
     is_lone: bool,
+    is_deferring: bool,
     has_hold: bool,
 }
 
@@ -125,6 +128,7 @@ impl App {
                 && self.stage == Stage::Active
                 && (self.charged_pods, self.charged_executors) == (1, 0)
                 && self.min_executors(settings) != MinExecutors::Count(0),
+            is_deferring: !self.deferred.is_empty(),
             has_hold: self.hold.is_some(),
         };
         let sums = Sums { used, held, placed: self.placed.clone(), demand: self.demand.clone() };
@@ -194,9 +198,11 @@ impl Index {
         if standing.stage == Stage::Accepted && standing.asks {
             self.accepted.set((standing.leaf, app.job.user.clone()), app.rank(), is_member);
         }
-        for (set, applies) in
-            [(&mut self.unstarted, standing.is_unstarted), (&mut self.lone, standing.is_lone)]
-        {
+        for (set, applies) in [
+            (&mut self.unstarted, standing.is_unstarted),
+            (&mut self.lone, standing.is_lone),
+            (&mut self.deferring, standing.is_deferring),
+        ] {
             if applies {
                 set_hashed(set, key, is_member);
             }
@@ -231,6 +237,7 @@ struct Effect {
     asks: bool,
     is_timed: bool,
     is_lost: bool,
+    is_deferred: bool,
     is_leaving: bool,
 }
 
@@ -252,6 +259,7 @@ impl Entry {
                 || self.spark_ended.is_some()
                 || node.is_some() && self.pod.started.is_none(),
             is_lost: self.is_lost,
+            is_deferred: self.pod.deferral.is_some(),
             is_leaving: self.pod.leaving.or(self.doomed).is_some(),
         }
     }
@@ -324,6 +332,9 @@ impl Allocator {
                     set_member(&mut app.executors, line(), new.exists)
                 }
                 Role::Executor => {}
+            }
+            if old.is_deferred != new.is_deferred {
+                set_member(&mut app.deferred, line(), new.is_deferred);
             }
             if new.asks && app.asking.is_empty() {
                 app.asking_shape = Some(pod.shape.clone());

@@ -243,7 +243,7 @@ impl Allocator {
             let is_client = matches!(key, AppKey::Client(_));
             if is_driver || is_client {
                 // Executors that were seen before their driver had made it look ended.
-                if !std::mem::replace(&mut app.history.has_begun, true) {
+                if pod.barrier != Barrier::NotStored && !std::mem::replace(&mut app.history.has_begun, true) {
                     app.history.ended = None;
                 }
                 app.arrival = if is_driver { pod.arrival } else { app.arrival.min(pod.arrival) };
@@ -275,7 +275,9 @@ impl Allocator {
                 (history.driver_pod, history.driver_size) =
                     (Some(pod.name.clone()), pod.shape.requests.clone());
             } else if is_new {
-                history.executor_size = Some(pod.shape.requests.clone());
+                let requests =
+                    pod.deferral.as_ref().map_or(&pod.shape.requests, |deferral| &deferral.charge.requests);
+                history.executor_size = Some(requests.clone());
                 history.peak_executors = history.peak_executors.max(app.executors.len() as u32 + 1);
             }
         });

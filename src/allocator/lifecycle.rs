@@ -40,6 +40,7 @@ impl Allocator {
             && self.index.holding.is_empty()
             && self.outages.is_quiet()
             && self.unasked.is_empty()
+            && self.index.deferring.is_empty()
             && self.nodes.silent.is_empty();
         let alarm = self.index.alarms.first().map(|(time, _)| *time);
         let due = if is_still { alarm.into_iter().chain(self.next_preemption()).min() } else { Some(now) };
@@ -53,6 +54,7 @@ impl Allocator {
         if self.is_deciding && self.governed_since.is_some() {
             self.review_unbound(now);
             self.check_slow_starts(now);
+            self.replace_deferred(now);
             self.end_dead_pods(dead, now);
             let endings: Vec<_> =
                 self.alarmed(now).into_iter().flat_map(|app| self.endings(app, now)).collect();

@@ -12,6 +12,7 @@ mod admission;
 mod app;
 mod app_view;
 mod ask;
+mod client_orders;
 mod constraints;
 mod departed;
 mod endings;
@@ -33,6 +34,8 @@ mod outages;
 mod pass;
 mod preempt;
 mod queues;
+mod quota;
+mod quota_room;
 mod scale;
 mod succession;
 #[cfg(test)]
@@ -51,6 +54,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use app_view::{AppState, AppView};
+pub use client_orders::{ClientOrder, merge_orders, run_of};
 pub use constraints::{Constraints, Requirement, SOFT_TAINT, Taint};
 pub use endings::Ending;
 pub use explain::{Notice, Place, WaitView};
@@ -58,6 +62,8 @@ pub use history::{Moment, Spent};
 pub use model::*;
 pub use orders::{Amendment, Order};
 pub use queues::Origin;
+pub use quota::{Deferral, Quota, QuotaCharge, QuotaLimit};
+pub use quota_room::QuotaVerdict;
 pub use verdicts::NodeVeto;
 pub use view::{NodeState, NodeView, QueueView, shared};
 pub use wait::{Rivals, Wait};
@@ -93,6 +99,10 @@ pub struct Allocator {
     spared_until: Option<Time>,
     outages: outages::Outages,
     unasked: excess::Unasked,
+    /// By namespace.
+    quotas: HashMap<Name, quota_room::NamespaceQuotas>,
+    /// As they are stored, by application id.
+    client_orders: HashMap<Name, Vec<ClientOrder>>,
     /// Since when the webhooks have been installed; `None` while they are not.
     governed_since: Option<Time>,
     /// When these books were begun. What happened to a pod before then is not known.
@@ -133,6 +143,8 @@ impl Allocator {
             spared_until: None,
             outages: outages::Outages::default(),
             unasked: excess::Unasked::default(),
+            quotas: HashMap::default(),
+            client_orders: HashMap::default(),
             governed_since: Some(Time(i64::MIN)),
             began: Time::default(),
             recent: VecDeque::new(),

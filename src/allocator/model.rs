@@ -10,6 +10,7 @@ use super::app_view::AppView;
 use super::constraints::{Constraints, Taint};
 use super::endings::Ending;
 use super::orders::Amendment;
+use super::quota::Deferral;
 pub use super::uid::Uid;
 use crate::policy::{Labels, MinExecutors, Policy, Role};
 use crate::resources::Resources;
@@ -57,7 +58,7 @@ pub enum AppKey {
     Client(Arc<ClientKey>),
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClientKey {
     pub namespace: Name,
     pub id: Name,
@@ -188,9 +189,11 @@ pub struct HeldRoom {
 /// What stands between a pod and a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Barrier {
+    /// Admission has let it in, and the watch has yet to show it. It counts, and asks for nothing.
+    NotStored,
     /// Our scheduling gate.
     Gate,
-    /// Another controller's gate, which has to go first.
+    /// Another controller's gate, which has to go first; or that of a deferred executor.
     OtherGate,
     /// Only our filter.
     Filter,
@@ -225,6 +228,7 @@ pub struct Pod {
     pub arrival: Arrival,
     pub shape: Shape,
     pub barrier: Barrier,
+    pub deferral: Option<Arc<Deferral>>,
     pub grant: Option<Grant>,
     /// Its node, and since when.
     pub bound: Option<(Name, Time)>,
@@ -253,6 +257,7 @@ impl Pod {
             arrival,
             shape,
             barrier: Barrier::Gate,
+            deferral: None,
             grant: None,
             bound: None,
             unschedulable: false,

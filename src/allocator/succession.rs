@@ -56,6 +56,8 @@ impl Allocator {
                 };
             });
         }
+        self.quotas = old.quotas;
+        self.set_client_orders(old.client_orders.into_values().flatten().collect());
         let is_open = |entry: &super::app::Entry| {
             is_deciding && entry.pod.barrier == Barrier::Filter && !entry.is_charged()
         };

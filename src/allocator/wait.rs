@@ -55,6 +55,8 @@ pub enum Wait {
     QueueFull { queue: Name, needs: Portion, limit: Portion },
     #[error("it needs {needs} in queue {queue}, and the cluster's {size} is in use")]
     ClusterFull { queue: Name, needs: Portion, size: Portion },
+    #[error("{quota} is in use, or kept for the first executors of other jobs")]
+    Quota { quota: String },
     #[error("queue {queue} has room, but no node has {needs} free yet")]
     NodesFull { queue: Name, needs: String },
     #[error("other pods are being preempted to make room for it in queue {queue}")]
@@ -140,6 +142,7 @@ impl Wait {
                 "pods of that queue ending, a move to another queue, or a higher maxCapacity"
             }
             Self::ClusterFull { .. } => "any pods ending, more nodes, or a higher capacity for its queue",
+            Self::Quota { .. } => "other pods of its namespace ending, or a larger ResourceQuota",
             Self::NodesFull { .. } => "enough pods ending on one node, smaller pods, or more nodes",
             Self::Preempting { .. } => "the evicted pods stopping, within their grace period",
             Self::Behind { .. } => "those ahead of it starting, or a higher priority",
@@ -164,6 +167,7 @@ impl Wait {
             Self::UserLimit { .. } => "UserLimit",
             Self::QueueFull { .. } => "QueueFull",
             Self::ClusterFull { .. } => "ClusterFull",
+            Self::Quota { .. } => "Quota",
             Self::NodesFull { .. } => "NodesFull",
             Self::Preempting { .. } => "Preempting",
             Self::Behind { .. } => "Behind",

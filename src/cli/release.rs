@@ -121,7 +121,7 @@ async fn delete(client: &Client, pod: &Pod) -> Result<(), CallError> {
 
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
     // It cannot run as it is, so its driver has to make another.
-    if observe::is_unsettled(pod) {
+    if observe::is_unsettled(pod) || pod::is_deferred(pod) {
         return delete(client, pod).await;
     }
     let pod = observe::reference(pod);

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use tracing::{info, warn};
 
-use super::{CallError, Cluster, Event, Severity, grants, now, sizing};
+use super::{CallError, Cluster, Event, Severity, client_orders, grants, now, sizing};
 use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND, Trouble};
 
 pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
@@ -19,13 +19,14 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
             if cluster.is_deciding() || !ledger.is_deciding() { ledger.tick(now()) } else { Vec::new() }
         };
         cluster.revision.fetch_add(actions.len() as u64, std::sync::atomic::Ordering::Relaxed);
+        let mut deletions = Vec::new();
         for action in actions {
             let cluster = cluster.clone();
             match action {
                 Action::Record(uid) => writer.record(&cluster, uid),
                 Action::Size(uid) => drop(tokio::spawn(sizing::size(cluster, uid))),
                 Action::Wake(uid) => drop(tokio::spawn(grants::wake(cluster, uid))),
-                Action::Delete { pod, cause, force } => drop(tokio::spawn(end(cluster, pod, cause, force))),
+                Action::Delete { pod, cause, force } => deletions.push((pod, cause, force)),
                 Action::Preempt(preemption) => drop(tokio::spawn(preempt(cluster, preemption))),
                 Action::Evict(pod, cause) => drop(tokio::spawn(restore_limit(cluster, pod, cause))),
                 Action::CheckStart(pod) => drop(tokio::spawn(check_start(cluster, pod))),
@@ -48,6 +49,9 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
                     cluster.report(Event::on_pod(&pod, Severity::Warning, "GrantTakenBack", message));
                 }
             }
+        }
+        if !deletions.is_empty() {
+            tokio::spawn(end(cluster.clone(), deletions));
         }
         // Whether by news or by the clock, it is time for the next tick.
         let _ = tokio::time::timeout(ROUND / 10, cluster.news.notified()).await;
@@ -96,8 +100,16 @@ pub async fn delete_pod(cluster: &Cluster, pod: &PodRef, force: bool, reason: &'
     }
 }
 
-async fn end(cluster: Arc<Cluster>, pod: PodRef, cause: Ending, force: bool) {
-    delete_pod(&cluster, &pod, force, cause.reason(), cause.to_string()).await;
+async fn end(cluster: Arc<Cluster>, deletions: Vec<(PodRef, Ending, bool)>) {
+    // Once its pods are gone, nothing else says that a client-mode application was ended.
+    if deletions.iter().any(|(_, cause, _)| cause.ends_job()) {
+        // The task that follows up orders tries again, and logs a failure.
+        let _ = client_orders::store(&cluster).await;
+    }
+    let calls = deletions
+        .iter()
+        .map(|(pod, cause, force)| delete_pod(&cluster, pod, *force, cause.reason(), cause.to_string()));
+    futures::future::join_all(calls).await;
 }
 
 async fn evict(cluster: &Cluster, pod: &PodRef, dry_run: bool) -> Result<(), CallError> {

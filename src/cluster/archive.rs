@@ -43,10 +43,17 @@ pub enum ArchiveError {
     Unreadable(String, Unreadable),
 }
 
-async fn read<T: DeserializeOwned>(api: &Api<ConfigMap>, name: &str) -> Result<Option<T>, ArchiveError> {
-    let Some(config_map) = within(DEADLINE, api.get_opt(name)).await? else { return Ok(None) };
+pub(super) fn contents<T: DeserializeOwned>(config_map: ConfigMap) -> Result<T, ArchiveError> {
     let packed = config_map.binary_data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
-    unpack(&packed.0).map(Some).map_err(|cause| ArchiveError::Unreadable(name.to_owned(), cause))
+    unpack(&packed.0)
+        .map_err(|cause| ArchiveError::Unreadable(config_map.metadata.name.unwrap_or_default(), cause))
+}
+
+pub(super) async fn read<T: DeserializeOwned>(
+    api: &Api<ConfigMap>,
+    name: &str,
+) -> Result<Option<T>, ArchiveError> {
+    within(DEADLINE, api.get_opt(name)).await?.map(contents).transpose()
 }
 
 /// `None` where no leader has written one. `api` is for Sparkyard's namespace.
@@ -181,7 +188,7 @@ async fn publish(cluster: &Arc<Cluster>) {
     }
 }
 
-async fn write<T: Serialize + Send + Sync + 'static>(
+pub(super) async fn write<T: Serialize + Send + Sync + 'static>(
     cluster: &Cluster,
     name: &str,
     value: Arc<T>,

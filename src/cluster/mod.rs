@@ -5,6 +5,7 @@ mod actions;
 mod archive;
 mod audit;
 mod certificates;
+mod client_orders;
 mod connections;
 mod events;
 mod given_policy;
@@ -16,6 +17,7 @@ mod meters;
 mod notices;
 mod orders;
 mod policy;
+mod quotas;
 mod refusals;
 mod reports;
 mod sizing;
@@ -90,6 +92,7 @@ struct Progress {
     /// The epoch in which the ledger's pods were first listed.
     listed_epoch: Option<u64>,
     has_nodes: bool,
+    has_orders: bool,
     /// The ConfigMap has been looked for.
     has_sought_policy: bool,
     has_policy: bool,
@@ -99,7 +102,7 @@ struct Progress {
 
 impl Progress {
     fn is_ready(&self) -> bool {
-        self.listed_epoch.is_some() && self.has_nodes && self.has_sought_policy
+        self.listed_epoch.is_some() && self.has_nodes && self.has_orders && self.has_sought_policy
     }
 }
 
@@ -116,6 +119,9 @@ pub struct Cluster {
     touched: Mutex<Option<HashSet<Uid>>>,
     /// Keeps a renewal from undoing a resignation.
     lease_turn: tokio::sync::Mutex<()>,
+    orders_turn: tokio::sync::Mutex<()>,
+    /// Drivers are checked against a quota one at a time, so that each counts those before it.
+    pub quota_turn: tokio::sync::Mutex<()>,
     news: Notify,
     /// Counts the ledger's changes.
     revision: AtomicU64,
@@ -196,6 +202,8 @@ impl Cluster {
             drift: AtomicUsize::new(0),
             touched: Mutex::default(),
             lease_turn: tokio::sync::Mutex::default(),
+            orders_turn: tokio::sync::Mutex::default(),
+            quota_turn: tokio::sync::Mutex::default(),
             news: Notify::new(),
             revision: AtomicU64::new(0),
             reports: reports::Reports::default(),
@@ -215,6 +223,8 @@ impl Cluster {
         tasks.spawn(watch::nodes(self.clone()));
         tasks.spawn(policy::follow(self.clone()));
         tasks.spawn(install::follow(self.clone()));
+        tasks.spawn(quotas::follow(self.clone()));
+        tasks.spawn(client_orders::follow(self.clone()));
         tasks.spawn(lease::run(self.clone()));
         tasks.spawn(audit::run(self.clone()));
         tasks.spawn(actions::run(self.clone()));
@@ -268,6 +278,13 @@ impl Cluster {
             && progress.has_policy
     }
 
+    /// Whether this replica decides now, or begins to within this time.
+    pub async fn decides_within(&self, patience: Duration) -> bool {
+        let mut progress = self.progress.subscribe();
+        let waiting = async { while !self.is_deciding() && progress.changed().await.is_ok() {} };
+        tokio::time::timeout(patience, waiting).await.is_ok()
+    }
+
     /// The peer port of the leader, if that is another replica.
     pub fn other_leader(&self) -> Option<SocketAddr> {
         lease::address_of(&self.standing().holder.filter(|holder| *holder != self.options.identity)?)
@@ -280,11 +297,12 @@ impl Cluster {
         self.progress.send_modify(|progress| {
             (progress.listed_epoch, progress.has_nodes, progress.has_sought_policy) =
                 (Some(progress.epoch), true, true);
+            progress.has_orders = true;
             progress.standing.valid_until = Some(tokio::time::Instant::now() + Duration::from_hours(24));
         });
     }
 
-    /// Returns once pods, nodes and policy have each been read in full.
+    /// Returns once pods, nodes, orders and policy have each been read in full.
     pub async fn ready(&self) {
         // The sender lives in `self`, so waiting cannot fail.
         let _ = self.progress.subscribe().wait_for(Progress::is_ready).await;

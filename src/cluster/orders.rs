@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{CallError, Cluster, Event, Severity, now};
+use super::{CallError, Cluster, Event, Severity, client_orders, now};
 use crate::allocator::{Amendment, AppKey, AppView, Job, Order, PodRef};
 use crate::policy::Refusal;
 use crate::policy::names::label_value;
@@ -75,7 +75,14 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
     cluster.ready().await;
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let due = if cluster.is_deciding() { cluster.ledger().unamended_pods() } else { Vec::new() };
+        if !cluster.is_deciding() {
+            continue;
+        }
+        if let Err(error) = client_orders::store(&cluster).await {
+            warn!(%error, "cannot store the orders to client-mode applications yet");
+            tokio::time::sleep(INTERVAL * 4).await;
+        }
+        let due = cluster.ledger().unamended_pods();
         let cluster = &cluster;
         let patches = futures::stream::iter(due).for_each_concurrent(CONCURRENT_PATCHES, |(pod, app)| async move {
             match amend(cluster, &pod, &app).await {

@@ -51,6 +51,10 @@ pub enum Refusal {
     )]
     TooManyAppsOfUser { user: String, queue: String, max: u32 },
     #[error(
+        "{quota} has no room for this beside the first executors of the jobs that are accepted already; submit again when one has ended, or ask for a larger quota"
+    )]
+    QuotaTaken { quota: String },
+    #[error(
         "partition {} is not open to queue {queue}; set the annotation sparkyard.io/partition to one of {open}",
         quoted(partition)
     )]

@@ -1,7 +1,7 @@
 //! Passes the calls that only the leader can answer on to it, over mutual TLS.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Request, State};
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
 use crate::cluster::Cluster;
+use crate::webhook::Patience;
 use crate::{extender, web, webhook};
 
 /// Keeps a call from going round in circles while replicas disagree about the leader.
@@ -25,6 +26,8 @@ const FORWARDED: &str = "x-sparkyard-forwarded";
 const DEADLINE: Duration = Duration::from_secs(2);
 /// The leader may have to ask the API server about the caller first.
 const WEB_DEADLINE: Duration = Duration::from_secs(5);
+
+const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 pub struct Forwarder {
     pub(super) cluster: Arc<Cluster>,
@@ -73,12 +76,31 @@ impl Forwarder {
         Some(client.request(request.body(body.clone().into()).ok()?).await.ok()?.map(Body::new))
     }
 
+    /// `None` once the patience has run out, or this replica leads itself.
+    async fn insist(&self, head: &Parts, body: &Bytes, patience: Patience) -> Option<Response> {
+        let give_up = Instant::now() + patience.for_leader;
+        loop {
+            if let Ok(Some(response)) =
+                tokio::time::timeout(patience.for_answer, self.ask_leader(head, body)).await
+            {
+                return Some(response);
+            }
+            if Instant::now() >= give_up || self.cluster.decides_within(RETRY_AFTER).await {
+                return None;
+            }
+        }
+    }
+
     /// Without a leader in reach, this replica's own handlers give the safe answer.
     async fn route(&self, request: Request, next: Next) -> Response {
         let path = request.uri().path();
-        let (is_review, is_web) = (path == "/validate", web::is_leaders(path));
+        let is_web = web::is_leaders(path);
+        if self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {
+            return next.run(request).await;
+        }
+        let is_review = webhook::may_need_leader(&self.cluster, path);
         let is_leaders = is_review || is_web || path == "/orders" || path.starts_with("/extender/");
-        if !is_leaders || self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {
+        if !is_leaders {
             return next.run(request).await;
         }
         let (head, body) = request.into_parts();
@@ -90,8 +112,13 @@ impl Forwarder {
         let Ok(body) = to_bytes(body, max_body).await else {
             return (StatusCode::PAYLOAD_TOO_LARGE, "the body is too large or was cut off\n").into_response();
         };
-        if (!is_review || webhook::may_need_room(&body))
-            && let Ok(Some(response)) = tokio::time::timeout(deadline, self.ask_leader(&head, &body)).await
+        let patience = if is_review {
+            webhook::needs_leader(&self.cluster, head.uri.path(), &body)
+        } else {
+            Some(Patience::once(deadline))
+        };
+        if let Some(patience) = patience
+            && let Some(response) = self.insist(&head, &body, patience).await
         {
             return response;
         }

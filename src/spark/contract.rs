@@ -9,6 +9,7 @@ pub const ROLE_LABEL: &str = "spark-role";
 /// The role of a SparkConnect's server, which is a driver in all but name.
 pub const CONNECT_SERVER: &str = "connect-server";
 pub const APP_ID_LABEL: &str = "spark-app-selector";
+pub const EXECUTOR_ID_LABEL: &str = "spark-exec-id";
 pub const APP_NAME_LABEL: &str = "spark-app-name";
 pub const VERSION_LABEL: &str = "spark-version";
 pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
@@ -17,6 +18,8 @@ pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 pub const GATE: &str = "sparkyard.io/queue";
+/// Never removed: a deferred executor is deleted, for its driver to replace.
+pub const QUOTA_GATE: &str = "sparkyard.io/quota";
 pub const WAITING_CONDITION: &str = "sparkyard.io/Waiting";
 /// On a driver, the last refusal of one of its executors.
 pub const REFUSED_CONDITION: &str = "sparkyard.io/ExecutorsRefused";
@@ -42,6 +45,8 @@ pub const EXECUTOR_TERMS: &str = "sparkyard.io/executor-terms";
 pub const CREATOR: &str = "sparkyard.io/creator";
 /// The [`Requester`] of an executor whose driver could not be looked up yet.
 pub const UNSETTLED: &str = "sparkyard.io/unsettled";
+/// The [`crate::allocator::Deferral`] of an executor that waits for quota.
+pub const DEFERRED: &str = "sparkyard.io/deferred";
 /// The pod's [`crate::allocator::Grant`].
 pub const GRANTED: &str = "sparkyard.io/granted";
 /// The [`crate::allocator::Source`] of a driver that an operator made.

@@ -9,6 +9,7 @@ pub mod operators;
 pub mod outfit;
 pub mod outline;
 pub mod pod;
+pub mod quota;
 pub mod sizing;
 #[cfg(test)]
 mod tests;

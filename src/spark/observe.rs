@@ -276,6 +276,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         arrival: Arrival { created, micros: submitted(pod).map_or(0, Timestamp::as_microsecond) },
         shape: Shape::new(pod::requests(pod), pod::constraints(pod)),
         barrier,
+        deferral: annotation(pod, contract::DEFERRED).filter(|_| pod::is_deferred(pod)).and_then(decode),
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
         unschedulable: unschedulable(pod).is_some(),

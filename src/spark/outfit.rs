@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Map, Value, json};
 
-use super::contract::{GATE, decode};
+use super::contract::{GATE, VERSION_LABEL, decode};
 use super::pod;
 use crate::allocator::Job;
 use crate::policy::{Labels, NodePool, Policy, Refusal, Role, Terms};
@@ -38,6 +38,23 @@ pub fn executor_terms(job: &Job, policy: &Policy) -> Terms {
     let settled = job.terms.as_deref().and_then(decode);
     settled
         .unwrap_or_else(|| policy.terms(&job.queue, &job.partition, Role::Executor, &job.conf.spark_version))
+}
+
+/// The terms to settle for the executors of the job that this pod begins.
+pub fn first_executor_terms(
+    policy: &Policy,
+    (queue, partition): (&str, &str),
+    pod: &Pod,
+    role: Role,
+) -> Terms {
+    let version = pod::label(pod, VERSION_LABEL).unwrap_or_default();
+    let terms = policy.terms(queue, partition, Role::Executor, version);
+    // Where the policy has no image for executors, `auto` means the one that the job itself runs.
+    let own_image = || {
+        let written = pod::spark_container(pod, role)?.1.image.as_deref()?;
+        policy.terms(queue, partition, role, version).image(written).ok()
+    };
+    Terms { auto: terms.auto.clone().or_else(own_image), ..terms }
 }
 
 pub fn apply(raw: &mut Value, pod: &Pod, role: Role, terms: &Terms) -> Result<(), Refusal> {

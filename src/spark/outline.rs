@@ -211,6 +211,7 @@ fn kind_of(reason: &str, message: &str) -> Option<Wait> {
         }
         "QueueFull" => Wait::QueueFull { queue, needs: text(), limit },
         "ClusterFull" => Wait::ClusterFull { queue, needs: text(), size: text() },
+        "Quota" => Wait::Quota { quota: String::new() },
         "NodesFull" => Wait::NodesFull { queue, needs: String::new() },
         "Preempting" => Wait::Preempting { queue },
         "Behind" => Wait::Behind { queue },

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, Resour
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::contract::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, ROLE_LABEL};
+use super::contract::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, QUOTA_GATE, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
 use crate::policy::{ContainerSize, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
@@ -62,6 +62,10 @@ pub fn gates(pod: &Pod) -> impl Iterator<Item = &str> {
 
 pub fn is_gated(pod: &Pod) -> bool {
     gates(pod).any(|gate| gate == GATE)
+}
+
+pub fn is_deferred(pod: &Pod) -> bool {
+    gates(pod).any(|gate| gate == QUOTA_GATE)
 }
 
 pub fn node_name(pod: &Pod) -> Option<&str> {
@@ -132,7 +136,14 @@ fn requested(resources: Option<&ResourceRequirements>) -> Resources {
 
 /// What the pod's spec asks for, with one for the node's count of pods.
 pub fn spec_requests(pod: &Pod) -> Resources {
-    total(pod, |container| requested(container.resources.as_ref()))
+    total(pod, requested, |container| requested(container.resources.as_ref()))
+}
+
+pub fn spec_limits(pod: &Pod) -> Resources {
+    let limited = |resources: Option<&ResourceRequirements>| {
+        amounts(resources.and_then(|resources| resources.limits.as_ref())).collect()
+    };
+    total(pod, limited, |container| limited(container.resources.as_ref()))
 }
 
 /// What kube-scheduler counts for the pod: during a resize, the larger of the old and the new size.
@@ -142,7 +153,7 @@ pub fn requests(pod: &Pod) -> Resources {
             status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
         })
     };
-    total(pod, |container| {
+    total(pod, requested, |container| {
         let own = statuses().filter(|status| status.name == container.name);
         let actual = own.map(|status| {
             requested(status.resources.as_ref()).max(&amounts(status.allocated_resources.as_ref()).collect())
@@ -152,7 +163,11 @@ pub fn requests(pod: &Pod) -> Resources {
 }
 
 /// Init containers run one by one beside the sidecars that came before them; the rest run together.
-fn total(pod: &Pod, size: impl Fn(&Container) -> Resources) -> Resources {
+fn total(
+    pod: &Pod,
+    of_pod: fn(Option<&ResourceRequirements>) -> Resources,
+    size: impl Fn(&Container) -> Resources,
+) -> Resources {
     let mut total = Resources::default();
     if let Some(spec) = &pod.spec {
         let mut peak = Resources::default();
@@ -164,7 +179,7 @@ fn total(pod: &Pod, size: impl Fn(&Container) -> Resources) -> Resources {
             }
         }
         total = spec.containers.iter().fold(total, |sum, container| &sum + &size(container)).max(&peak);
-        requested(spec.resources.as_ref()).iter().for_each(|(name, amount)| total.set(name, amount));
+        of_pod(spec.resources.as_ref()).iter().for_each(|(name, amount)| total.set(name, amount));
         total += &amounts(spec.overhead.as_ref()).collect();
     }
     total.set(PODS, 1);

@@ -60,20 +60,25 @@ pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     Sizing { executor: driver.resized(&sizing.executor.requests), guessed: true, ..sizing }
 }
 
-/// Refuses a job whose driver and first executors could never run together. `counts` are how many
-/// executors it starts with, and how many it can come to have.
+/// Without how many executors a job cannot work. `counts` are how many it starts with, and how
+/// many it can come to have.
+pub fn fewest_executors(least: MinExecutors, (initial, most): (u32, u32)) -> u32 {
+    match least {
+        MinExecutors::Auto => 1,
+        MinExecutors::All => initial.max(1),
+        MinExecutors::Count(count) => count.min(most).max(1),
+    }
+}
+
+/// Refuses a job whose driver and first executors could never run together.
 pub fn check_start(
     terms: &Terms,
     driver: &Resources,
     executor: &Resources,
     least: MinExecutors,
-    (initial, most): (u32, u32),
+    counts: (u32, u32),
 ) -> Result<(), Refusal> {
-    let count = match least {
-        MinExecutors::Auto => 1,
-        MinExecutors::All => initial.max(1),
-        MinExecutors::Count(count) => count.min(most).max(1),
-    };
+    let count = fewest_executors(least, counts);
     let who_asks = format!("the driver and {count} executor{} request", if count == 1 { "" } else { "s" });
     terms.check_ceilings(&who_asks, &(driver + &executor.times(count)))
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use super::client;
 use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
-use crate::spark::contract::{self, Requester, decode};
+use crate::spark::contract::{self, Requester};
 use crate::spark::pod::{self, annotation, label};
 use crate::spark::{observe, outfit};
 
@@ -86,19 +87,15 @@ pub fn admit(
         ledger.has_queue(path)
     });
     if role == Role::Executor {
-        let is_same = |job: &Job| {
-            // After a move its driver still asks for the first queue, and a second call sees the new one.
-            let is_asked_for = |queue: &str| {
-                requested.is_none_or(|name| refers_to(name, queue)) || placed.as_deref() == Ok(queue)
-            };
-            let has_same_queue = |key: &ClientKey| is_asked_for(&key.queue) || is_asked_for(&job.queue);
-            let AppKey::Client(key) = &job.key else { return false };
-            has_same_queue(key) && *job.user == *user || is_adopted_as_account_of(job, pod)
+        // After a move its driver still asks for the first queue, and a second call sees the new one.
+        let is_asked_for = |queue: &str| {
+            requested.is_none_or(|name| refers_to(name, queue)) || placed.as_deref() == Ok(queue)
         };
-        match ledger.jobs_named(namespace, observe::app_id(pod)).find(|(job, _)| is_same(job)) {
-            Some((_, Some(ending))) => return Err(Refusal::Ended { cause: ending.to_string() }),
-            Some((job, None)) => return Ok(Admission::following(job, policy)),
-            None => {}
+        let is_own = |key: &ClientKey, queue: &str| {
+            *key.user == *user && (is_asked_for(&key.queue) || is_asked_for(queue))
+        };
+        if let Some(job) = client::job_of(ledger, pod, is_own)? {
+            return Ok(Admission::following(&job, policy));
         }
     }
     let queue = placed?;
@@ -109,14 +106,9 @@ pub fn admit(
         verdict => verdict?,
     }
     let partition = choose_partition(policy, &queue, pod)?;
-    let terms_of = |role| {
-        policy.terms(&queue, &partition, role, label(pod, contract::VERSION_LABEL).unwrap_or_default())
-    };
-    let (terms, mut executor_terms) = (terms_of(role), terms_of(Role::Executor));
-    // Where the policy has no image for executors, `auto` means the one that the job itself runs.
-    let own_image = pod::spark_container(pod, role)
-        .and_then(|(_, container)| terms.image(container.image.as_deref()?).ok());
-    executor_terms.auto = executor_terms.auto.or(own_image);
+    let version = label(pod, contract::VERSION_LABEL).unwrap_or_default();
+    let terms = policy.terms(&queue, &partition, role, version);
+    let executor_terms = outfit::first_executor_terms(policy, (&queue, &partition), pod, role);
     Ok(Admission {
         queue,
         user: user.to_owned(),
@@ -126,13 +118,6 @@ pub fn admit(
         executor_terms: Some(executor_terms),
         joins: None,
     })
-}
-
-/// Whether the job counts as that of the service account which this pod runs as, because nobody
-/// saw who began it. Whoever can create such a pod can act as that account anyway.
-fn is_adopted_as_account_of(job: &Job, pod: &Pod) -> bool {
-    *job.user == Requester::account(&job.namespace, pod::account(pod)).user
-        && job.terms.as_deref().and_then(decode::<Terms>).is_some_and(|terms| terms.adopted)
 }
 
 fn check_settable(pod: &Pod) -> Result<(), Refusal> {

@@ -18,7 +18,7 @@ use super::admit::{Admission, Counts, admit};
 use super::driver::{self, LOOKUP_DEADLINE, Lookup};
 use super::mutate::record_identity;
 use super::operators::is_for_foreign_resource;
-use super::workloads;
+use super::{client, workloads};
 use crate::allocator::{AppKey, Job, Time};
 use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
 use crate::policy::text::quoted;
@@ -134,9 +134,15 @@ async fn client_job(
     is_older: bool,
 ) -> Result<Result<Option<Arc<Job>>, Refusal>, CallError> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
-    let mut siblings = Vec::new();
+    let (mut siblings, has_order);
+    siblings = Vec::new();
     {
         let ledger = cluster.ledger();
+        let orders: Vec<_> = ledger.client_orders_named(namespace, id).collect();
+        if let Some(ending) = orders.iter().find_map(|order| order.ending.as_ref()) {
+            return Ok(Err(client::ended(ending)));
+        }
+        has_order = !orders.is_empty();
         for (job, ending) in ledger.jobs_named(namespace, id) {
             match (&job.key, ending) {
                 (AppKey::Client(_), None)
@@ -145,14 +151,14 @@ async fn client_job(
                     return Ok(Ok(Some(job.clone())));
                 }
                 (AppKey::Client(_), Some(ending)) => {
-                    return Ok(Err(Refusal::Ended { cause: ending.to_string() }));
+                    return Ok(Err(client::ended(ending)));
                 }
                 _ => siblings
                     .push((job.clone(), ledger.executor_of(&job.key).map(|sibling| sibling.name.clone()))),
             }
         }
     }
-    if siblings.is_empty() || is_older {
+    if siblings.is_empty() && !has_order || is_older {
         return Ok(Ok(None));
     }
     for (job, name) in siblings.into_iter().filter(|(job, _)| matches!(job.key, AppKey::Client(_))) {

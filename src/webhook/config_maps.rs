@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::driver::{self, LOOKUP_DEADLINE, Lookup};
+use super::driver::{self, LOOKUP_DEADLINE, Lookup, QUICK_DEADLINE};
 use super::operators::drivers::tell_refused;
 use super::review::{Answer, Request, Verdict, typed};
 use crate::allocator::{AppKey, Job, Name};
@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
 use crate::spark::conf::SparkConf;
 use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
-use crate::spark::{executor_conf, outfit, pod};
+use crate::spark::{executor_conf, outfit, pod, quota};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
@@ -62,7 +62,13 @@ pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
         request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
     };
     let properties = text(&job.conf.properties, PROPERTIES_KEY).and_then(|properties| {
-        let settings = executor_conf::settings(&SparkConf::parse(properties), &terms);
+        let conf = SparkConf::parse(properties);
+        let mut settings = executor_conf::settings(&conf, &terms);
+        settings.extend(quota::settings(
+            &conf,
+            &job.conf.spark_version,
+            cluster.ledger().quotas_of(&job.namespace),
+        ));
         executor_conf::in_properties(properties, &settings).filter(|_| !settings.is_empty())
     });
     let template =
@@ -101,5 +107,18 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
     };
     outfit::check(&executor, Role::Executor, &terms)?;
     let (least, counts) = (job.min_executors_under(&policy), (sizing.initial, sizing.most));
-    sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)
+    sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)?;
+    if sizing.most == 0 {
+        return Ok(());
+    }
+    let (quotas, count) = (
+        cluster.current_quotas(&job.namespace, QUICK_DEADLINE).await,
+        sizing::fewest_executors(least, counts),
+    );
+    cluster.ledger().check_quota_for_job(
+        (&job.namespace, &quotas),
+        &job.key,
+        &quota::charge(&executor),
+        count,
+    )
 }

@@ -53,7 +53,10 @@ pub async fn decide(
         Lookup::Unknown | Lookup::Unadmitted => return Ok(Decision::Unsettled),
         Lookup::None => None,
     };
-    let admission = admit(&cluster.ledger(), pod, role, requester, driver, Counts::Checked);
+    // A follower that got no answer in time sends the same pod again, which is counted by then.
+    let counts =
+        if cluster.ledger().pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
+    let admission = admit(&cluster.ledger(), pod, role, requester, driver, counts);
     // A job that runs has its terms on its pods, and needs no policy.
     if !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
         require_policy(cluster)?;

@@ -5,13 +5,16 @@
 mod admit;
 mod adopt;
 mod bindings;
+mod client;
 mod config_maps;
 mod decide;
 mod driver;
+mod leader;
 mod mutate;
 mod operators;
 mod orders;
 mod review;
+mod room;
 mod seal;
 mod settle;
 #[cfg(test)]
@@ -28,6 +31,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
+pub use leader::{Patience, may_need_leader, needs_leader};
 pub use settle::run as file_pods;
 
 use crate::cluster::Cluster;
@@ -124,19 +128,6 @@ async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
         _ => Ok(Answer::default()),
     }
-}
-
-/// Whether a review is of an update, which may grow a pod. Only the leader can give it room.
-pub fn may_need_room(body: &[u8]) -> bool {
-    #[derive(serde::Deserialize)]
-    struct Outline {
-        request: Operation,
-    }
-    #[derive(serde::Deserialize)]
-    struct Operation {
-        operation: String,
-    }
-    serde_json::from_slice::<Outline>(body).is_ok_and(|review| review.request.operation == "UPDATE")
 }
 
 fn require_policy(cluster: &Cluster) -> Result<(), Refusal> {

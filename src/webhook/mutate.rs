@@ -8,7 +8,7 @@ use super::admit::Admission;
 use super::decide::{Decision, decide};
 use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict};
-use super::{seal, workloads};
+use super::{room, seal, workloads};
 use crate::allocator::{AppKey, Shape};
 use crate::cluster::Cluster;
 use crate::policy::names::label_value;
@@ -68,7 +68,11 @@ async fn rewrite(
     if let Some(name) = &cluster.options.scheduler_name {
         *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
     }
-    let joining = admission.as_ref().filter(|admission| admission.joins.is_some());
+    let is_deferred = match admission.as_ref().filter(|_| role == Role::Executor) {
+        Some(admission) => room::defer_if_short(cluster, request, &mut raw, pod, admission).await?,
+        None => false,
+    };
+    let joining = admission.as_ref().filter(|admission| admission.joins.is_some() && !is_deferred);
     let skips_gate =
         |admission| may_skip_gate(cluster, pod, admission, earlier.unwrap_or(now), !request.dry_run);
     if !pod::is_gated(pod) && !joining.is_some_and(skips_gate) {
@@ -160,6 +164,7 @@ fn check_not_forged(
         contract::SOURCE => origin.source.is_some(),
         contract::SUBMITTED | contract::QUEUE_PATH | contract::EXECUTOR_TERMS | contract::UNSETTLED => true,
         contract::SEAL => true,
+        contract::DEFERRED => pod::is_deferred(pod),
         contract::ORDER => admission.is_some_and(|admission| admission.is_amended()),
         _ => !key.starts_with(contract::PREFIX) || contract::SETTABLE.contains(&key),
     };

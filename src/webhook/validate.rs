@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::decide::{Decision, decide};
 use super::operators::drivers::Origin;
 use super::review::{Answer, Request, Verdict, typed};
-use super::{require_policy, workloads};
+use super::{require_policy, room, workloads};
 use crate::allocator::AppKey;
 use crate::cluster::{Cluster, now};
 use crate::policy::{Refusal, Role, Terms};
@@ -29,6 +29,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     let intact = |is_intact: bool, what: &str| {
         if is_intact { Ok(()) } else { Err(Refusal::Altered { what: what.to_owned() }) }
     };
+    let mut new_app = None;
     // An unsettled pod is checked when it is settled, before it can run.
     if annotation(pod, contract::UNSETTLED).is_none() {
         let job = observe::job(pod, role);
@@ -50,6 +51,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
                     annotation(pod, contract::DRIVER) == admission.driver.as_deref(),
                     "the annotation sparkyard.io/driver",
                 )?;
+                new_app = Some(admission).filter(|admission| admission.joins.is_none());
             }
             Decision::Unsettled => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
         }
@@ -63,6 +65,9 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     intact(pod::is_gated(pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
     intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
     intact(annotation(pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
+    if let Some(admission) = new_app {
+        room::reserve(cluster, request, pod, role, &admission).await?;
+    }
     Ok(Answer::default())
 }
 

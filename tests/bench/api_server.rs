@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use super::world::{PODS_PER_APP, World};
 
 const NAMESPACE: &str = "/api/v1/namespaces/sparkyard-system";
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/sparkyard";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/sparkyard-system/leases/sparkyard";
 
 /// The course of the pods. Their resource version is the number of applications replaced.
@@ -79,7 +80,10 @@ impl ApiServer {
         let name = crate::cluster::POLICY_NAME;
         let policy =
             json!({"metadata": {"name": name}, "data": {crate::policy::CONFIG_MAP_KEY: world.policy}});
-        let objects = Mutex::new(HashMap::from([(format!("{NAMESPACE}/configmaps/{name}"), policy)]));
+        let webhooks =
+            json!({"metadata": {"name": "sparkyard", "creationTimestamp": "2000-01-01T00:00:00Z"}});
+        let objects = [(format!("{NAMESPACE}/configmaps/{name}"), policy), (WEBHOOKS.to_owned(), webhooks)];
+        let objects = Mutex::new(HashMap::from(objects));
         Arc::new(Self { world, course: watch::Sender::default(), objects })
     }
 

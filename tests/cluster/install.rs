@@ -8,7 +8,7 @@ use xtask::manifests::{self, objects};
 use xtask::output;
 use xtask::spark::{self, PODS};
 
-use crate::yard::{Yard, client_pod, eventually, policy, settles_at, text, with};
+use crate::yard::{Yard, client_pod, eventually, eventually_says, policy, settles_at, text, with};
 
 fn release(yard: &Yard, arguments: &[&str]) -> anyhow::Result<String> {
     output(
@@ -90,6 +90,55 @@ fn running_jobs_are_adopted_and_stay_free_of_rules_that_they_never_met() {
     (3..=4).for_each(|number| drop(add(number)));
     settles_at([4, 1], || yard.counts(["old", "lost"]));
     assert_eq!(yard.web.list("/api/v1/apps").unwrap().len(), 2);
+}
+
+#[test]
+fn neither_the_install_nor_a_shorter_lifetime_ends_or_shrinks_a_running_job() {
+    let yard = Yard::with(Options { replicas: 0, nodes: 2, ..Options::default() });
+    let driver = yard.run_driver(&spark::driver("old", "a"), "");
+    yard.add_executors(&driver, 1..=4);
+    yard.client_app("notebook", "a", 2);
+    eventually([5, 2], || yard.counts(["old", "notebook"]));
+
+    let queues = |lifetime: &str| {
+        format!(
+            "preemption: {{after: 1s}}\nqueues: [{{name: a, capacity: 10%, maxLifetime: 1s}}, {{name: b, maxLifetime: {lifetime}}}]"
+        )
+    };
+    yard.install(&Options { policy: Some(policy(&queues("1h"))), ..Options::default() }).unwrap();
+    eventually(7000, || yard.cpu("root.a", "used"));
+    yard.client_app("starved", "b", 4);
+    eventually([1], || yard.counts(["starved"]));
+    yard.set_policy(&queues("1s"));
+    yard.restart_sparkyard().unwrap();
+    yard.client_app("new", "b", 1);
+    eventually_says("Warning MaxLifetime", || yard.events("new-1"));
+    // Whoever sends it, this one is the old notebook's.
+    yard.create(&client_pod("notebook", 3, "a"));
+    settles_at([5, 2, 1], || yard.counts(["old", "notebook", "starved"]));
+    let mut users: Vec<_> =
+        yard.web.list("/api/v1/apps").unwrap().iter().map(|app| text(&app["user"])).collect();
+    users.sort();
+    assert_eq!(
+        users,
+        ["alice", "alice", "system:serviceaccount:spark:spark", "system:serviceaccount:spark:spark"]
+    );
+}
+
+#[test]
+fn after_a_release_nothing_is_touched_and_a_running_job_still_grows() {
+    let yard = Yard::start(1, "maxLifetime: 12s\nqueues: [{name: a}]");
+    let driver = yard.run_driver(&spark::driver("job", "a"), "");
+    let end = std::time::Instant::now() + std::time::Duration::from_secs(13);
+    crate::cli_user::User::with(&yard, "admin", json!({}))
+        .run("release")
+        .assert(0, &["GitOps", "paused first"]);
+    let executor = yard.api.as_pod(&driver).post(PODS, &yard.configured_executor(&driver, 1)).unwrap();
+    assert_eq!(executor["spec"]["containers"][0]["image"], "r.io/spark:4");
+    std::thread::sleep(end.saturating_duration_since(std::time::Instant::now()));
+    settles_at([2], || yard.counts(["job"]));
+    assert_eq!(yard.pod("job-exec-1")["metadata"]["labels"], executor["metadata"]["labels"]);
+    assert_eq!(yard.web.list("/api/v1/apps").unwrap().len(), 1);
 }
 
 #[test]

@@ -331,3 +331,34 @@ fn schedules_connect_servers_and_apaches_drivers_count_as_their_appliers() {
         replay(&yard, PODS, "apache/sums.rerun-pod", &[&sums]).ok().as_ref().map(filing)
     });
 }
+
+#[test]
+fn a_resource_of_another_scheduler_is_left_alone_with_its_driver() {
+    let yard = start();
+    let foreign = |change: &dyn Fn(&mut Value)| {
+        with(owned("kubeflow/pi.apply", &[]), |pi| {
+            pi["metadata"]["labels"] = json!({});
+            pi["spec"]["image"] = "theirs.io/spark:3".into();
+            pi["spec"]["batchSchedulerOptions"] = json!({"queue": "theirs"});
+            change(pi);
+        })
+    };
+    let volcano = foreign(&|pi| pi["spec"]["batchScheduler"] = "volcano".into());
+    let stored = yard.user("mallory").post(&dry(KUBEFLOW), &volcano).unwrap();
+    assert_eq!((&stored["spec"], user(&stored)), (&volcano["spec"], String::new()));
+
+    // The operator does not pass Kueue's label on to the driver.
+    let kueue = foreign(&|pi| pi["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "team".into());
+    let pi = yard.user("mallory").post(KUBEFLOW, &kueue).unwrap();
+    let driver = with(owned("kubeflow/pi.driver-pod-mutated", &[&pi]), |pod| {
+        pod["metadata"]["labels"].as_object_mut().unwrap().remove("sparkyard.io/queue");
+    });
+    let stored = yard.api.as_user(OPERATOR, &[]).post(PODS, &driver).unwrap();
+    assert_eq!((user(&stored), &stored["spec"]["schedulingGates"]), (String::new(), &Value::Null));
+    settles_at(0, || yard.web.list("/api/v1/apps").unwrap().len());
+
+    yard.kill("sparkyard").unwrap();
+    yard.user("mallory")
+        .post(&dry(KUBEFLOW), &with(volcano, |pi| pi["metadata"]["name"] = "later".into()))
+        .unwrap();
+}

@@ -50,7 +50,8 @@ fn the_last_good_policy_stays_in_force() {
 
     yard.api.delete(&copy).unwrap();
     yard.restart_sparkyard().unwrap();
-    assert_refused(probe(), "no valid policy is loaded");
+    assert_refused(yard.api.post(PODS, &xtask::spark::driver("new", "good")), "no valid policy is loaded");
+    assert_eq!(yard.create(&client_pod("job", 2, "good"))["spec"]["containers"][0]["image"], "r.io/spark:4");
 }
 
 #[test]

@@ -67,3 +67,22 @@ fn observe_only_reports_and_a_disruption_budget_is_respected() {
     settles_at([1, 2, 1], || yard.counts(["plain", "budgeted", "starved"]));
     assert_eq!(text(&yard.pod("plain-1")["status"]["phase"]), "Running");
 }
+
+#[test]
+fn a_guarantee_is_never_left_with_drivers_alone() {
+    let yard = Yard::start(4, "preemption: {after: 1s}\nqueues: [{name: a, capacity: 25%}, {name: b}]");
+    let mut jobs = xtask::spark::Jobs::new(&yard.api);
+    for number in 0..6 {
+        jobs.submit(&format!("user{number}"), &format!("a{number}"), "a", 2, 1e9).unwrap();
+    }
+    let running = |role: &str| {
+        let of_a = format!(
+            "labelSelector=spark-role={role},sparkyard.io/queue=root.a&fieldSelector=status.phase=Running"
+        );
+        yard.api.list(&format!("{}?{of_a}", xtask::spark::PODS)).unwrap().len()
+    };
+    eventually(true, || (jobs.step().unwrap(), running("executor") >= 6).1);
+    yard.client_app("busy", "b", 16);
+    eventually([12], || (jobs.step().unwrap(), yard.counts(["busy"])).1);
+    assert_eq!((running("driver"), running("executor")), (3, 1));
+}

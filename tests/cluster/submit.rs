@@ -259,6 +259,15 @@ fn in_client_mode_the_queue_is_on_executors_and_a_refusal_or_a_kill_ends_the_dri
         (&app["queue"], &app["priority"], &app["clientMode"]),
         (&json!("root.prod.etl"), &json!(5), &json!(true))
     );
+    // Spark was given the real image, so a replacement can run while Sparkyard is down.
+    yard.kill("sparkyard").unwrap();
+    let executors = || yard.pods_of(&text(&app["id"]));
+    yard.api.delete(&xtask::api::pod_path(&executors()[0])).unwrap();
+    let missed =
+        || executors().into_iter().find(|pod| pod["metadata"]["annotations"]["sparkyard.io/user"].is_null());
+    eventually("r.io/spark:4", || text(&missed().unwrap_or_default()["spec"]["containers"][0]["image"]));
+    yard.restart_sparkyard().unwrap();
+    eventually((None, 4000), || (missed(), yard.cpu("root.prod.etl", "used")));
     user.run(&format!("kill {}", text(&app["id"]))).assert(0, &["client mode"]);
     job.end().assert(1, &["killed by user \"system:serviceaccount:spark:spark\""]);
 }

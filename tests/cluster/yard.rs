@@ -154,6 +154,31 @@ impl Yard {
         });
     }
 
+    /// The settings that a running driver would read from its ConfigMap.
+    pub fn conf_of(&self, driver: &Value) -> String {
+        let name = text(&driver["spec"]["volumes"][0]["configMap"]["name"]);
+        let config_map = self.api.get(&format!("/api/v1/namespaces/spark/configmaps/{name}")).unwrap();
+        text(&config_map["data"]["spark.properties"]).replace('\\', "")
+    }
+
+    /// An executor with the image that its driver's configuration names.
+    pub fn configured_executor(&self, driver: &Value, number: u32) -> Value {
+        let conf = self.conf_of(driver);
+        let image =
+            conf.lines().rev().find_map(|line| line.strip_prefix("spark.kubernetes.container.image="));
+        with(spark::executor(driver, number), |pod| pod["spec"]["containers"][0]["image"] = image.into())
+    }
+
+    pub fn set_status(&self, pod: &str, status: Value) {
+        self.api.patch(&format!("{PODS}/{pod}/status"), &json!({"status": status})).unwrap();
+    }
+
+    pub fn set_ready(&self, node: &str, status: &str) {
+        let ready =
+            json!({"type": "Ready", "status": status, "lastTransitionTime": xtask::kubelet::timestamp()});
+        self.patch_node(&format!("{node}/status"), json!({"status": {"conditions": [ready]}}));
+    }
+
     /// `null` if there is none.
     pub fn pod(&self, name: &str) -> Value {
         self.api.get(&format!("{PODS}/{name}")).unwrap_or_default()

@@ -11,7 +11,7 @@ rules:
   # The sparkyard.io/Waiting condition.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # The kubelet's Events tell a long image pull from a pod that is stuck.
@@ -41,6 +41,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: {{ include "sparkyard.reports" . }}, verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-orders], verbs: [list, watch, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}

@@ -1,0 +1,104 @@
+//! The orders to client-mode applications, kept apart from their pods.
+//!
+//! Such an application has no driver pod to carry an order, and at times no pod at all: after a
+//! kill, or while it idles. Its driver can ask for executors again at any time, of any replica.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Allocator;
+use super::app::App;
+use super::endings::Ending;
+use super::model::{AppKey, ClientKey, Name, Time};
+use super::orders::Amendment;
+
+/// How long an order outlasts its application's last pod.
+const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
+/// How often that time starts again for an application that has pods.
+const RENEW_AFTER: Duration = Duration::from_hours(24);
+/// Past this many, the oldest give way.
+const MOST: usize = 5000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientOrder {
+    #[serde(flatten)]
+    pub app: Arc<ClientKey>,
+    pub partition: Name,
+    /// See [`run_of`].
+    pub run: Option<Name>,
+    pub amendment: Option<Arc<Amendment>>,
+    /// Why it was ended, by an order or by its `maxLifetime`.
+    pub ending: Option<Ending>,
+    pub seen: Time,
+}
+
+/// The start of an executor's name, which Spark makes up anew for each run, also where its id is fixed.
+pub fn run_of(executor: &str) -> Option<&str> {
+    executor.rsplit_once("-exec-").map(|(prefix, _)| prefix)
+}
+
+/// `stored` with `changed` laid over it, and without what has expired.
+pub fn merge_orders(mut stored: Vec<ClientOrder>, changed: Vec<ClientOrder>, now: Time) -> Vec<ClientOrder> {
+    stored.retain(|old| now < old.seen + KEPT_FOR && changed.iter().all(|new| new.app != old.app));
+    stored.extend(changed);
+    stored.split_off(stored.len().saturating_sub(MOST))
+}
+
+impl Allocator {
+    /// Takes in what is stored, and ends what it says has been ended.
+    pub fn set_client_orders(&mut self, orders: Vec<ClientOrder>) {
+        for ClientOrder { app, ending, .. } in orders.iter().filter(|order| order.ending.is_some()) {
+            self.edit_app(&AppKey::Client(app.clone()), |app| {
+                (app.history.ending, app.history.is_killed) = (ending.clone(), true);
+            });
+        }
+        self.client_orders.clear();
+        orders
+            .into_iter()
+            .for_each(|order| self.client_orders.entry(order.app.id.clone()).or_default().push(order));
+    }
+
+    pub fn client_orders_named<'a>(
+        &'a self,
+        namespace: &'a str,
+        id: &str,
+    ) -> impl Iterator<Item = &'a ClientOrder> + use<'a> {
+        self.client_orders
+            .get(id)
+            .into_iter()
+            .flatten()
+            .filter(move |order| *order.app.namespace == *namespace)
+    }
+
+    /// The orders that are not stored as they stand now; `None` if the store needs no write.
+    pub fn unstored_orders(&self, now: Time) -> Option<Vec<ClientOrder>> {
+        let changed: Vec<_> = self.apps.values().filter_map(|app| self.unstored_order(app, now)).collect();
+        let has_expired = self.client_orders.values().flatten().any(|order| now >= order.seen + KEPT_FOR);
+        (has_expired || !changed.is_empty()).then_some(changed)
+    }
+
+    fn unstored_order(&self, app: &App, now: Time) -> Option<ClientOrder> {
+        let AppKey::Client(key) = &app.job.key else { return None };
+        let ending = app.history.ending.as_ref().filter(|_| app.history.is_killed);
+        let amendment = app.job.amendment.as_ref().filter(|_| ending.is_none());
+        let executor = self.executor_of(&app.job.key);
+        let is_stored = |order: &ClientOrder| {
+            (&order.app, order.ending.as_ref(), order.amendment.as_ref()) == (key, ending, amendment)
+                && now < order.seen + RENEW_AFTER
+        };
+        let has_order = ending.is_some() || amendment.is_some() && executor.is_some();
+        (has_order && !self.client_orders_named(&key.namespace, &key.id).any(is_stored)).then(|| {
+            ClientOrder {
+                app: key.clone(),
+                partition: app.job.partition.clone(),
+                run: executor.and_then(|executor| run_of(&executor.name)).map(Name::from),
+                amendment: amendment.cloned(),
+                ending: ending.cloned(),
+                seen: now,
+            }
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Follows the ResourceQuotas of all namespaces.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ResourceQuota;
+use kube::api::ListParams;
+use kube::runtime::watcher::{Config, Event};
+use kube::{Api, ResourceExt};
+
+use super::watch::Watch;
+use super::{Cluster, within};
+use crate::allocator::{Name, Quota};
+use crate::spark::quota;
+
+/// By namespace and name.
+type Quotas = BTreeMap<Name, BTreeMap<String, Quota>>;
+
+/// Returns the quota's namespace.
+fn put(all: &mut Quotas, object: &ResourceQuota, exists: bool) -> Name {
+    let namespace = Name::from(object.namespace().unwrap_or_default());
+    let quotas = all.entry(namespace.clone()).or_default();
+    match quota::read(object).filter(|_| exists) {
+        Some(quota) => quotas.insert(object.name_any(), quota),
+        None => quotas.remove(&object.name_any()),
+    };
+    if quotas.is_empty() {
+        all.remove(&namespace);
+    }
+    namespace
+}
+
+pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+    let mut watch =
+        Watch::<ResourceQuota>::new(&cluster, Api::all(cluster.client.clone()), Config::default());
+    let (mut known, mut listed) = (Quotas::new(), Quotas::new());
+    loop {
+        let mut changed = Vec::new();
+        match watch.next().await {
+            Event::Init => listed.clear(),
+            Event::InitApply(object) => drop(put(&mut listed, &object, true)),
+            Event::InitDone => {
+                changed.extend(known.keys().chain(listed.keys()).cloned());
+                known = std::mem::take(&mut listed);
+            }
+            Event::Apply(object) => changed.push(put(&mut known, &object, true)),
+            Event::Delete(object) => changed.push(put(&mut known, &object, false)),
+        }
+        for namespace in changed {
+            let quotas = known.get(&namespace).into_iter().flat_map(|quotas| quotas.values().cloned());
+            cluster.ledger().set_quotas(&namespace, quotas.collect());
+        }
+    }
+}
+
+impl Cluster {
+    /// A namespace's quotas as they are this moment, since the watch lags behind a burst of pods.
+    pub async fn current_quotas(&self, namespace: &str, deadline: Duration) -> Vec<Quota> {
+        let known = self.ledger().quotas_of(namespace).to_vec();
+        if known.is_empty() {
+            return known;
+        }
+        let listed =
+            within(deadline, self.api::<ResourceQuota>(namespace).list(&ListParams::default())).await;
+        listed.map_or(known, |list| list.iter().filter_map(quota::read).collect())
+    }
+}

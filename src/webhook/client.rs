@@ -1,0 +1,77 @@
+//! Finds the client-mode application that a new executor belongs to. Such a job has no driver pod,
+//! and lives on while it has no pod at all.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::allocator::{Allocator, Amendment, AppKey, AppState, ClientKey, Ending, Job, Name, run_of};
+use crate::policy::{Refusal, Role, Terms};
+use crate::spark::contract::{EXECUTOR_ID_LABEL, Requester, decode, encode};
+use crate::spark::{observe, outfit, pod};
+
+pub fn ended(ending: &Ending) -> Refusal {
+    Refusal::Ended { cause: ending.to_string() }
+}
+
+/// `is_own` says whether an application, now in this queue, is the one that the sender means.
+pub fn job_of(
+    ledger: &Allocator,
+    pod: &Pod,
+    is_own: impl Fn(&ClientKey, &str) -> bool,
+) -> Result<Option<Arc<Job>>, Refusal> {
+    let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
+    let mut orders = ledger.client_orders_named(namespace, id);
+    let order =
+        orders.find(|order| is_own(&order.app, order.amendment.as_ref().map_or("", |last| &last.queue)));
+    if let Some(ending) = order.and_then(|order| order.ending.as_ref()) {
+        return Err(ended(ending));
+    }
+    let is_same = |job: &Job| matches!(&job.key, AppKey::Client(key) if is_own(key, &job.queue) || is_adopted_as_account_of(job, pod));
+    if let Some((job, ending)) = ledger.jobs_named(namespace, id).find(|(job, _)| is_same(job)) {
+        return ending.map_or(Ok(Some(job.clone())), |ending| Err(ended(ending)));
+    }
+    let run = run_of(pod.metadata.name.as_deref().unwrap_or_default());
+    if let Some(order) = order.filter(|order| order.run.as_deref() == run) {
+        return Ok(Some(resumed(ledger, pod, order.app.clone(), &order.partition, order.amendment.clone())));
+    }
+    // A job that wakes from idling was accepted long ago, whatever its queue says to new ones.
+    let is_later = pod::label(pod, EXECUTOR_ID_LABEL).is_some_and(|number| number != "1");
+    let idle = ledger.recent_apps().take_while(|_| is_later).filter(|app| {
+        app.client_mode && *app.id == *id && *app.namespace == *namespace && app.state != AppState::Killed
+    });
+    let mut keys = idle.map(|app| {
+        let (namespace, id, user, queue) =
+            (app.namespace.clone(), app.id.clone(), app.user.clone(), app.queue.clone());
+        (ClientKey { namespace, id, user, queue }, &app.partition)
+    });
+    let found = keys.find(|(key, _)| is_own(key, &key.queue));
+    Ok(found.map(|(key, partition)| resumed(ledger, pod, Arc::new(key), partition, None)))
+}
+
+/// The job of an application that has no pod left to tell it.
+fn resumed(
+    ledger: &Allocator,
+    pod: &Pod,
+    key: Arc<ClientKey>,
+    partition: &Name,
+    amendment: Option<Arc<Amendment>>,
+) -> Arc<Job> {
+    let terms = outfit::first_executor_terms(ledger.policy(), (&key.queue, partition), pod, Role::Executor);
+    Arc::new(Job {
+        user: key.user.clone(),
+        queue: amendment.as_ref().map_or(&key.queue, |last| &last.queue).clone(),
+        partition: partition.clone(),
+        terms: Some(encode(&terms).into()),
+        amendment,
+        key: AppKey::Client(key),
+        ..observe::job(pod, Role::Executor)
+    })
+}
+
+/// Whether the job counts as that of the service account which this pod runs as, because nobody
+/// saw who began it. Whoever can create such a pod can act as that account anyway.
+fn is_adopted_as_account_of(job: &Job, pod: &Pod) -> bool {
+    *job.user == Requester::account(&job.namespace, pod::account(pod)).user
+        && job.terms.as_deref().and_then(decode::<Terms>).is_some_and(|terms| terms.adopted)
+}

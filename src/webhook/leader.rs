@@ -1,0 +1,77 @@
+//! Which reviews a follower passes on to the leader, as only that one knows how much room is left.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::Deserialize;
+
+use crate::cluster::Cluster;
+use crate::policy::Role;
+use crate::spark::contract::DRIVER;
+use crate::spark::{observe, pod};
+
+/// How long a follower waits for the leader before it answers by itself.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub for_answer: Duration,
+    /// For how long it tries again, as during a change of leader.
+    pub for_leader: Duration,
+}
+
+impl Patience {
+    pub const fn once(for_answer: Duration) -> Self {
+        Self { for_answer, for_leader: Duration::ZERO }
+    }
+}
+
+const USUAL: Patience = Patience::once(Duration::from_secs(2));
+/// The API server waits a second in all.
+const FOR_EXECUTOR: Patience = Patience::once(Duration::from_millis(500));
+/// Without the leader the driver would be refused. The API server waits 10 s.
+const FOR_DRIVER_NEAR_LIMIT: Patience = Patience { for_leader: Duration::from_secs(6), ..USUAL };
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    operation: String,
+    #[serde(default)]
+    namespace: String,
+    resource: super::review::Resource,
+    object: Option<Object>,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    #[serde(default)]
+    metadata: kube::api::ObjectMeta,
+}
+
+/// Whether any review at this path can be the leader's.
+pub fn may_need_leader(cluster: &Cluster, path: &str) -> bool {
+    path == "/validate" || path == "/mutate" && cluster.ledger().has_quotas()
+}
+
+/// `None` for a review that any replica can answer.
+pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<Patience> {
+    let Request { operation, namespace, resource, object } =
+        serde_json::from_slice::<Review>(body).ok()?.request;
+    let pod = Pod { metadata: object?.metadata, ..Pod::default() };
+    let (role, ledger) = (pod::role(&pod).filter(|_| resource.resource == "pods"), cluster.ledger());
+    let (has_quota, is_validation) = (!ledger.quotas_of(&namespace).is_empty(), path == "/validate");
+    let is_near_limit = |role| {
+        let job = observe::job(&pod, role);
+        pod::annotation(&pod, DRIVER).is_none() && ledger.is_near_app_limit(&job.queue, &job.user)
+    };
+    match role {
+        // It may grow a pod.
+        _ if operation == "UPDATE" => is_validation.then_some(USUAL),
+        Some(Role::Executor) if is_validation => is_near_limit(Role::Executor).then_some(FOR_EXECUTOR),
+        Some(Role::Executor) => has_quota.then_some(FOR_EXECUTOR),
+        Some(Role::Driver) if is_validation && is_near_limit(Role::Driver) => Some(FOR_DRIVER_NEAR_LIMIT),
+        _ => (is_validation && has_quota).then_some(USUAL),
+    }
+}

@@ -1,0 +1,78 @@
+//! The limits that admission itself has to keep, because a pod counts against them from the moment
+//! it is created: the number of a queue's applications, and a namespace's ResourceQuotas.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use super::admit::Admission;
+use super::driver::{LOOKUP_DEADLINE, QUICK_DEADLINE};
+use super::review::Request;
+use crate::allocator::{Deferral, QuotaVerdict};
+use crate::cluster::{Cluster, now};
+use crate::policy::{Refusal, Role};
+use crate::spark::contract::{DEFERRED, QUOTA_GATE, encode};
+use crate::spark::outfit::{self, append, entry};
+use crate::spark::{observe, pod, quota};
+
+/// A replica that has just taken the Lease decides after about this long.
+const TAKING_OVER: Duration = Duration::from_millis(1500);
+
+/// Lets in the first pod of an application, and counts it at once where a limit is near.
+pub async fn reserve(
+    cluster: &Cluster,
+    request: &Request,
+    pod: &Pod,
+    role: Role,
+    new: &Admission,
+) -> Result<(), Refusal> {
+    let namespace = request.namespace.as_str();
+    let is_near_limit = cluster.ledger().is_near_app_limit(&new.queue, &new.user);
+    let has_quota = role == Role::Driver && !cluster.ledger().quotas_of(namespace).is_empty();
+    if !is_near_limit && !has_quota {
+        return Ok(());
+    }
+    // A client-mode driver runs already, and takes a refusal for a failure.
+    if is_near_limit && role == Role::Driver && !cluster.decides_within(TAKING_OVER).await {
+        return Err(Refusal::NoLeader);
+    }
+    let _turn = if has_quota { Some(cluster.quota_turn.lock().await) } else { None };
+    if has_quota && cluster.ledger().pod(&observe::uid(pod)).is_none() {
+        let not_stored = cluster.ledger().drivers_not_stored(namespace);
+        let quotas = cluster.current_quotas(namespace, LOOKUP_DEADLINE).await;
+        cluster.ledger().check_quota_for_driver((namespace, &quotas), &quota::charge(pod), &not_stored)?;
+    }
+    let facts = observe::spark_pod(pod, role, None);
+    cluster.update(|ledger| ledger.expect(facts, !request.dry_run, now()))
+}
+
+/// Defers an executor that may not take quota yet. Returns whether it is deferred.
+pub async fn defer_if_short(
+    cluster: &Cluster,
+    request: &Request,
+    raw: &mut Value,
+    sent: &Pod,
+    admission: &Admission,
+) -> Result<bool, Refusal> {
+    // In a second call for the same request, another webhook may have added a container.
+    if !pod::is_deferred(sent) {
+        let quotas = cluster.current_quotas(&request.namespace, QUICK_DEADLINE).await;
+        if quotas.is_empty() {
+            return Ok(false);
+        }
+        let pod = request.pod_in(raw)?;
+        let (charge, app) = (quota::charge(&pod), admission.joins.as_ref().map(|job| &job.key));
+        let verdict = cluster.ledger().judge_quota_for_executor((&request.namespace, &quotas), app, &charge);
+        let shortage = match verdict {
+            QuotaVerdict::Create => return Ok(false),
+            QuotaVerdict::Refuse(shortage) => return Err(shortage.refusal()),
+            QuotaVerdict::Defer(shortage) => shortage,
+        };
+        outfit::check(&pod, Role::Executor, &admission.terms)?;
+        *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
+        append(entry(raw, &["spec", "schedulingGates"]), json!({"name": QUOTA_GATE}));
+    }
+    quota::take_nothing(entry(raw, &["spec"]));
+    Ok(true)
+}

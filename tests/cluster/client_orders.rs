@@ -1,0 +1,57 @@
+//! Orders to client-mode applications, which have no driver pod to keep them.
+
+use serde_json::{Value, json};
+use xtask::spark::{self, PODS};
+
+use crate::cli_user::User;
+use crate::yard::{Yard, assert_refused, client_pod, eventually, eventually_says, with};
+
+/// As Spark names and numbers it.
+fn executor(app: &str, run: &str, number: u32) -> Value {
+    with(spark::pod("executor", &format!("{run}-exec-{number}"), app), |pod| {
+        pod["metadata"]["labels"]["sparkyard.io/queue"] = "a".into();
+        pod["metadata"]["labels"]["spark-exec-id"] = number.to_string().into();
+    })
+}
+
+#[test]
+fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
+    let yard = Yard::start(2, "queues: [{name: a}, {name: b}]");
+    let alice = User::viewer(&yard, "alice");
+    yard.client_app("killed", "a", 2);
+    yard.create(&executor("moved", "first", 1));
+    eventually([2, 1], || yard.counts(["killed", "moved"]));
+    for order in ["move moved b", "priority moved 7", "kill killed"] {
+        alice.run(order).assert(0, &[]);
+    }
+    eventually(0, || yard.pods_of("killed").len());
+    yard.delete_app("moved");
+    eventually(0, || yard.pods_of("moved").len());
+    yard.kill("sparkyard").unwrap();
+    yard.create(&client_pod("killed", 3, "a"));
+    yard.restart_sparkyard().unwrap();
+
+    let refusal = "it was killed by user \"alice\"; submit it again, with another spark.app.id";
+    assert_refused(yard.user("alice").post(PODS, &client_pod("killed", 4, "a")), refusal);
+    eventually_says(refusal, || yard.events("killed-3"));
+    let queue_of = |pod: Value| pod["metadata"]["labels"]["sparkyard.io/queue"].clone();
+    let new_run = yard.user("alice").post(&format!("{PODS}?dryRun=All"), &executor("moved", "second", 1));
+    assert_eq!(queue_of(new_run.unwrap()), "root.a");
+    assert_eq!(queue_of(yard.create(&executor("moved", "first", 2))), "root.b");
+    eventually([json!("root.b"), json!(7), json!("RUNNING")], || {
+        ["queue", "priority", "state"].map(|key| yard.app("moved")[key].clone())
+    });
+}
+
+#[test]
+fn a_job_that_idles_with_no_executor_stays_accepted() {
+    let yard = Yard::start(1, "queues: [{name: a}]");
+    yard.create(&executor("idle", "run", 1));
+    eventually([1], || yard.counts(["idle"]));
+    yard.delete_app("idle");
+    eventually("FINISHED", || yard.app("idle")["state"].clone());
+    yard.set_policy("queues: [{name: a, state: stopped}]");
+    assert_refused(yard.user("alice").post(PODS, &executor("idle", "new", 1)), "has state stopped");
+    yard.create(&executor("idle", "run", 2));
+    eventually([1], || yard.counts(["idle"]));
+}
