@@ -47,21 +47,18 @@ impl Origin {
             Err(_) if may_be_left && names_other_scheduler(pod, ours) => return Ok(None),
             other => other?,
         };
-        let Some(plan) = origin.resource.as_ref().map(|(kind, resource)| Plan::read(*kind, resource)) else {
-            return Ok(Some(origin));
-        };
+        let Some((kind, resource)) = &origin.resource else { return Ok(Some(origin)) };
+        let plan = Plan::read(*kind, resource);
         let has_no_label = || plan.queue_label().is_none() && names_other_scheduler(pod, ours);
         if may_be_left && (plan.is_foreign(ours) || has_no_label()) {
             return Ok(None);
         }
         // Such a resource can be applied in an outage, and its job must not pass for the operator's.
-        match origin.source.as_ref().filter(|_| origin.applier.is_none() && plan.names_other_scheduler(ours))
-        {
-            Some(source) => {
-                Err(Refusal::Unstamped { resource: format!("{} {}", source.kind, quoted(&source.name)) })
-            }
-            None => Ok(Some(origin)),
+        if plan.names_other_scheduler(ours) && stamp::applier(resource).is_none() {
+            let Source { kind, name, .. } = kind.source(resource);
+            return Err(Refusal::Unstamped { resource: format!("{kind} {}", quoted(&name)) });
         }
+        Ok(Some(origin))
     }
 
     async fn read(cluster: &Cluster, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
