@@ -46,6 +46,8 @@ use format::strings;
 use problem::Findings;
 
 const VERSION: u32 = 1;
+/// The allocator keeps books for each queue in each partition, which take about 3 KiB with their reports.
+const MAX_QUEUES_TIMES_PARTITIONS: usize = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -115,13 +117,13 @@ impl Policy {
         Self::parse_with(text, Findings::error)
     }
 
-    /// Reads a policy that has been in force, perhaps under a release that took keys with no value.
-    /// Those are only warnings here, and an empty `acl.submit` lets nobody in.
+    /// Reads a policy that has been in force, perhaps under a release with fewer checks. Keys with no
+    /// value and too many queues for its partitions are only warnings here. An empty `acl.submit` lets nobody in.
     pub fn parse_last_good(text: &str) -> Result<Self, Problems> {
         Self::parse_with(text, Findings::warn)
     }
 
-    fn parse_with(text: &str, on_empty_key: fn(&mut Findings, Position, String)) -> Result<Self, Problems> {
+    fn parse_with(text: &str, report: fn(&mut Findings, Position, String)) -> Result<Self, Problems> {
         let file = read::file(text)?;
         if file.version.value != VERSION {
             let problem = format!(
@@ -132,9 +134,20 @@ impl Policy {
         }
         let mut found = Findings::default();
         for Problem { at, message } in empty::find(text)? {
-            on_empty_key(&mut found, at, message);
+            report(&mut found, at, message);
         }
         let mut policy = Self::build(&file, &mut found);
+        let (queues, partitions) = (policy.root.descendants().len() - 1, policy.partitions.len());
+        if queues * partitions > MAX_QUEUES_TIMES_PARTITIONS {
+            let cause = format!(
+                "{queues} queues times {partitions} partitions are more than {MAX_QUEUES_TIMES_PARTITIONS}"
+            );
+            report(
+                &mut found,
+                file.queues.at,
+                format!("{cause}; merge partitions, or create queues from a childTemplate"),
+            );
+        }
         policy.placement = policy.build_placement(&file.placement, &mut found);
         for problems in [&mut found.errors, &mut found.warnings] {
             problems.sort();

@@ -127,8 +127,8 @@ fn what_thousands_of_queues_inherit_is_held_once() {
         ),
         (format!("acl: {{submit: {{users: [{names}]}}}}"), "acl: {submit: {users: [u]}}".to_owned()),
         (
-            format!("partitions: {{{}}}", many(63, "p#: {nodeSelector: {pool: p#}}")),
-            "maxCapacity: {cpu: 1}".to_owned(),
+            format!("partitions: {{{}}}", many(23, "p#: {nodeSelector: {pool: p#}}")),
+            format!("maxCapacity: {{{}}}", many(8, "a.io/r#: 1")),
         ),
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();

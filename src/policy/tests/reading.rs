@@ -119,6 +119,19 @@ fn bombs_and_absurd_sizes_are_refused() {
 }
 
 #[test]
+fn queues_times_partitions_are_bounded_except_in_a_last_good_policy() {
+    let pools: String = (1..50).map(|n| format!("p{n}: {{nodeSelector: {{pool: p{n}}}}},")).collect();
+    let with = |count: usize| {
+        let queues: String = (0..count).map(|n| format!("{{name: q{n}}},")).collect();
+        format!("version: 1\npartitions: {{{pools}}}\nqueues: [{queues}]")
+    };
+    assert!(Policy::parse(&with(2000)).is_ok());
+    let cause = "2001 queues times 50 partitions are more than 100000";
+    assert!(error(&with(2001)).contains(cause));
+    assert!(Policy::parse_last_good(&with(2001)).unwrap().warnings[0].message.contains(cause));
+}
+
+#[test]
 fn a_queue_that_borrows_but_cannot_be_preempted_gets_a_warning() {
     let warnings = |max: &str| {
         policy(&format!(
