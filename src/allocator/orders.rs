@@ -141,7 +141,7 @@ impl Allocator {
     }
 
     fn check_move(&mut self, job: &Job, path: &str) -> Result<(), Refusal> {
-        if !self.policy.lineage(path).queue.shares.contains_key(&*job.partition) {
+        if !self.policy.lineage(path).queue.shares.contains_key(&job.partition) {
             let cause = format!("its partition {} is not open to queue {path}", job.partition);
             return Err(Refusal::NoMove { cause });
         }

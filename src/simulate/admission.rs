@@ -68,7 +68,7 @@ impl Admission {
             ledger.check_new_app(queue, &sender.user, &policy.groups_of(&sender.user, &sender.groups))?;
         }
         let spec = policy.lineage(queue).queue;
-        if !spec.shares.contains_key(&**partition) {
+        if !spec.shares.contains_key(partition) {
             let open = some_of(spec.open_partitions());
             return Err(Refusal::PartitionClosed {
                 partition: partition.to_string(),
