@@ -13,12 +13,13 @@ import scala.Tuple2;
  * Adds the squares of 1 to N across a shuffle. Usage: SumOfSquares N FOLDER
  *
  * <p>A task after the shuffle leaves a file with its pod's name in FOLDER, and goes on once there is
- * one named "go". So the test decides how long a job runs, on a machine of any speed.
+ * one named "go". The driver starts no task while there is one named "idle". So the test decides
+ * when a job needs executors and how long it runs, on a machine of any speed.
  */
 public final class SumOfSquares {
   private static final int PARTITIONS = 8;
 
-  public static void main(String[] args) {
+  public static void main(String[] args) throws Exception {
     long last = Long.parseLong(args[0]);
     String folder = args[1];
     AtomicInteger lostTasks = new AtomicInteger();
@@ -32,6 +33,9 @@ public final class SumOfSquares {
           }
         }
       });
+      while (Files.exists(Path.of(folder, "idle"))) {
+        Thread.sleep(100);
+      }
       sum = spark.parallelize(LongStream.rangeClosed(1, last).boxed().toList(), PARTITIONS)
           .mapToPair(n -> new Tuple2<>(n % PARTITIONS, n * n))
           .reduceByKey(Long::sum, PARTITIONS)

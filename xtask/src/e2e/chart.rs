@@ -1,16 +1,20 @@
-//! Installs and removes Sparkyard as a user does, with Helm.
+//! Installs, stops and removes Sparkyard as a user does, with Helm and kubectl.
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::node::condition;
 use super::{Site, images};
-use crate::{output, repository};
+use crate::{output, repository, retry};
 
 const NAMESPACE: &str = "sparkyard-system";
 const PODS: &str = "/api/v1/namespaces/sparkyard-system/pods";
+/// The chart's default.
+const REPLICAS: usize = 2;
 
 fn helm(site: &Site, verb: &str) -> Command {
     let mut command = site.client(&site.programs.helm);
@@ -33,31 +37,56 @@ pub fn install(site: &Site) -> Result<()> {
     output(helm(site, "install").arg(repository().join("manifests/chart")).arg("--values=run/values.yaml"))
         .context("cannot install manifests/chart")?;
     // Helm is content while one replica is still unavailable.
-    output(site.kubectl().args([
-        "wait",
-        "--for=condition=Ready",
-        "pods",
-        "--all",
-        "--timeout=2m",
-        "-n",
-        NAMESPACE,
-    ]))?;
-    let replicas = site.api.list(PODS)?.len();
+    wait_for_replicas(site, REPLICAS)?;
     site.report(&format!(
-        "The chart is installed: {replicas} replicas are ready, under restricted Pod Security"
+        "The chart is installed: {REPLICAS} replicas are ready, under restricted Pod Security"
     ));
     Ok(())
 }
 
-pub fn uninstall(site: &Site) -> Result<()> {
+fn wait_for_replicas(site: &Site, count: usize) -> Result<()> {
+    retry(Duration::from_secs(120), || {
+        let pods = site.api.list(PODS)?;
+        let ready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] == "True").count();
+        ensure!(
+            pods.len() == count && ready == count,
+            "{ready} of Sparkyard's {} pods are ready, and there should be {count}",
+            pods.len()
+        );
+        Ok(())
+    })
+}
+
+fn scale(site: &Site, count: usize) -> Result<()> {
+    let replicas = format!("--replicas={count}");
+    output(site.kubectl().args(["scale", "deployment/sparkyard", "--namespace", NAMESPACE, &replicas]))?;
+    wait_for_replicas(site, count)
+}
+
+/// Returns once no replica is left, and so no second scheduler either.
+pub fn stop(site: &Site) -> Result<()> {
+    take_leave(site, "outage")?;
+    scale(site, 0)
+}
+
+pub fn start_again(site: &Site) -> Result<()> {
+    scale(site, REPLICAS)
+}
+
+/// Checks that no container has restarted, and keeps the logs, which the kubelet deletes with a pod.
+fn take_leave(site: &Site, occasion: &str) -> Result<()> {
     for pod in site.api.list(PODS)? {
         for container in pod["status"]["containerStatuses"].as_array().into_iter().flatten() {
             let (pod, name) = (&pod["metadata"]["name"], &container["name"]);
             ensure!(container["restartCount"] == 0, "container {name} of pod {pod} restarted; see its log");
         }
     }
-    // The kubelet deletes a pod's logs with the pod.
-    output(Command::new("cp").args(["-r", "/var/log/pods", "/var/log/pods-before-uninstall"]))?;
+    output(Command::new("cp").args(["-r", "/var/log/pods", &format!("/var/log/pods-before-{occasion}")]))
+        .map(drop)
+}
+
+pub fn uninstall(site: &Site) -> Result<()> {
+    take_leave(site, "uninstall")?;
     output(&mut helm(site, "uninstall")).context("cannot uninstall the chart")?;
     site.report("No container of Sparkyard restarted, and the chart is uninstalled");
     Ok(())

@@ -15,7 +15,7 @@ use crate::output;
 pub const PAUSE: &str = "localhost/pause:e2e";
 pub const SPARKYARD: (&str, &str) = ("localhost/sparkyard", "e2e");
 /// The policy's default image.
-const SPARK: &str = "localhost/spark:e2e";
+pub const SPARK: &str = "localhost/spark:e2e";
 /// Where the job is in that image.
 pub const JOB_JAR: &str = "/opt/job.jar";
 /// Native code inside Spark's jars asks for these, which ldd cannot see.

@@ -29,12 +29,36 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Shared with its executors.
+    /// Shared with its pods.
     fn folder(&self) -> PathBuf {
         self.site.dir.join("jobs").join(self.name)
     }
 
+    /// Submits it with a fixed number of executors.
     pub fn submit(&self) -> Result<()> {
+        self.submit_with(&[format!("spark.executor.instances={}", self.executors)])
+    }
+
+    /// Submits it with dynamic allocation. It has one executor and no work until [`Self::wake`].
+    pub fn submit_idle(&self) -> Result<()> {
+        fs::create_dir_all(self.folder())?;
+        fs::write(self.folder().join("idle"), "")?;
+        let settings = [
+            "enabled=true",
+            "shuffleTracking.enabled=true",
+            "minExecutors=1",
+            &format!("maxExecutors={}", self.executors),
+            // It then grows in steps.
+            "sustainedSchedulerBacklogTimeout=20s",
+        ];
+        self.submit_with(&settings.map(|setting| format!("spark.dynamicAllocation.{setting}")))
+    }
+
+    pub fn wake(&self) -> Result<()> {
+        Ok(fs::remove_file(self.folder().join("idle"))?)
+    }
+
+    fn submit_with(&self, allocation: &[String]) -> Result<()> {
         let Self { site, name, queue, executors, executor_cpu, last } = self;
         fs::create_dir_all(self.folder())?;
         fs::set_permissions(self.folder(), fs::Permissions::from_mode(0o777))?;
@@ -46,7 +70,6 @@ impl Job<'_> {
             format!("spark.kubernetes.driver.pod.name={name}"),
             // Its default is a DNS name.
             format!("spark.kubernetes.driver.master={}", site.api.url),
-            format!("spark.executor.instances={executors}"),
             format!("spark.kubernetes.executor.request.cores={executor_cpu}"),
             "spark.kubernetes.driver.request.cores=200m".to_owned(),
             "spark.driver.memory=512m".to_owned(),
@@ -56,12 +79,15 @@ impl Job<'_> {
             "spark.locality.wait=0".to_owned(),
             "spark.ui.enabled=false".to_owned(),
             "spark.kubernetes.submission.waitAppCompletion=false".to_owned(),
-            "spark.kubernetes.executor.volumes.hostPath.job.mount.path=/job".to_owned(),
-            format!(
-                "spark.kubernetes.executor.volumes.hostPath.job.options.path={}",
-                self.folder().display()
-            ),
         ];
+        let volumes = ["driver", "executor"].map(|role| {
+            let volume = format!("spark.kubernetes.{role}.volumes.hostPath.job");
+            [
+                format!("{volume}.mount.path=/job"),
+                format!("{volume}.options.path={}", self.folder().display()),
+            ]
+        });
+        let settings = settings.iter().chain(volumes.as_flattened()).chain(allocation);
         let mut command = site.client(&site.programs.spark_home.join("bin/spark-submit"));
         command
             .env("KUBECONFIG", site.dir.join(format!("pki/{USER}.kubeconfig")))
@@ -76,7 +102,7 @@ impl Job<'_> {
                 "--name",
                 name,
             ])
-            .args(settings.iter().flat_map(|setting| ["--conf", setting]))
+            .args(settings.flat_map(|setting| ["--conf", setting]))
             .args([
                 "--class",
                 "SumOfSquares",
@@ -90,7 +116,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn check_admitted(&self, pod: &Value) -> Result<()> {
+    pub fn check_admitted(&self, pod: &Value) -> Result<()> {
         let metadata = &pod["metadata"];
         let (queue, user) =
             (&metadata["labels"]["sparkyard.io/queue"], &metadata["annotations"]["sparkyard.io/user"]);
@@ -108,6 +134,13 @@ impl Job<'_> {
         self.site.api.get(&format!("{PODS}/{}", self.name))
     }
 
+    /// Its executors' pods.
+    pub fn executor_pods(&self) -> Result<Vec<Value>> {
+        let driver = self.driver()?;
+        let app = driver["metadata"]["labels"]["spark-app-selector"].as_str().unwrap_or_default();
+        self.site.api.list(&format!("{PODS}?labelSelector=spark-role=executor,spark-app-selector={app}"))
+    }
+
     /// Waits for a check of the driver pod to pass, and gives up at once if the driver fails.
     pub fn wait<T>(&self, goal: &str, mut check: impl FnMut(&Value) -> Result<T>) -> Result<T> {
         let outcome = retry(PATIENCE, || {
@@ -120,13 +153,18 @@ impl Job<'_> {
     }
 
     /// Waits until each executor is in the middle of a task, and returns their pods' names.
-    pub fn wait_until_busy(&self) -> Result<Vec<String>> {
-        let names = self.wait("get a task onto each executor", |_| {
+    pub fn wait_for_tasks(&self) -> Result<Vec<String>> {
+        self.wait("get a task onto each executor", |_| {
             let entries = fs::read_dir(self.folder())?.flatten();
             let names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
             ensure!(names.len() == self.executors, "tasks run on {names:?}");
             Ok(names)
-        })?;
+        })
+    }
+
+    /// The same, for executors that Sparkyard must have admitted.
+    pub fn wait_until_busy(&self) -> Result<Vec<String>> {
+        let names = self.wait_for_tasks()?;
         for name in &names {
             self.check_admitted(&self.site.api.get(&format!("{PODS}/{name}"))?)?;
         }

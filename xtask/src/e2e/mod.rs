@@ -2,12 +2,14 @@
 //!
 //! The command gathers `programs`, assembles `images`, and runs itself again in a `sandbox`. There
 //! it starts a `control_plane` and a `node`, installs the `chart`, and plays the `scenario` of `job`s.
+//! One more job then grows through an `outage`.
 
 mod chart;
 mod control_plane;
 mod images;
 mod job;
 mod node;
+mod outage;
 mod programs;
 mod sandbox;
 mod scenario;
@@ -74,6 +76,7 @@ fn outside(binary: Option<PathBuf>) -> Result<()> {
     let dir = folder.path();
     ["images", "logs", "pki", "run"].into_iter().try_for_each(|name| fs::create_dir(dir.join(name)))?;
     fs::write(dir.join("programs.json"), serde_json::to_vec(&programs)?)?;
+    fs::copy(&binary, dir.join("sparkyard"))?;
     eprintln!("Assembling the images");
     let assembled = images::assemble(&dir.join("images"), &programs, &binary);
     ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
@@ -102,8 +105,9 @@ fn inside(dir: PathBuf) -> Result<()> {
     let api = control_plane::write_credentials(&dir)?;
     let site = Site { processes: Processes(dir.clone()), dir, programs, api, began: Instant::now() };
     control_plane::start(&site)?;
-    let outcome =
-        node::start(&site).and_then(|()| chart::install(&site)).and_then(|()| scenario::play(&site));
+    let create_namespace = |site: &Site| crate::spark::create_namespace(&site.api);
+    let steps = [node::start, chart::install, create_namespace, scenario::play, outage::play];
+    let outcome = steps.iter().try_for_each(|step| step(&site));
     if outcome.is_err() {
         let state = output(site.kubectl().args(["get", "pods,events", "--all-namespaces"]));
         eprintln!("{}", state.unwrap_or_else(|error| format!("{error:#}")));
@@ -133,5 +137,9 @@ impl Site {
 
     fn kubectl(&self) -> Command {
         self.client(&self.programs.kubernetes.join("kubectl"))
+    }
+
+    fn sparkyard(&self) -> Command {
+        self.client(&self.dir.join("sparkyard"))
     }
 }

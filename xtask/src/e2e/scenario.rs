@@ -9,10 +9,9 @@ use serde_json::Value;
 use super::Site;
 use super::job::Job;
 use super::node::condition;
-use crate::spark::{self, NAMESPACE};
+use crate::spark::NAMESPACE;
 
 pub fn play(site: &Site) -> Result<()> {
-    spark::create_namespace(&site.api)?;
     let borrower =
         Job { site, name: "borrower", queue: "adhoc", executors: 2, executor_cpu: "800m", last: 100_000 };
     let owner = Job { site, name: "owner", queue: "etl", executors: 1, executor_cpu: "600m", last: 2_000 };
