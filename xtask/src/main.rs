@@ -32,7 +32,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Break a two-replica cluster again and again while jobs run, and check that the queues hold
+    /// Break a two-replica cluster again and again while jobs run, and check that no job is lost and the queues hold
     Chaos(endurance::Args),
     /// Measure speed and memory beside their baselines, and print the table of docs/performance.md
     Bench(bench::Args),

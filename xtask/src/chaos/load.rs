@@ -1,94 +1,220 @@
-//! The work that goes on during a chaos run, and the watcher of its queues.
+//! The work that goes on during a chaos run. Each job has a thread, so a call that hangs holds up no other.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::thread::sleep;
+use std::sync::{Arc, Mutex};
+use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
-use super::PATIENCE;
+use super::driver::{Driver, sized};
+use super::{PATIENCE, is_admitted, lock, text};
 use crate::api::Api;
 use crate::retry;
-use crate::spark::{self, Jobs, PODS};
+use crate::spark::{self, PODS};
 
-/// Enough unfinished jobs that both queues always have pods waiting.
-const BACKLOG: usize = 10;
-/// The most pods that may be on nodes: of queue `a` or `b`, and of queue `burst`.
-pub(super) const MAXIMUMS: [usize; 2] = [8, 45];
+/// Enough unfinished jobs that queues `a` and `b` always have pods waiting.
+const BACKLOG: u64 = 10;
+/// More pods than queue `burst` has room for.
+const BURST: usize = 50;
+// The jobs' `maxExecutors`.
+const SHORT_JOB_LIMIT: usize = 6;
+const LONG_JOB_LIMIT: usize = 40;
+/// How often a driver acts.
+const STEP: Duration = Duration::from_millis(500);
 
-/// The most pods that the queues have had on nodes at once, in the order of [`MAXIMUMS`].
-pub(super) type Peaks = [AtomicUsize; 2];
+pub(super) struct Load {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+    long_node: String,
+}
 
-/// Reads the API server's events alone.
-pub(super) fn watch(api: &Api, peaks: &Peaks) {
-    while let Ok(events) = retry(PATIENCE, || api.watch(PODS)) {
-        let mut on_nodes = HashMap::new();
-        for event in events {
-            let (pod, uid) = (&event["object"], event["object"]["metadata"]["uid"].to_string());
-            let queue = &pod["metadata"]["labels"]["sparkyard.io/queue"];
-            if event["type"] != "DELETED"
-                && pod["spec"]["nodeName"].is_string()
-                && pod["status"]["phase"] != "Succeeded"
-            {
-                on_nodes.insert(uid, queue.clone());
-            } else {
-                on_nodes.remove(&uid);
-            }
-            let count = on_nodes.values().filter(|other| *other == queue).count();
-            peaks[usize::from(queue == "root.burst")].fetch_max(count, Ordering::Relaxed);
-        }
+/// What the load's threads have in common.
+pub(super) struct Shared {
+    pub api: Api,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_over: bool,
+    /// The nodes that are away.
+    away: Vec<String>,
+    is_api_down: bool,
+    api_returned: Option<Instant>,
+    slowest_creation: Duration,
+    failure: Option<String>,
+    tally: Tally,
+}
+
+#[derive(Default, Clone, Copy)]
+pub(super) struct Tally {
+    /// Jobs that have finished.
+    pub jobs: usize,
+    /// Executors that the webhook let skip the gate.
+    pub ungated: usize,
+    /// Executors that missed the webhook.
+    pub missed: usize,
+}
+
+impl Load {
+    /// Returns once the long job's driver runs.
+    pub fn start(api: &Api, seed: u64) -> Result<Self> {
+        let shared = Arc::new(Shared { api: api.clone(), state: Mutex::default() });
+        let mut threads = vec![shared.spawn(long_job), shared.spawn(bursts)];
+        let mut random = fastrand::Rng::with_seed(seed);
+        threads.extend((0..BACKLOG).map(|_| {
+            let random = random.fork();
+            shared.spawn(|shared| short_jobs(shared, random))
+        }));
+        let long_node = retry(PATIENCE, || {
+            let pods = api.list(&format!("{PODS}?labelSelector=sparkyard.io/queue=root.long"))?;
+            let driver = pods.iter().find(|pod| pod["metadata"]["labels"]["spark-role"] == "driver");
+            let driver =
+                driver.filter(|pod| shared.is_working(pod)).context("the long job does not start")?;
+            Ok(text(&driver["spec"]["nodeName"]).to_owned())
+        })?;
+        Ok(Self { shared, threads, long_node })
+    }
+
+    /// The node of the long job's driver.
+    pub fn long_node(&self) -> &str {
+        &self.long_node
+    }
+
+    /// Pods on these nodes do nothing.
+    pub fn set_away(&self, nodes: &[String]) {
+        lock(&self.shared.state).away = nodes.to_vec();
+    }
+
+    /// Only during this fault may the creation of an executor fail.
+    pub fn without_api_server(&self, fault: impl FnOnce() -> Result<()>) -> Result<()> {
+        lock(&self.shared.state).is_api_down = true;
+        fault()?;
+        let mut state = lock(&self.shared.state);
+        (state.is_api_down, state.api_returned) = (false, Some(Instant::now()));
+        Ok(())
+    }
+
+    /// The longest that a driver took to create an executor, since the last call.
+    pub fn take_slowest_creation(&self) -> Duration {
+        std::mem::take(&mut lock(&self.shared.state).slowest_creation)
+    }
+
+    /// Fails if a job has.
+    pub fn check(&self) -> Result<()> {
+        lock(&self.shared.state).failure.as_ref().map_or(Ok(()), |failure| bail!("{failure}"))
+    }
+
+    /// Submits no more jobs, and waits until every job has finished.
+    pub fn see_out(&self) -> Result<Tally> {
+        lock(&self.shared.state).is_over = true;
+        let ended = retry(PATIENCE, || {
+            let left = self.threads.iter().filter(|thread| !thread.is_finished()).count();
+            ensure!(left == 0, "{left} jobs are stranded");
+            Ok(lock(&self.shared.state).tally)
+        });
+        self.check().and(ended)
     }
 }
 
-/// Fills an empty queue past its maximum with small pods, again and again, so that faults also
-/// strike executors that have skipped the gate. Returns how many did.
-pub(super) fn bursts(api: &Api, is_over: &AtomicBool) -> Result<usize> {
-    let mut ungated = 0;
-    for round in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
-        for number in 0..MAXIMUMS[1] + 5 {
-            let mut pod = spark::pod("executor", &format!("burst-{round}-{number}"), "burst");
+impl Shared {
+    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) -> JoinHandle<()> {
+        let shared = self.clone();
+        std::thread::spawn(move || {
+            if let Err(error) = work(&shared) {
+                lock(&shared.state).failure.get_or_insert(format!("{error:#}"));
+            }
+        })
+    }
+
+    fn is_over(&self) -> bool {
+        lock(&self.state).is_over
+    }
+
+    pub fn is_working(&self, pod: &Value) -> bool {
+        pod["status"]["phase"] == "Running"
+            && !lock(&self.state).away.iter().any(|node| pod["spec"]["nodeName"] == **node)
+    }
+
+    /// Fails if the executor is refused or could not run, either of which ends a real job.
+    pub fn create_executor(&self, sender: &Api, pod: &Value) -> Result<()> {
+        let (name, began) = (text(&pod["metadata"]["name"]), Instant::now());
+        let created = sender.post(PODS, pod);
+        let mut state = lock(&self.state);
+        if state.is_api_down || state.api_returned > Some(began) {
+            return Ok(());
+        }
+        let pod = &created.with_context(|| format!("executor {name} was not created"))?;
+        ensure!(pod["spec"]["containers"][0]["image"] != "auto", "executor {name} has the image auto");
+        state.slowest_creation = state.slowest_creation.max(began.elapsed());
+        state.tally.missed += usize::from(!is_admitted(pod));
+        state.tally.ungated += usize::from(is_admitted(pod) && pod["spec"]["schedulingGates"].is_null());
+        Ok(())
+    }
+
+    fn finish(&self, driver: Driver) -> Result<()> {
+        driver.finish()?;
+        lock(&self.state).tally.jobs += 1;
+        Ok(())
+    }
+}
+
+/// One job after another. Each grows as with dynamic allocation, and replaces the executors that it loses.
+fn short_jobs(shared: &Shared, mut random: fastrand::Rng) -> Result<()> {
+    while !shared.is_over() {
+        sleep(STEP);
+        let (queue, mut wanted) = (["a", "b"][random.usize(..2)], random.usize(1..=3));
+        let Some(mut driver) = Driver::submit(shared, queue, random.u64(..), "1", wanted)? else { continue };
+        // In steps of one executor.
+        let mut work_left = random.usize(4..20);
+        while work_left > 0 {
+            sleep(STEP);
+            if driver.is_running()? {
+                let executors = driver.executors()?;
+                let working = executors.iter().filter(|pod| shared.is_working(pod)).count();
+                work_left = work_left.saturating_sub(working);
+                (executors.len()..wanted).try_for_each(|_| driver.add_executor())?;
+                wanted = (2 * working).clamp(wanted, SHORT_JOB_LIMIT);
+            }
+        }
+        shared.finish(driver)?;
+    }
+    Ok(())
+}
+
+/// A job that lives through every fault, and always asks anew for one executor more than it has.
+/// It gives up none that runs, so only Sparkyard can bring its queue back under the maximum.
+fn long_job(shared: &Shared) -> Result<()> {
+    let mut driver = Driver::submit(shared, "long", 0, "50m", 1)?.context("the long job was refused")?;
+    while !shared.is_over() {
+        sleep(STEP);
+        if driver.is_running()? {
+            let executors = driver.executors()?;
+            let mut gated = executors.iter().filter(|pod| pod["spec"]["schedulingGates"].is_array());
+            gated.try_for_each(|pod| driver.drop_executor(pod))?;
+            if executors.len() < LONG_JOB_LIMIT {
+                driver.add_executor()?;
+            }
+        }
+    }
+    shared.finish(driver)
+}
+
+/// Fills an empty queue past its maximum with small client-mode executors, again and again, so that
+/// faults also strike executors that have skipped the gate.
+fn bursts(shared: &Shared) -> Result<()> {
+    for round in (0..).take_while(|_| !shared.is_over()) {
+        for number in 0..BURST {
+            let mut pod = sized(spark::pod("executor", &format!("burst-{round}-{number}"), "burst"), "50m");
             pod["metadata"]["labels"]["sparkyard.io/queue"] = "burst".into();
-            pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "50m"}});
-            ungated +=
-                usize::from(api.post(PODS, &pod).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_null()));
+            pod["spec"]["containers"][0]["image"] = "spark".into();
+            shared.create_executor(&shared.api, &pod)?;
             sleep(Duration::from_millis(if number < 15 { 200 } else { 20 }));
         }
         sleep(Duration::from_secs(3));
-        retry(PATIENCE, || api.delete(&format!("{PODS}?labelSelector=spark-app-selector=burst")))?;
+        retry(PATIENCE, || shared.api.delete(&format!("{PODS}?labelSelector=spark-app-selector=burst")))?;
         sleep(Duration::from_secs(2));
     }
-    Ok(ungated)
-}
-
-/// Keeps jobs coming until told to stop, then sees them out. Returns how many ran.
-pub(super) fn jobs(api: &Api, seed: u64, is_over: &AtomicBool) -> Result<usize> {
-    let (mut jobs, mut random, mut count) = (Jobs::new(api), fastrand::Rng::with_seed(seed), 0);
-    let mut deadline = None;
-    while deadline.is_none() || jobs.unfinished() > 0 {
-        deadline = deadline.or(is_over.load(Ordering::Relaxed).then(|| Instant::now() + PATIENCE));
-        ensure!(
-            deadline.is_none_or(|deadline| Instant::now() < deadline),
-            "{} jobs are stranded",
-            jobs.unfinished()
-        );
-        // Calls fail while things are broken, and the next round tries again, as Spark would.
-        if deadline.is_none() && jobs.unfinished() < BACKLOG {
-            let name = format!("job-{:x}", random.u64(..));
-            count += usize::from(
-                jobs.submit(
-                    "alice",
-                    &name,
-                    ["a", "b"][random.usize(..2)],
-                    random.usize(1..7),
-                    2.0 + random.f64() * 8.0,
-                )
-                .is_ok(),
-            );
-        }
-        let _ = jobs.step();
-        sleep(Duration::from_millis(250));
-    }
-    Ok(count)
+    Ok(())
 }
