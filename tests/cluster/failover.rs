@@ -13,18 +13,20 @@ use xtask::spark::PODS;
 use crate::yard::{Yard, assert_refused, client_pod, eventually, policy, text};
 
 #[test]
-fn the_queues_hold_through_each_kind_of_fault() {
+fn no_job_is_lost_and_the_queues_hold_through_each_kind_of_fault() {
     let faults = vec![
-        Fault::Kill,
+        Fault::Restart,
         Fault::Kill,
         Fault::Stop,
         Fault::Freeze,
+        Fault::KillAll,
+        Fault::MostNodes,
         Fault::ExpiredWatch,
         Fault::StalledWatch,
         Fault::SilentNetwork,
         Fault::Scheduler,
     ];
-    assert_eq!(chaos::run(&Yard::with(chaos::options()), faults, 1).unwrap().len(), 8);
+    assert_eq!(chaos::run(&Yard::with(chaos::options()), faults, 1).unwrap().len(), 10);
 }
 
 #[test]
