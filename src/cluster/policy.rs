@@ -139,7 +139,7 @@ async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<Stri
     let outcome = if cluster.has_policy() {
         "the last good policy stays in force"
     } else {
-        "there is no earlier policy, so Spark pods are refused"
+        "there is no earlier policy, so new jobs are refused"
     };
     warn!(%cause, "{outcome}");
     cluster.policy_state.lock().error = Some(cause.clone());

@@ -90,9 +90,9 @@ levels! {
         preemptible: bool,
         /// The partition of an application that names none.
         default_partition: At<Text>,
-        /// How long a pod may be on a node without starting.
+        /// How long a pod on a node may fail to start.
         start_timeout: Span,
-        /// How long a granted pod may stay unschedulable before its room is taken back.
+        /// How long a granted pod may stay unschedulable or untried before its room is taken back.
         schedule_timeout: Span,
         /// How long room is held for executors once their driver runs.
         hold_timeout: Span,
@@ -252,7 +252,7 @@ section! {
         include: Vec<Text>,
         /// Names or patterns of nodes that take no Spark pods.
         exclude: Vec<Text>,
-        /// How long a node may be NotReady before its Spark pods are ended.
+        /// How long a node may be NotReady before the room of its Spark pods goes back to their queues.
         lost_after: Span,
     }
     struct Partition {

@@ -6,7 +6,7 @@ use super::text::quoted;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Refusal {
     #[error(
-        "no valid policy is loaded, so no Spark pod can be admitted; ask an administrator to apply the policy ConfigMap"
+        "no valid policy is loaded, so no new job can be admitted; ask an administrator to apply the policy ConfigMap"
     )]
     NoPolicy,
     #[error("queue {} does not exist; set the label sparkyard.io/queue to {remedy}", quoted(name))]

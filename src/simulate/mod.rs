@@ -29,6 +29,6 @@ pub const NOT_MODELLED: [&str; 5] = [
     "Stages, skew and dynamic allocation: a job asks for all its executors at once, and its work divides evenly among those it has.",
     "The cost of preemption: a victim leaves at once, and none of its work is lost.",
     "Kubernetes' own delays: a granted pod runs at once, on the node that was reserved for it, or on one that an autoscaler has ready.",
-    "Other pods, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
+    "Other pods, ResourceQuotas, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
     "People and pipelines: a job is submitted at its time whatever became of earlier ones, and a refused job is not submitted again.",
 ];

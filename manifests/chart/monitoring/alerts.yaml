@@ -7,7 +7,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No replica of Sparkyard is ready, or none can be scraped. Without one, Spark pods are refused.
+          summary: No replica of Sparkyard is ready, or none can be scraped. Without one, new jobs are refused and no limit is kept.
       - alert: SparkyardNoLeader
         expr: max(sparkyard_leader) == 0 and max(sparkyard_policy_loaded) == 1
         for: 2m
@@ -33,7 +33,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Sparkyard's certificate expires in {{ $value | humanizeDuration }}. Spark pods are refused from then on.
+          summary: Sparkyard's certificate expires in {{ $value | humanizeDuration }}. New jobs are refused from then on.
       - alert: SparkyardPolicyNotApplied
         expr: max(sparkyard_policy_error) == 1 and min(sparkyard_policy_loaded) == 1
         for: 5m

@@ -118,7 +118,7 @@ function warnings({ address, session, error, data, at }) {
     session?.hasPolicy && !session.deciding &&
       notice("waiting", "The leader cannot be reached. This replica's own figures lack history and held room, and may be behind."),
     session?.hasPolicyError && address.page !== "policy" &&
-      notice("bad", session.hasPolicy ? "The policy's latest change is not in force. " : "There is no policy, so Spark pods are refused. ", policyLink),
+      notice("bad", session.hasPolicy ? "The policy's latest change is not in force. " : "There is no policy, so new jobs are refused. ", policyLink),
   ];
 }
 

@@ -22,7 +22,7 @@ function listing(text) {
 }
 
 export function view({ text, since, error, warnings }) {
-  const outcome = text ? "The last good policy, below, stays in force." : "Spark pods are refused until it is mended.";
+  const outcome = text ? "The last good policy, below, stays in force." : "New jobs are refused until it is mended.";
   return [
     error && notice("bad", h("b", "The ConfigMap sparkyard-policy cannot be used. "), outcome, h("pre", error)),
     warnings.length > 0 && notice("waiting", h("b", "Weak spots"), h("pre", warnings.join("\n"))),
