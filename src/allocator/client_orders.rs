@@ -36,13 +36,20 @@ pub struct ClientOrder {
 }
 
 /// The start of an executor's name, which Spark makes up anew for each run, also where its id is fixed.
-pub fn run_of(executor: &str) -> Option<&str> {
+pub(super) fn run_of(executor: &str) -> Option<&str> {
     executor.rsplit_once("-exec-").map(|(prefix, _)| prefix)
+}
+
+/// Where either is not known, the id alone counts.
+fn is_same_run(one: Option<&str>, other: Option<&str>) -> bool {
+    one.zip(other).is_none_or(|(one, other)| one == other)
 }
 
 /// `stored` with `changed` laid over it, and without what has expired.
 pub fn merge_orders(mut stored: Vec<ClientOrder>, changed: Vec<ClientOrder>, now: Time) -> Vec<ClientOrder> {
-    stored.retain(|old| now < old.seen + KEPT_FOR && changed.iter().all(|new| new.app != old.app));
+    stored.retain(|old| {
+        now < old.seen + KEPT_FOR && changed.iter().all(|new| (&new.app, &new.run) != (&old.app, &old.run))
+    });
     stored.extend(changed);
     stored.split_off(stored.len().saturating_sub(MOST))
 }
@@ -50,9 +57,11 @@ pub fn merge_orders(mut stored: Vec<ClientOrder>, changed: Vec<ClientOrder>, now
 impl Allocator {
     /// Takes in what is stored, and ends what it says has been ended.
     pub fn set_client_orders(&mut self, orders: Vec<ClientOrder>) {
-        for ClientOrder { app, ending, .. } in orders.iter().filter(|order| order.ending.is_some()) {
+        for ClientOrder { app, run, ending, .. } in orders.iter().filter(|order| order.ending.is_some()) {
             self.edit_app(&AppKey::Client(app.clone()), |app| {
-                (app.history.ending, app.history.is_killed) = (ending.clone(), true);
+                if is_same_run(run.as_deref(), app.history.run.as_deref()) {
+                    (app.history.ending, app.history.is_killed) = (ending.clone(), true);
+                }
             });
         }
         self.client_orders.clear();
@@ -61,16 +70,24 @@ impl Allocator {
             .for_each(|order| self.client_orders.entry(order.app.id.clone()).or_default().push(order));
     }
 
-    pub fn client_orders_named<'a>(
+    /// The stored orders that may be for the job of a new executor with this id and name.
+    pub fn orders_for<'a>(
         &'a self,
         namespace: &'a str,
         id: &str,
+        executor: &'a str,
     ) -> impl Iterator<Item = &'a ClientOrder> + use<'a> {
-        self.client_orders
-            .get(id)
-            .into_iter()
-            .flatten()
-            .filter(move |order| *order.app.namespace == *namespace)
+        let named = self.client_orders.get(id).into_iter().flatten();
+        named.filter(move |order| {
+            *order.app.namespace == *namespace && is_same_run(order.run.as_deref(), run_of(executor))
+        })
+    }
+
+    /// Whether the application has no pod left, and this executor begins another run with its id.
+    pub fn is_earlier_run(&self, app: &AppKey, executor: &str) -> bool {
+        self.apps
+            .get(app)
+            .is_some_and(|app| app.is_empty() && !is_same_run(app.history.run.as_deref(), run_of(executor)))
     }
 
     /// The orders that are not stored as they stand now; `None` if the store needs no write.
@@ -84,21 +101,22 @@ impl Allocator {
         let AppKey::Client(key) = &app.job.key else { return None };
         let ending = app.history.ending.as_ref().filter(|_| app.history.is_killed);
         let amendment = app.job.amendment.as_ref().filter(|_| ending.is_none());
-        let executor = self.executor_of(&app.job.key);
+        if ending.is_none() && (amendment.is_none() || app.is_empty()) {
+            return None;
+        }
+        let run = &app.history.run;
         let is_stored = |order: &ClientOrder| {
-            (&order.app, order.ending.as_ref(), order.amendment.as_ref()) == (key, ending, amendment)
+            (&order.app, &order.run, order.ending.as_ref(), order.amendment.as_ref())
+                == (key, run, ending, amendment)
                 && now < order.seen + RENEW_AFTER
         };
-        let has_order = ending.is_some() || amendment.is_some() && executor.is_some();
-        (has_order && !self.client_orders_named(&key.namespace, &key.id).any(is_stored)).then(|| {
-            ClientOrder {
-                app: key.clone(),
-                partition: app.job.partition.clone(),
-                run: executor.and_then(|executor| run_of(&executor.name)).map(Name::from),
-                amendment: amendment.cloned(),
-                ending: ending.cloned(),
-                seen: now,
-            }
+        (!self.client_orders.get(&key.id).into_iter().flatten().any(is_stored)).then(|| ClientOrder {
+            app: key.clone(),
+            partition: app.job.partition.clone(),
+            run: run.clone(),
+            amendment: amendment.cloned(),
+            ending: ending.cloned(),
+            seen: now,
         })
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct History {
     pub recalled: Spent,
     pub preemptions: u32,
     pub moments: Vec<Moment>,
+    /// In client mode, what tells it from other runs with the same id.
+    pub run: Option<Name>,
     pub driver_pod: Option<Name>,
     pub driver_size: Resources,
     pub executor_size: Option<Resources>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Allocator;
 use super::app::{App, Entry, Stage};
+use super::client_orders::run_of;
 use super::endings::Ending;
 use super::model::{
     Action, AppKey, Barrier, Grant, Job, Name, Node, Observed, Outcome, Pod, Sizing, Time, Uid,
@@ -151,6 +152,9 @@ impl Allocator {
                 self.edit_app(&old.pod.job.key, |app| app.history.is_reported |= app.is_empty());
             }
         }
+        if is_new && self.is_earlier_run(&pod.job.key, &pod.name) {
+            self.close_earlier_run(&pod.job.key, now);
+        }
         self.enrol(&mut pod, is_new, now);
         if is_new && pod.role == Role::Driver && self.needs_sizing(&pod, now) {
             self.actions.push(Action::Size(uid.clone()));
@@ -248,6 +252,9 @@ impl Allocator {
                 }
                 app.arrival = if is_driver { pod.arrival } else { app.arrival.min(pod.arrival) };
                 app.history.started = app.history.started.or(pod.started);
+            }
+            if is_client && app.history.run.is_none() {
+                app.history.run = run_of(&pod.name).map(Name::from);
             }
             if is_driver {
                 app.history.outcome =

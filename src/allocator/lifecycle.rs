@@ -156,21 +156,28 @@ impl Allocator {
                 app.stage = Stage::Accepted;
             }
         });
-        let Some(app) = self.apps.get(key).filter(|app| app.is_empty() && has_ended && app.is_listed())
-        else {
-            return self.forget(key, is_closed);
-        };
+        if has_ended {
+            self.report_end(key, now);
+        }
+        if is_closed {
+            self.remove_app(key);
+        }
+    }
+
+    /// Closes the books of a client-mode application at once, as a new run has taken its id.
+    pub(super) fn close_earlier_run(&mut self, key: &AppKey, now: Time) {
+        self.edit_app(key, |app| app.history.ended = app.history.ended.or(Some(app.history.last_change)));
+        self.report_end(key, now);
+        self.remove_app(key);
+    }
+
+    /// Sums up an application that has ended, once its last pod is gone.
+    fn report_end(&mut self, key: &AppKey, now: Time) {
+        let Some(app) = self.apps.get(key).filter(|app| app.is_empty() && app.is_listed()) else { return };
         let summary = std::sync::Arc::new(self.view_app(app, now));
         self.recent.push_front(summary.clone());
         self.recent.truncate(MAX_RECENT_APPS);
         self.actions.push(Action::Ended(summary));
         self.edit_app(key, |app| app.history.is_reported = true);
-        self.forget(key, is_closed);
-    }
-
-    fn forget(&mut self, key: &AppKey, is_closed: bool) {
-        if is_closed {
-            self.remove_app(key);
-        }
     }
 }

@@ -54,7 +54,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use app_view::{AppState, AppView};
-pub use client_orders::{ClientOrder, merge_orders, run_of};
+pub use client_orders::{ClientOrder, merge_orders};
 pub use constraints::{Constraints, Requirement, SOFT_TAINT, Taint};
 pub use endings::Ending;
 pub use explain::{Notice, Place, WaitView};

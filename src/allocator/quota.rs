@@ -46,7 +46,7 @@ pub struct Shortage {
     pub hard: String,
 }
 
-/// Stored on an executor that waits for quota. Its own requests are zero meanwhile.
+/// Stored on an executor that waits for quota. Its own requests are next to nothing meanwhile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Deferral {
     #[serde(flatten)]

@@ -51,6 +51,7 @@ impl Allocator {
                     outcome: known.outcome.or(outcome),
                     ending: known.ending.or(app.history.ending.take()),
                     is_killed: known.is_killed || app.history.is_killed,
+                    run: app.history.run.take().or(known.run),
                     has_begun: known.has_begun || app.history.has_begun,
                     ..known
                 };

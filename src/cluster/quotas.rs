@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::api::core::v1::{LimitRange, ResourceQuota};
 use kube::api::ListParams;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, ResourceExt};
@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt};
 use super::watch::Watch;
 use super::{Cluster, within};
 use crate::allocator::{Name, Quota};
+use crate::resources::Resources;
 use crate::spark::quota;
 
 /// By namespace and name.
@@ -55,6 +56,13 @@ pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 impl Cluster {
+    /// The least that a pod may request in a namespace. If that cannot be read in time, nothing.
+    pub async fn request_floor(&self, namespace: &str, deadline: Duration) -> Resources {
+        let cached = ListParams::default().match_any();
+        let ranges = within(deadline, self.api::<LimitRange>(namespace).list(&cached)).await;
+        quota::floor(&ranges.map(|list| list.items).unwrap_or_default())
+    }
+
     /// A namespace's quotas as they are this moment, since the watch lags behind a burst of pods.
     pub async fn current_quotas(&self, namespace: &str, deadline: Duration) -> Vec<Quota> {
         let known = self.ledger().quotas_of(namespace).to_vec();

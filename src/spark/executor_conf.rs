@@ -14,6 +14,9 @@ const IMAGE_KEYS: [&str; 2] =
 const PULL_SECRETS: &str = "spark.kubernetes.container.image.pullSecrets";
 const NODE_SELECTOR: &str = "spark.kubernetes.executor.node.selector.";
 
+/// An image's name, tag and digest are shorter together.
+const LONGEST_IMAGE_FIELD: usize = 512;
+
 pub type Settings = BTreeMap<String, String>;
 
 fn resolved(terms: &Terms, image: &str) -> Option<String> {
@@ -86,6 +89,9 @@ pub fn in_template(template: &str, terms: &Terms) -> Option<String> {
             }
         }
     }
+    if changes.is_empty() {
+        return None;
+    }
     let is_quote = |c: char| c == '"' || c == '\'' || c == ' ';
     let after_key = |rest: &str| {
         let value = rest.trim_start_matches(is_quote).strip_prefix(':')?.trim_start_matches(is_quote);
@@ -98,13 +104,14 @@ pub fn in_template(template: &str, terms: &Terms) -> Option<String> {
     let mut rest = template;
     // A value can have the word in it too, so each search starts in the text as it was.
     while let Some((before, after)) = rest.split_once("image") {
-        let line = after.split_inclusive(['\n', ',', '}']).next().unwrap_or_default();
+        let near = &after[..after.floor_char_boundary(LONGEST_IMAGE_FIELD)];
+        let line = near.split_inclusive(['\n', ',', '}']).next().unwrap_or_default();
         let new = after_key(line);
         edited.extend([before, "image", new.as_deref().unwrap_or_default()]);
         rest = &after[new.map_or(0, |_| line.len())..];
     }
     edited.push_str(rest);
-    (!changes.is_empty() && from_yaml::<Value>(&edited).is_ok_and(|read| read == wanted)).then_some(edited)
+    from_yaml::<Value>(&edited).is_ok_and(|read| read == wanted).then_some(edited)
 }
 
 #[cfg(test)]

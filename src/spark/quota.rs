@@ -1,6 +1,6 @@
-//! Reads ResourceQuotas and what a pod takes of them, and makes a deferred executor take nothing.
+//! Reads ResourceQuotas and what a pod takes of them, and makes a deferred executor take as little as it may.
 
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{LimitRange, Pod, ResourceQuota};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use super::conf::SparkConf;
 use super::executor_conf::Settings;
 use super::pod;
 use crate::allocator::{Quota, QuotaCharge, QuotaLimit, Requirement};
-use crate::resources::{Amount, CPU, MEMORY, PODS, parse_amount};
+use crate::resources::{Amount, CPU, MEMORY, PODS, Resources, format_amount, parse_amount};
 
 const MAX_PENDING_PODS: &str = "spark.kubernetes.allocation.maxPendingPods";
 const MAX_FAILURES: &str = "spark.executor.maxNumFailures";
@@ -71,12 +71,23 @@ pub fn charge(pod: &Pod) -> QuotaCharge {
     QuotaCharge { requests, limits, scopes: scopes.map(|(scope, value)| (scope.to_owned(), value)).collect() }
 }
 
-/// Sets every request and limit to zero. They stay, as a quota denies a pod that leaves them out.
-pub fn take_nothing(spec: &mut Value) {
+/// The least that a namespace's LimitRanges let a container request, with one for the count of pods.
+pub fn floor(ranges: &[LimitRange]) -> Resources {
+    let limits = ranges.iter().flat_map(|range| range.spec.iter().flat_map(|spec| &spec.limits));
+    let floors = limits.filter(|limit| ["Container", "Pod"].contains(&limit.type_.as_str())).map(|limit| {
+        // A ratio of limit to request is broken by a request of zero.
+        let above_zero = limit.max_limit_request_ratio.iter().flatten().map(|(name, _)| (name, 1));
+        pod::amounts(limit.min.as_ref()).collect::<Resources>().max(&above_zero.collect())
+    });
+    floors.fold([(PODS, 1)].into_iter().collect(), |highest: Resources, floor| highest.max(&floor))
+}
+
+/// Lowers every request and limit to `floor`. They stay, as a quota denies a pod that leaves them out.
+pub fn take_least(spec: &mut Value, floor: &Resources) {
     let clear = |owner: &mut Value| {
         for list in ["/resources/requests", "/resources/limits"] {
             let amounts = owner.pointer_mut(list).and_then(Value::as_object_mut).into_iter().flatten();
-            amounts.for_each(|(_, amount)| *amount = "0".into());
+            amounts.for_each(|(name, amount)| *amount = format_amount(name, floor.get(name)).into());
         }
     };
     clear(spec);
@@ -85,12 +96,13 @@ pub fn take_nothing(spec: &mut Value) {
     }
 }
 
-/// Settings for a job that could use up a quota on the number of pods. Deferring cannot spare its
-/// executors that one, so Spark has to keep its backlog short and take a denial for no failure.
-pub fn settings(conf: &SparkConf, spark_version: &str, quotas: &[Quota]) -> Settings {
-    let counts = quotas.iter().flat_map(|quota| &quota.limits).filter(|limit| limit.counts_pods());
+/// Settings for a job whose deferred executors could use up a quota, as each still takes `floor` of
+/// it. Spark then has to keep its backlog short, and to take a denial for no failure.
+pub fn settings(conf: &SparkConf, spark_version: &str, quotas: &[Quota], floor: &Resources) -> Settings {
+    let limits = quotas.iter().flat_map(|quota| &quota.limits);
+    let counts = limits.filter_map(|limit| limit.free().checked_div(floor.get(&limit.resource)));
     let most = conf.executor_counts().map_or(0, |(_, most)| Amount::from(most));
-    let Some(free) = counts.map(QuotaLimit::free).min().filter(|free| most > free / 2) else {
+    let Some(free) = counts.min().filter(|free| most > free / 2) else {
         return Settings::new();
     };
     let mut numbers = spark_version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));

@@ -134,16 +134,16 @@ async fn client_job(
     is_older: bool,
 ) -> Result<Result<Option<Arc<Job>>, Refusal>, CallError> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
-    let (mut siblings, has_order);
-    siblings = Vec::new();
-    {
+    let (name, mut siblings) = (pod.metadata.name.as_deref().unwrap_or_default(), Vec::new());
+    let has_order = {
         let ledger = cluster.ledger();
-        let orders: Vec<_> = ledger.client_orders_named(namespace, id).collect();
+        let orders: Vec<_> = ledger.orders_for(namespace, id, name).collect();
         if let Some(ending) = orders.iter().find_map(|order| order.ending.as_ref()) {
             return Ok(Err(client::ended(ending)));
         }
-        has_order = !orders.is_empty();
-        for (job, ending) in ledger.jobs_named(namespace, id) {
+        for (job, ending) in
+            ledger.jobs_named(namespace, id).filter(|(job, _)| !ledger.is_earlier_run(&job.key, name))
+        {
             match (&job.key, ending) {
                 (AppKey::Client(_), None)
                     if is_older || ledger.spares(&job.key) && *job.account == *pod::account(pod) =>
@@ -157,7 +157,8 @@ async fn client_job(
                     .push((job.clone(), ledger.executor_of(&job.key).map(|sibling| sibling.name.clone()))),
             }
         }
-    }
+        !orders.is_empty()
+    };
     if siblings.is_empty() && !has_order || is_older {
         return Ok(Ok(None));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::allocator::{Allocator, Amendment, AppKey, AppState, ClientKey, Ending, Job, Name, run_of};
+use crate::allocator::{Allocator, Amendment, AppKey, AppState, ClientKey, Ending, Job, Name};
 use crate::policy::{Refusal, Role, Terms};
 use crate::spark::contract::{EXECUTOR_ID_LABEL, Requester, decode, encode};
 use crate::spark::{observe, outfit, pod};
@@ -21,18 +21,21 @@ pub fn job_of(
     is_own: impl Fn(&ClientKey, &str) -> bool,
 ) -> Result<Option<Arc<Job>>, Refusal> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
-    let mut orders = ledger.client_orders_named(namespace, id);
+    let name = pod.metadata.name.as_deref().unwrap_or_default();
+    let mut orders = ledger.orders_for(namespace, id, name);
     let order =
         orders.find(|order| is_own(&order.app, order.amendment.as_ref().map_or("", |last| &last.queue)));
     if let Some(ending) = order.and_then(|order| order.ending.as_ref()) {
         return Err(ended(ending));
     }
-    let is_same = |job: &Job| matches!(&job.key, AppKey::Client(key) if is_own(key, &job.queue) || is_adopted_as_account_of(job, pod));
+    let is_same = |job: &Job| {
+        matches!(&job.key, AppKey::Client(key) if is_own(key, &job.queue) || is_adopted_as_account_of(job, pod))
+            && !ledger.is_earlier_run(&job.key, name)
+    };
     if let Some((job, ending)) = ledger.jobs_named(namespace, id).find(|(job, _)| is_same(job)) {
         return ending.map_or(Ok(Some(job.clone())), |ending| Err(ended(ending)));
     }
-    let run = run_of(pod.metadata.name.as_deref().unwrap_or_default());
-    if let Some(order) = order.filter(|order| order.run.as_deref() == run) {
+    if let Some(order) = order {
         return Ok(Some(resumed(ledger, pod, order.app.clone(), &order.partition, order.amendment.clone())));
     }
     // A job that wakes from idling was accepted long ago, whatever its queue says to new ones.

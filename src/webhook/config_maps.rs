@@ -13,6 +13,7 @@ use super::review::{Answer, Request, Verdict, typed};
 use crate::allocator::{AppKey, Job, Name};
 use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
+use crate::resources::Resources;
 use crate::spark::conf::SparkConf;
 use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
 use crate::spark::{executor_conf, outfit, pod, quota};
@@ -58,17 +59,19 @@ pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
     let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Answer::default()) };
     let terms = outfit::executor_terms(&job, cluster.ledger().policy());
+    let quotas = cluster.ledger().quotas_of(&job.namespace).to_vec();
+    let floor = if quotas.is_empty() {
+        Resources::default()
+    } else {
+        cluster.request_floor(&job.namespace, QUICK_DEADLINE).await
+    };
     let text = |name: &Option<Name>, key: &str| {
         request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
     };
     let properties = text(&job.conf.properties, PROPERTIES_KEY).and_then(|properties| {
         let conf = SparkConf::parse(properties);
         let mut settings = executor_conf::settings(&conf, &terms);
-        settings.extend(quota::settings(
-            &conf,
-            &job.conf.spark_version,
-            cluster.ledger().quotas_of(&job.namespace),
-        ));
+        settings.extend(quota::settings(&conf, &job.conf.spark_version, &quotas, &floor));
         executor_conf::in_properties(properties, &settings).filter(|_| !settings.is_empty())
     });
     let template =

@@ -36,9 +36,11 @@ pub async fn decide(
 ) -> Result<Decision, Refusal> {
     let lookup = driver::of(cluster, pod, role, requester).await;
     let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    let is_plain =
+        || !brings_claims(pod, workloads::workload_of(pod).is_some() && workloads::writer(pod) == *requester);
     // Adoption would give an executor to the job that has its id, whoever sent it.
     let may_be_left = || {
-        !brings_claims(pod, workloads::workload_of(pod).is_some() && workloads::writer(pod) == *requester)
+        is_plain()
             && (role == Role::Driver
                 || cluster.ledger().jobs_named(namespace, observe::app_id(pod)).next().is_none())
     };
@@ -48,6 +50,12 @@ pub async fn decide(
             || role == Role::Executor && !cluster.has_policy()
     };
     let driver = match &lookup {
+        // Admission would refuse it, and its job is older than that rule.
+        Lookup::Found(job)
+            if pod::node_name(pod).is_some() && is_plain() && cluster.ledger().spares(&job.key) =>
+        {
+            return Ok(Decision::LeftAlone);
+        }
         Lookup::Found(job) => Some(job),
         _ if is_not_ours() && may_be_left() => return Ok(Decision::LeftAlone),
         Lookup::Unknown | Lookup::Unadmitted => return Ok(Decision::Unsettled),

@@ -73,6 +73,7 @@ pub async fn defer_if_short(
         *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
         append(entry(raw, &["spec", "schedulingGates"]), json!({"name": QUOTA_GATE}));
     }
-    quota::take_nothing(entry(raw, &["spec"]));
+    let floor = cluster.request_floor(&request.namespace, QUICK_DEADLINE).await;
+    quota::take_least(entry(raw, &["spec"]), &floor);
     Ok(true)
 }

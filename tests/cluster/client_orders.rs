@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use xtask::spark::{self, PODS};
 
 use crate::cli_user::User;
-use crate::yard::{Yard, assert_refused, client_pod, eventually, eventually_says, with};
+use crate::yard::{Yard, assert_refused, client_pod, eventually, eventually_says, settles_at, with};
 
 /// As Spark names and numbers it.
 fn executor(app: &str, run: &str, number: u32) -> Value {
@@ -20,10 +20,14 @@ fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     let alice = User::viewer(&yard, "alice");
     yard.client_app("killed", "a", 2);
     yard.create(&executor("moved", "first", 1));
-    eventually([2, 1], || yard.counts(["killed", "moved"]));
-    for order in ["move moved b", "priority moved 7", "kill killed"] {
+    yard.create(&executor("nightly", "monday", 1));
+    eventually([2, 1, 1], || yard.counts(["killed", "moved", "nightly"]));
+    for order in ["move moved b", "priority moved 7", "kill killed", "kill nightly"] {
         alice.run(order).assert(0, &[]);
     }
+    // A new run with the same id is let in, and the killed one's driver still is not.
+    eventually(true, || yard.user("alice").post(PODS, &executor("nightly", "tuesday", 1)).is_ok());
+    eventually([1], || yard.counts(["nightly"]));
     eventually(0, || yard.pods_of("killed").len());
     yard.delete_app("moved");
     eventually(0, || yard.pods_of("moved").len());
@@ -34,6 +38,9 @@ fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     let refusal = "it was killed by user \"alice\"; submit it again, with another spark.app.id";
     assert_refused(yard.user("alice").post(PODS, &client_pod("killed", 4, "a")), refusal);
     eventually_says(refusal, || yard.events("killed-3"));
+    assert_refused(yard.user("alice").post(PODS, &executor("nightly", "monday", 2)), refusal);
+    yard.create(&executor("nightly", "tuesday", 2));
+    settles_at(["tuesday-exec-1", "tuesday-exec-2"].map(String::from).to_vec(), || yard.bound("nightly"));
     let queue_of = |pod: Value| pod["metadata"]["labels"]["sparkyard.io/queue"].clone();
     let new_run = yard.user("alice").post(&format!("{PODS}?dryRun=All"), &executor("moved", "second", 1));
     assert_eq!(queue_of(new_run.unwrap()), "root.a");

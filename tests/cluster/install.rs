@@ -113,6 +113,8 @@ fn neither_the_install_nor_a_shorter_lifetime_ends_or_shrinks_a_running_job() {
     yard.restart_sparkyard().unwrap();
     yard.client_app("new", "b", 1);
     eventually_says("Warning MaxLifetime", || yard.events("new-1"));
+    let pinned = with(spark::executor(&driver, 5), |pod| pod["spec"]["nodeName"] = "node-1".into());
+    yard.api.as_pod(&driver).post(&format!("{PODS}?dryRun=All"), &pinned).unwrap();
     // Whoever sends it, this one is the old notebook's.
     yard.create(&client_pod("notebook", 3, "a"));
     settles_at([5, 2, 1], || yard.counts(["old", "notebook", "starved"]));

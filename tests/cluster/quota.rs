@@ -71,6 +71,9 @@ fn under_a_quota_every_accepted_job_finishes_and_no_executor_is_denied() {
 fn one_jobs_waiting_executors_leave_the_quota_to_others() {
     let yard = Yard::start(3, "queues: [{name: a}, {name: narrow, maxCapacity: {cpu: 2}}]");
     set_quota(&yard, json!({"cpu": "12"}));
+    let limit = json!({"type": "Container", "min": {"cpu": "10m"}, "maxLimitRequestRatio": {"memory": "2"}});
+    let range = json!({"metadata": {"name": "sizes"}, "spec": {"limits": [limit]}});
+    yard.api.post("/api/v1/namespaces/spark/limitranges", &range).unwrap();
     let mut jobs = Jobs::new(&yard.api);
     jobs.submit("alice", "greedy", "narrow", 30, 1e9).unwrap();
     eventually((31, [2]), || {

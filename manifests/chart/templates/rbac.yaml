@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  # How small an executor may be while it waits for quota.
+  - {apiGroups: [""], resources: [limitranges], verbs: [list]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # The kubelet's Events tell a long image pull from a pod that is stuck.

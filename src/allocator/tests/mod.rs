@@ -6,6 +6,7 @@ mod orders;
 mod outages;
 mod preemption;
 mod properties;
+mod quota;
 mod sharing;
 mod shortcut;
 mod succession;

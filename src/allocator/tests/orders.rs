@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::world::{World, job, uid};
-use crate::allocator::{AppState, Order};
+use crate::allocator::{AppState, ClientOrder, Order, merge_orders};
 
 const POLICY: &str = "
 acl: {submit: {users: [alice]}}
@@ -135,4 +135,37 @@ fn an_order_to_an_ended_run_does_not_reach_a_later_one_with_its_id() {
     assert!(
         world.ledger.pod_views(&ended, 9).is_empty() && world.ledger.spokesman(&world.app("j")).is_some()
     );
+}
+
+#[test]
+fn stored_orders_stay_readable_end_what_is_left_of_a_killed_job_and_expire() {
+    const STORED: &str = r#"[{"namespace":"spark","id":"j","user":"alice","queue":"root.a","partition":"default",
+        "run":null,"amendment":null,"ending":{"cause":"killed","by":"olga"},"seen":1000000}]"#;
+    let stored: Vec<ClientOrder> = serde_json::from_str(STORED).unwrap();
+    let mut world = World::new(POLICY, &[8]);
+    world.submit(job("j", "a", 2).client());
+    world.jobs.clear();
+    world.ledger.set_client_orders(stored.clone());
+    world.run(1);
+    world.assert_says("j", "it was killed by user \"olga\"");
+    assert_eq!((world.pods.len(), world.ledger.unstored_orders(world.now)), (0, None));
+
+    let next_week = world.now + std::time::Duration::from_hours(7 * 24);
+    assert_eq!(merge_orders(stored.clone(), Vec::new(), world.now), stored);
+    assert_eq!(merge_orders(stored, Vec::new(), next_week), []);
+}
+
+#[test]
+fn a_new_run_with_the_same_id_has_a_lifetime_of_its_own() {
+    let mut world = World::new("maxLifetime: 20s\nqueues: [{name: a}]", &[8]);
+    world.add(job("nightly", "a", 0).client());
+    let spec = world.jobs.remove("nightly").unwrap();
+    for name in ["first-exec-1", "second-exec-1"] {
+        let executor = world.pod_for(name, crate::policy::Role::Executor, &spec.job, &spec.executor);
+        world.pods.insert(uid(name), executor);
+        world.edit(&uid(name), |_| {});
+        world.run(15);
+        world.end("nightly");
+    }
+    assert_eq!((world.deleted(), world.ledger.app_views(world.now).len()), (vec![], 2));
 }
