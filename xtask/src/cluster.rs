@@ -1,12 +1,12 @@
 //! A local cluster in a folder: bringing it up, finding it again, and taking it down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -76,14 +76,13 @@ pub(crate) struct Ports {
 impl Ports {
     /// They lie below the range for outgoing connections, so none is taken during a restart.
     fn free(replicas: usize) -> Result<Self> {
-        let mut held = Vec::new();
+        // A port lies idle until its server starts, and another test's cluster must not get it meanwhile.
+        static GIVEN_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+        let mut given_out = GIVEN_OUT.lock().unwrap_or_else(PoisonError::into_inner);
         let mut next = || -> Result<u16> {
-            let listener = (0..1000)
-                .find_map(|_| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..32_000))).ok())
-                .context("no loopback port is free")?;
-            let port = listener.local_addr()?.port();
-            held.push(listener);
-            Ok(port)
+            let is_free =
+                |port: &u16| given_out.insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
+            (0..1000).map(|_| fastrand::u16(10_000..32_000)).find(is_free).context("no loopback port is free")
         };
         let mut four = || -> Result<ReplicaPorts> {
             Ok(ReplicaPorts { webhook: next()?, peer: next()?, extender: next()?, http: next()? })
