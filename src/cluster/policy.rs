@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::api::{ObjectMeta, Patch, PatchParams};
-use kube::runtime::watcher::{self, Event as Change};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::given_policy::GivenPolicy;
+use super::watch::Named;
 use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, now, within};
 use crate::allocator::{Name, Time};
 use crate::policy::{CONFIG_MAP_KEY, Policy, Problems};
@@ -79,24 +79,10 @@ pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 async fn watch_config_map(cluster: &Cluster, in_force: watch::Sender<String>) {
-    let config = watcher::Config::default().fields(&format!("metadata.name={POLICY_NAME}"));
-    let mut changes =
-        super::watch::Watch::<ConfigMap>::new(cluster, cluster.api(&cluster.options.namespace), config);
-    let (mut listed, mut last_seen) = (None, None);
+    let mut stored = Named::<ConfigMap>::new(cluster, cluster.api(&cluster.options.namespace), POLICY_NAME);
+    let mut last_seen = None;
     loop {
-        let current = match changes.next().await {
-            Change::Init => {
-                listed = None;
-                continue;
-            }
-            Change::InitApply(config_map) => {
-                listed = Some(config_map);
-                continue;
-            }
-            Change::InitDone => listed.take(),
-            Change::Apply(config_map) => Some(config_map),
-            Change::Delete(_) => None,
-        };
+        let current = stored.next().await;
         let seen = Some(current.as_ref().map(|config_map| text_of(config_map).cloned()));
         if seen != last_seen {
             last_seen = seen;
