@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
@@ -21,6 +22,7 @@ use super::operators::is_for_foreign_resource;
 use super::{client, workloads};
 use crate::allocator::{AppKey, Job, Time};
 use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
+use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
 use crate::spark::contract::{APP_NAME_LABEL, Requester};
@@ -29,7 +31,7 @@ use crate::spark::{observe, pod};
 /// How long an executor from an outage gets to find a node by itself.
 const SCHEDULING_TAKES: Duration = Duration::from_secs(5);
 const SOON: Duration = Duration::from_secs(1);
-const EVICT_AGAIN_AFTER: Duration = Duration::from_secs(10);
+const LATER: Duration = Duration::from_secs(10);
 
 enum Outcome {
     Adopt(Box<Admission>),
@@ -61,7 +63,7 @@ pub async fn adopt(
         Role::Driver => match is_for_foreign_resource(cluster, pod).await {
             Ok(true) => LEAVE_ALONE,
             Ok(false) => Outcome::Adopt(Box::new(from_before_the_install(cluster, pod, role, others))),
-            Err(_) => Outcome::Wait(EVICT_AGAIN_AFTER),
+            Err(_) => Outcome::Wait(LATER),
         },
     };
     let reference = observe::reference(pod);
@@ -69,7 +71,7 @@ pub async fn adopt(
         Outcome::Wait(pause) => Ok(pause),
         Outcome::Evict(refusal) => {
             evict_pod(cluster, &reference, "NotAdmitted", refusal.to_string()).await;
-            Ok(EVICT_AGAIN_AFTER)
+            Ok(LATER)
         }
         Outcome::Adopt(admission) => {
             let mut patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}});
@@ -86,7 +88,13 @@ pub async fn adopt(
 async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<Outcome, CallError> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let lookup = match pod::owning_pod(&pod.metadata) {
-        Some(owner) => driver::by_uid(cluster, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await,
+        Some(owner) => {
+            match driver::by_uid(cluster, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
+                // Kubernetes is about to delete it, and nothing says any more whose it was.
+                Lookup::None if is_gone(cluster, namespace, owner).await? => return Ok(LEAVE_ALONE),
+                lookup => lookup,
+            }
+        }
         None if is_older || workloads::workload_of(pod).is_some() => {
             driver::of(cluster, pod, Role::Executor, &workloads::writer(pod)).await
         }
@@ -94,8 +102,9 @@ async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<
     };
     let job = match lookup {
         Lookup::Found(job) if *job.id == *id => job,
+        Lookup::Found(_) if !is_older => return Ok(Outcome::Evict(missed("its id is not its driver's"))),
         Lookup::Unknown => return Ok(Outcome::Wait(SOON)),
-        Lookup::Unadmitted | Lookup::Found(_) => return Ok(Outcome::Wait(EVICT_AGAIN_AFTER)),
+        Lookup::Unadmitted | Lookup::Found(_) => return Ok(Outcome::Wait(LATER)),
         Lookup::None => match client_job(cluster, pod, is_older).await? {
             Ok(Some(job)) => job,
             Ok(None) if is_older => {
@@ -122,6 +131,14 @@ async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<
     } else {
         checked(cluster, pod, admission)
     })
+}
+
+async fn is_gone(cluster: &Cluster, namespace: &str, owner: &OwnerReference) -> Result<bool, CallError> {
+    if !is_object_name(&owner.name) {
+        return Ok(true);
+    }
+    let found = cluster.call(cluster.pods(namespace).get_metadata_opt(&owner.name)).await?;
+    Ok(found.is_none_or(|pod| pod.metadata.uid.as_ref() != Some(&owner.uid)))
 }
 
 /// The client-mode application that an executor belongs to; `None` if no job has its id.

@@ -44,6 +44,9 @@ fn a_running_job_grows_through_an_outage_and_is_held_to_its_limits_afterwards() 
     create(&with(spark::executor(&driver, 9), |pod| {
         pod["spec"]["containers"][0]["image"] = "evil.io/x".into()
     }));
+    create(&with(yard.configured_executor(&driver, 8), |pod| {
+        pod["metadata"]["labels"]["spark-app-selector"] = "other".into()
+    }));
     (2..=5).for_each(|number| drop(add(number)));
     // Kubernetes' stamps have whole seconds, and the newest go first.
     std::thread::sleep(std::time::Duration::from_secs(1));
@@ -56,6 +59,7 @@ fn a_running_job_grows_through_an_outage_and_is_held_to_its_limits_afterwards() 
         ["job".to_owned()].into_iter().chain((1..=5).map(|n| format!("job-exec-{n}"))).collect();
     settles_at((staying, 6000), || (yard.bound("job"), yard.cpu("root.vip", "used")));
     eventually_says("NotAdmitted: evicted by Sparkyard: image \"evil.io/x\"", || yard.events("job-exec-9"));
+    eventually_says("its id is not its driver's", || yard.events("job-exec-8"));
     eventually_says("put queue root.vip over its maxCapacity", || yard.events("job-exec-7"));
     assert_eq!(yard.pod("job-exec-5")["metadata"]["annotations"]["sparkyard.io/user"], "alice");
     assert_eq!(yard.web.list("/api/v1/apps").unwrap().len(), 1);
