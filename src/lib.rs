@@ -5,12 +5,10 @@
 
 mod allocator;
 #[cfg(feature = "bench")]
-#[path = "../tests/bench/mod.rs"]
 mod bench;
 mod cli;
 mod cluster;
 #[cfg(test)]
-#[path = "../tests/conformance/mod.rs"]
 mod conformance;
 mod extender;
 #[cfg(fuzzing)]

@@ -4,7 +4,6 @@ mod bounds;
 mod forward;
 mod optional_tls;
 #[cfg(feature = "bench")]
-#[path = "../../tests/bench/stack.rs"]
 pub mod stack;
 mod timing;
 

@@ -1,4 +1,4 @@
-//! The rows that `sparkyard bench` measures from the inside; see tests/bench.
+//! The rows that `sparkyard bench` measures from the inside; see src/bench.
 
 use std::process::{Command, Stdio};
 

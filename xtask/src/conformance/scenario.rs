@@ -1,5 +1,5 @@
 //! One seeded scenario: a cluster, its configuration, and applications that come and go.
-//! tests/conformance/scenario.rs describes the format.
+//! src/conformance/scenario.rs describes the format.
 
 use std::collections::BTreeMap;
 

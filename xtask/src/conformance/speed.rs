@@ -1,4 +1,4 @@
-//! Hadoop's half of the race in tests/conformance/speed.json. tests/bench/allocator.rs has ours.
+//! Hadoop's half of the race in tests/conformance/speed.json. src/bench/allocator.rs has ours.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};

@@ -79,7 +79,7 @@ final class Cluster implements AutoCloseable {
     }
   }
 
-  /** Returns what tests/conformance/scenario.rs describes as `Seen`. */
+  /** Returns what src/conformance/scenario.rs describes as `Seen`. */
   ArrayNode step(int index, JsonNode step) throws Exception {
     ArrayNode seen = JsonNodeFactory.instance.arrayNode();
     if (step.isInt()) {

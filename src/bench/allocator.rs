@@ -306,7 +306,7 @@ pub fn run() -> Result<Value> {
 /// What tests/conformance/hadoop's `Speed` plays: all applications come at once, and fill the nodes.
 /// Each repeat gives the grants per second of all the work, and of the passes alone.
 pub fn scenario() -> Result<Value> {
-    let scenario: Scenario = serde_json::from_str(include_str!("../conformance/speed.json"))?;
+    let scenario: Scenario = serde_json::from_str(include_str!("../../tests/conformance/speed.json"))?;
     let mut rates = Vec::new();
     for _ in 0..REPEATS {
         let mut yard = Yard::new(&scenario)?;
