@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::recorded;
 use crate::allocator::{Grant, Time};
 use crate::policy::{DEFAULT_PARTITION, Policy, Role};
-use crate::spark::contract::{self, encode};
+use crate::spark::annotations::{self, encode};
 
 pub const PODS_PER_APP: u64 = 15;
 /// The requests of the recorded driver and its executors.
@@ -31,18 +31,18 @@ fn template(role: Role, policy: &Policy) -> Result<Vec<String>> {
     metadata["uid"] = "§app§-9213-47b9-b6d3-§member§".into();
     metadata["resourceVersion"] = "§version§".into();
     metadata["creationTimestamp"] = format!("{now:.0}").into();
-    metadata["labels"][contract::APP_ID_LABEL] = "spark-f911065f8dea492aa4dd4a94§app§".into();
-    metadata["labels"][contract::QUEUE_LABEL] = "§queue§".into();
+    metadata["labels"][annotations::APP_ID_LABEL] = "spark-f911065f8dea492aa4dd4a94§app§".into();
+    metadata["labels"][annotations::QUEUE_LABEL] = "§queue§".into();
     metadata["annotations"] = json!({
-        contract::USER: "user-§user§",
-        contract::SUBMITTED: format!("{now:.6}"),
-        contract::GRANTED: encode(&Grant { at: Time(now.as_millisecond()), hold: None }),
+        annotations::USER: "user-§user§",
+        annotations::SUBMITTED: format!("{now:.6}"),
+        annotations::GRANTED: encode(&Grant { at: Time(now.as_millisecond()), hold: None }),
     });
     if role == Role::Driver {
         let terms = policy.terms("root.team-0.queue-0", DEFAULT_PARTITION, Role::Executor, "4.3.0");
-        metadata["annotations"][contract::EXECUTOR_TERMS] = encode(&terms).into();
+        metadata["annotations"][annotations::EXECUTOR_TERMS] = encode(&terms).into();
     } else {
-        metadata["annotations"][contract::DRIVER] = driver.into();
+        metadata["annotations"][annotations::DRIVER] = driver.into();
         metadata["ownerReferences"][0]["uid"] = driver.into();
     }
     let container = pod["spec"]["containers"][0].clone();

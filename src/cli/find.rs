@@ -11,8 +11,8 @@ use crate::cluster::{CallError, DEADLINE, now, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::{quoted, some_of};
 use crate::report::Report;
-use crate::spark::contract::{APP_ID_LABEL, APP_NAME_LABEL};
-use crate::spark::{observe, outline, pod};
+use crate::spark::annotations::{APP_ID_LABEL, APP_NAME_LABEL};
+use crate::spark::{app_from_pods, observe, pod};
 
 /// What kubectl puts before a name.
 const KINDS: [&str; 5] = ["pod", "pods", "sparkapplication", "sparkapplications", "sparkapp"];
@@ -53,7 +53,7 @@ impl Wanted {
 
 impl Found {
     pub fn pods_of<'a>(&'a self, app: &'a AppView) -> impl Iterator<Item = &'a Pod> {
-        self.pods.iter().filter(|pod| outline::belongs_to(pod, app))
+        self.pods.iter().filter(|pod| app_from_pods::belongs_to(pod, app))
     }
 
     pub fn driver_of<'a>(&'a self, app: &AppView) -> Option<&'a Pod> {
@@ -130,8 +130,8 @@ impl<'a> Search<'a> {
             found.pods.extend(named.cloned());
         }
         let seen =
-            outline::apps(found.pods.iter().filter(|pod| observe::is_admitted(pod)), now()).into_iter();
-        let seen = seen.filter(|app| named.is_none_or(|pod| outline::belongs_to(pod, app)));
+            app_from_pods::apps(found.pods.iter().filter(|pod| observe::is_admitted(pod)), now()).into_iter();
+        let seen = seen.filter(|app| named.is_none_or(|pod| app_from_pods::belongs_to(pod, app)));
         let mut apps: Vec<_> = seen.map(|seen| self.best_view(seen)).collect();
         for app in listed.into_iter().filter(|_| named.is_none()) {
             if apps.iter().all(|known| !known.is_same_run(app)) {

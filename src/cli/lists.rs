@@ -14,7 +14,7 @@ use crate::allocator::{AppState, AppView, Name, Spent};
 use crate::cluster::now;
 use crate::policy::text::quoted;
 use crate::report::{Filter, Usage};
-use crate::spark::{observe, outline};
+use crate::spark::{app_from_pods, observe};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -167,7 +167,7 @@ async fn apps_of_pods(
     screen::warn(format_args!(
         "this is only what the pods of namespace {namespace} show, without costs: {cause}"
     ));
-    let mut apps = outline::apps(pods.iter().filter(|pod| observe::is_admitted(pod)), now());
+    let mut apps = app_from_pods::apps(pods.iter().filter(|pod| observe::is_admitted(pod)), now());
     apps.sort_by_key(|app| app.state.has_ended());
     Ok(apps.into_iter().map(Arc::new).collect())
 }

@@ -15,7 +15,7 @@ use super::session::{Scope, Session, failure, refusal_of};
 use crate::allocator::{Amendment, AppView, Name, Order, Uid};
 use crate::cluster::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
-use crate::spark::contract::{ORDER, decode, encode};
+use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::{observe, pod};
 
 /// Executors come and go, so a client-mode order may need another.

@@ -16,8 +16,8 @@ use super::kubeconfig::Connection;
 use crate::cluster::{CallError, DEADLINE, INSTALL_NAME, list_all, only, webhook_apis, within};
 use crate::policy::Role;
 use crate::policy::text::some_of;
-use crate::spark::contract::{RELEASED, USER};
-use crate::spark::outfit::gate_removal;
+use crate::spark::annotations::{RELEASED, USER};
+use crate::spark::patch::gate_removal;
 use crate::spark::{observe, pod};
 
 /// API servers notice within this time that the webhooks and the guard are gone.

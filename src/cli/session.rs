@@ -16,7 +16,7 @@ use crate::cluster::{
 };
 use crate::policy::names::is_object_name;
 use crate::report::{History, Report};
-use crate::spark::contract::{CONNECT_SERVER, ROLE_LABEL};
+use crate::spark::annotations::{CONNECT_SERVER, ROLE_LABEL};
 
 /// Two missed heartbeats, with some room for clocks that differ.
 const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);

@@ -13,7 +13,7 @@ use crate::policy::Role;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::report::{Report, Why};
-use crate::spark::{observe, outline, pod};
+use crate::spark::{app_from_pods, observe, pod};
 
 const MOMENTS_SHOWN: usize = 40;
 
@@ -94,7 +94,7 @@ async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Answer {
             Some(pod) => Some(standing(search.session, pod).await),
             None => None,
         },
-        driver: found.driver_of(&app).and_then(outline::ending),
+        driver: found.driver_of(&app).and_then(app_from_pods::ending),
         operator: None,
         application: Some(app),
     }
@@ -125,14 +125,14 @@ async fn standing(session: &Session, executor: &Pod) -> String {
     if !observe::is_live_spark_pod(executor) {
         let fields = format!("source=sparkyard,involvedObject.uid={}", own.uid);
         let cause = cause_in(&session.events(&own.namespace, &fields).await);
-        let how = outline::ending(executor).into_iter().chain(cause);
+        let how = app_from_pods::ending(executor).into_iter().chain(cause);
         let verb =
             if executor.metadata.deletion_timestamp.is_some() { "is being deleted" } else { "has ended" };
         return how.fold(format!("{name} {verb}"), |line, part| format!("{line}: {part}"));
     }
     let has_started = observe::spark_pod(executor, Role::Executor, None).started.is_some();
     match (observe::trouble(executor), pod::node_name(executor)) {
-        _ if outline::waits(executor) => format!("{name} is one of the executors that wait"),
+        _ if app_from_pods::waits(executor) => format!("{name} is one of the executors that wait"),
         (Some(trouble), _) => Why::of_trouble(&trouble).summary,
         (None, Some(node)) if has_started => format!("{name} runs on node {node}"),
         (None, Some(node)) => format!("{name} is starting on node {node}"),

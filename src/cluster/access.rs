@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::{CallError, Cluster, STATUS_NAME, within};
 use crate::policy::names::short_hash;
-use crate::spark::contract::Requester;
+use crate::spark::annotations::Requester;
 
 /// A token for this audience is good here and useless at the API server.
 const AUDIENCE: &str = "sparkyard";

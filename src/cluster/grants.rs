@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::{CallError, Cluster, Event, Severity, backoff, now};
 use crate::allocator::{PodRef, Uid};
-use crate::spark::contract::{GRANTED, WOKEN, encode};
-use crate::spark::outfit::gate_removal;
+use crate::spark::annotations::{GRANTED, WOKEN, encode};
+use crate::spark::patch::gate_removal;
 
 /// After this many failures in a row, the pod is told.
 const FAILURES_BEFORE_EVENT: u32 = 6;

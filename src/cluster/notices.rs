@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::{Cluster, Event, Severity, now};
 use crate::allocator::{Notice, PodRef, Uid, Wait};
-use crate::spark::contract::WAITING_CONDITION;
+use crate::spark::annotations::WAITING_CONDITION;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// With many applications, the pause is this many times as long as reading them took.

@@ -13,7 +13,7 @@ use super::{CallError, Cluster, Event, Severity, client_orders, now};
 use crate::allocator::{Amendment, AppKey, AppView, Job, Order, PodRef};
 use crate::policy::Refusal;
 use crate::policy::names::label_value;
-use crate::spark::contract::{ORDER, QUEUE_LABEL, QUEUE_PATH, Requester, encode};
+use crate::spark::annotations::{ORDER, QUEUE_LABEL, QUEUE_PATH, Requester, encode};
 use crate::spark::{observe, pod};
 
 const INTERVAL: Duration = Duration::from_millis(250);

@@ -6,7 +6,7 @@ use tracing::warn;
 use super::notices::condition_patch;
 use super::{Cluster, DEADLINE, Event, Severity, within};
 use crate::allocator::{PodRef, Trouble};
-use crate::spark::contract::REFUSED_CONDITION;
+use crate::spark::annotations::REFUSED_CONDITION;
 
 impl Cluster {
     /// Any replica may do this, as any may refuse. Admission does not wait for the write.

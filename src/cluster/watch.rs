@@ -19,7 +19,7 @@ use super::{CallError, Cluster, DEADLINE, UnadmittedPod, backoff, now, slim, wit
 use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
 use crate::resources::Resources;
-use crate::spark::{contract, observe, pod};
+use crate::spark::{annotations, observe, pod};
 
 /// A list has no deadline of its own, and nothing is decided while one is under way.
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
@@ -228,7 +228,7 @@ pub async fn partition_sizes(client: Client, policy: Arc<Policy>) -> Result<Vec<
     list_all(Api::all(client), |mut pod: Pod| {
         // Spark's pods share the queues also where Sparkyard is not installed yet.
         if !pod::names_other_scheduler(&pod, None) {
-            pod.annotations_mut().entry(contract::USER.to_owned()).or_default();
+            pod.annotations_mut().entry(annotations::USER.to_owned()).or_default();
         }
         ledger.observe(observe::pod(&pod, None), now());
     })

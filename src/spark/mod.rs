@@ -1,14 +1,14 @@
 //! What Spark's pods and configuration mean, and what Sparkyard writes on them.
 
+pub mod annotations;
+pub mod app_from_pods;
 pub mod conf;
-pub mod contract;
 pub mod executor_conf;
-pub mod forecast;
 pub mod observe;
 pub mod operators;
-pub mod outfit;
-pub mod outline;
+pub mod patch;
 pub mod pod;
+pub mod predicted_pods;
 pub mod quota;
 pub mod sizing;
 #[cfg(test)]

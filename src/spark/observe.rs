@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ContainerState, Node, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::jiff::Timestamp;
 
-use super::contract::{self, decode};
+use super::annotations::{self, decode};
 use super::pod::{self, annotation, label};
 use crate::allocator::{
     self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome,
@@ -37,12 +37,12 @@ pub fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
 
 /// Whether admission left it to the leader to find this executor's driver.
 pub fn is_unsettled(pod: &Pod) -> bool {
-    annotation(pod, contract::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
+    annotation(pod, annotations::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
 }
 
 /// Whether admission or adoption has put it in a queue. Any other pod is foreign to the ledger.
 pub fn is_admitted(pod: &Pod) -> bool {
-    annotation(pod, contract::USER).is_some()
+    annotation(pod, annotations::USER).is_some()
 }
 
 /// The role of a Spark pod that is in a queue.
@@ -55,7 +55,7 @@ pub fn created(pod: &Pod) -> Time {
 }
 
 pub fn is_released(pod: &Pod) -> bool {
-    annotation(pod, contract::RELEASED).is_some()
+    annotation(pod, annotations::RELEASED).is_some()
 }
 
 pub fn is_live_spark_pod(pod: &Pod) -> bool {
@@ -72,34 +72,34 @@ pub fn reference(pod: &Pod) -> allocator::PodRef {
         uid: uid(pod),
         namespace: text(&pod.metadata.namespace),
         name: text(&pod.metadata.name),
-        source: annotation(pod, contract::SOURCE).and_then(decode),
+        source: annotation(pod, annotations::SOURCE).and_then(decode),
     }
 }
 
 pub fn submitted(pod: &Pod) -> Option<Timestamp> {
-    annotation(pod, contract::SUBMITTED)?.parse().ok()
+    annotation(pod, annotations::SUBMITTED)?.parse().ok()
 }
 
 /// The queue label, or the full path that it is the short form of.
 pub fn queue_name(pod: &Pod) -> Option<&str> {
-    let label = label(pod, contract::QUEUE_LABEL).filter(|label| !label.is_empty())?;
+    let label = label(pod, annotations::QUEUE_LABEL).filter(|label| !label.is_empty())?;
     Some(
-        annotation(pod, contract::QUEUE_PATH)
+        annotation(pod, annotations::QUEUE_PATH)
             .filter(|path| names::label_value(path) == label)
             .unwrap_or(label),
     )
 }
 
 pub fn app_id(pod: &Pod) -> &str {
-    label(pod, contract::APP_ID_LABEL).or(pod.metadata.name.as_deref()).unwrap_or_default()
+    label(pod, annotations::APP_ID_LABEL).or(pod.metadata.name.as_deref()).unwrap_or_default()
 }
 
 /// What admission wrote on a pod, or defaults where it has not.
 pub fn job(pod: &Pod, role: Role) -> Job {
     let namespace = Name::from(pod.metadata.namespace.as_deref().unwrap_or_default());
     let id = Name::from(app_id(pod));
-    let user = Name::from(annotation(pod, contract::USER).unwrap_or("unknown"));
-    let amendment: Option<Arc<Amendment>> = annotation(pod, contract::ORDER).and_then(decode);
+    let user = Name::from(annotation(pod, annotations::USER).unwrap_or("unknown"));
+    let amendment: Option<Arc<Amendment>> = annotation(pod, annotations::ORDER).and_then(decode);
     let (queue, admitted_to, priority) = match amendment.as_deref() {
         Some(last) => (last.queue.clone(), last.admitted_to.clone(), last.priority),
         None => {
@@ -107,11 +107,11 @@ pub fn job(pod: &Pod, role: Role) -> Job {
             (
                 queue.clone(),
                 queue,
-                annotation(pod, contract::PRIORITY).and_then(|text| text.trim().parse().ok()),
+                annotation(pod, annotations::PRIORITY).and_then(|text| text.trim().parse().ok()),
             )
         }
     };
-    let key = match (role, annotation(pod, contract::DRIVER)) {
+    let key = match (role, annotation(pod, annotations::DRIVER)) {
         (Role::Driver, _) => AppKey::Driver(uid(pod)),
         (Role::Executor, Some(driver)) => AppKey::Driver(driver.into()),
         (Role::Executor, None) => AppKey::Client(Arc::new(ClientKey {
@@ -125,28 +125,28 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         Some(volumes.find(|candidate| candidate.name == volume)?.config_map.as_ref()?.name.as_str().into())
     };
-    let terms = annotation(pod, contract::EXECUTOR_TERMS);
+    let terms = annotation(pod, annotations::EXECUTOR_TERMS);
     // Most terms have no lifetime, and they can be long.
     let lifetime = terms.filter(|text| text.contains("maxLifetimeMillis")).and_then(decode::<Terms>);
     Job {
         key,
-        name: label(pod, contract::APP_NAME_LABEL).map_or_else(|| id.clone(), Name::from),
+        name: label(pod, annotations::APP_NAME_LABEL).map_or_else(|| id.clone(), Name::from),
         namespace,
         id,
         user,
         queue,
-        partition: annotation(pod, contract::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
+        partition: annotation(pod, annotations::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
         priority,
-        min_executors: annotation(pod, contract::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
+        min_executors: annotation(pod, annotations::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
         account: pod::account(pod).into(),
         terms: terms.map(Name::from),
         lifetime: lifetime.and_then(|terms| terms.max_lifetime_millis).map(Duration::from_millis),
         conf: ConfSource {
             properties: config_map("spark-conf-volume-driver"),
             template: config_map("pod-template-volume"),
-            spark_version: label(pod, contract::VERSION_LABEL).unwrap_or_default().into(),
+            spark_version: label(pod, annotations::VERSION_LABEL).unwrap_or_default().into(),
         },
-        source: annotation(pod, contract::SOURCE).and_then(decode),
+        source: annotation(pod, annotations::SOURCE).and_then(decode),
         amendment,
     }
 }
@@ -167,7 +167,7 @@ pub fn trouble(pod: &Pod) -> Option<Trouble> {
     {
         (reason, (state.message.clone(), status.start_time.as_ref().map(time)))
     } else {
-        (Trouble::EXECUTORS_REFUSED, of_condition(condition(pod, contract::REFUSED_CONDITION)?))
+        (Trouble::EXECUTORS_REFUSED, of_condition(condition(pod, annotations::REFUSED_CONDITION)?))
     };
     let cut = |text: &str| Name::from(text.chars().take(LONGEST_MESSAGE).collect::<String>());
     Some(Trouble {
@@ -246,7 +246,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
     let created = created(pod);
     let spec = pod.spec.as_ref();
     let barrier = match pod::gates(pod).collect::<Vec<_>>().as_slice() {
-        [contract::GATE] => Barrier::Gate,
+        [annotations::GATE] => Barrier::Gate,
         [_, ..] => Barrier::OtherGate,
         [] if is_released(pod) || scheduler.is_none() => Barrier::None,
         [] if spec.and_then(|spec| spec.scheduler_name.as_deref()) == scheduler => Barrier::Filter,
@@ -266,7 +266,7 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         && pod.metadata.deletion_timestamp.is_none()
         && pod::is_spark_container_certain(pod, role);
     // A grant that this release cannot read is still a grant.
-    let grant = annotation(pod, contract::GRANTED)
+    let grant = annotation(pod, annotations::GRANTED)
         .map(|text| decode(text).unwrap_or(Grant { at: created, hold: None }));
     allocator::Pod {
         uid: uid(pod),
@@ -276,18 +276,18 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         arrival: Arrival { created, micros: submitted(pod).map_or(0, Timestamp::as_microsecond) },
         shape: Shape::new(pod::requests(pod), pod::constraints(pod)),
         barrier,
-        deferral: annotation(pod, contract::DEFERRED).filter(|_| pod::is_deferred(pod)).and_then(decode),
+        deferral: annotation(pod, annotations::DEFERRED).filter(|_| pod::is_deferred(pod)).and_then(decode),
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
         unschedulable: unschedulable(pod).is_some(),
         startup: if has_started { Startup::default() } else { startup(pod) },
         started: has_started.then(|| started_at.map_or(bound_at, time)),
-        missed_webhook: annotation(pod, contract::SUBMITTED).is_none(),
+        missed_webhook: annotation(pod, annotations::SUBMITTED).is_none(),
         leaving: pod.metadata.deletion_timestamp.as_ref().map(time),
         outcome: terminated
             .filter(|_| is_final)
             .map(|end| if end.exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed }),
-        shows_wait: condition(pod, contract::WAITING_CONDITION)
+        shows_wait: condition(pod, annotations::WAITING_CONDITION)
             .is_some_and(|condition| condition.status == "True"),
         trouble: trouble(pod).map(Arc::new),
     }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, Resour
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::contract::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, QUOTA_GATE, ROLE_LABEL};
+use super::annotations::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, QUOTA_GATE, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
 use crate::policy::{ContainerSize, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};

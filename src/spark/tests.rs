@@ -2,8 +2,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::annotations::{Requester, decode};
 use super::conf::SparkConf;
-use super::contract::{Requester, decode};
 use super::{observe, pod, sizing};
 use crate::allocator::{Grant, Observed, Outcome, Time};
 use crate::policy::{Role, Terms};
@@ -126,6 +126,6 @@ fn version_1_annotations_stay_readable() {
     );
     let terms: Terms = decode(stored).unwrap();
     assert_eq!(terms.image("auto").unwrap(), "m.io/library/b:1");
-    assert_eq!(super::contract::encode(&terms), stored);
+    assert_eq!(super::annotations::encode(&terms), stored);
     assert_eq!(decode::<Grant>(r#"{"v":2,"at":1}"#), None);
 }

@@ -21,7 +21,7 @@ use crate::policy::Policy;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::report::Report;
-use crate::spark::contract::Requester;
+use crate::spark::annotations::Requester;
 
 /// Each costs a call to the API server.
 const MAX_NAMESPACES_ASKED: usize = 250;

@@ -10,9 +10,9 @@ use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
-use crate::spark::contract::{self, Requester};
+use crate::spark::annotations::{self, Requester};
 use crate::spark::pod::{self, annotation, label};
-use crate::spark::{observe, outfit};
+use crate::spark::{observe, patch};
 
 #[derive(Debug)]
 pub struct Admission {
@@ -30,7 +30,7 @@ pub struct Admission {
 
 impl Admission {
     pub fn following(job: &Arc<Job>, policy: &Policy) -> Self {
-        let terms = outfit::executor_terms(job, policy);
+        let terms = patch::executor_terms(job, policy);
         let (driver, executor_terms) = match &job.key {
             AppKey::Driver(uid) => (Some(uid.to_string()), None),
             AppKey::Client(_) => (None, Some(terms.clone())),
@@ -82,7 +82,7 @@ pub fn admit(
     let (user, namespace) = (requester.user.as_str(), pod.metadata.namespace.as_deref().unwrap_or_default());
     let groups = policy.groups_of(user, &requester.groups);
     let (requested, app) =
-        (observe::queue_name(pod), label(pod, contract::APP_NAME_LABEL).unwrap_or_default());
+        (observe::queue_name(pod), label(pod, annotations::APP_NAME_LABEL).unwrap_or_default());
     let placed = policy.place(&Submission { requested, user, groups: &groups, namespace, app }, &|path| {
         ledger.has_queue(path)
     });
@@ -106,9 +106,9 @@ pub fn admit(
         verdict => verdict?,
     }
     let partition = choose_partition(policy, &queue, pod)?;
-    let version = label(pod, contract::VERSION_LABEL).unwrap_or_default();
+    let version = label(pod, annotations::VERSION_LABEL).unwrap_or_default();
     let terms = policy.terms(&queue, &partition, role, version);
-    let executor_terms = outfit::first_executor_terms(policy, (&queue, &partition), pod, role);
+    let executor_terms = patch::first_executor_terms(policy, (&queue, &partition), pod, role);
     Ok(Admission {
         queue,
         user: user.to_owned(),
@@ -121,17 +121,18 @@ pub fn admit(
 }
 
 fn check_settable(pod: &Pod) -> Result<(), Refusal> {
-    if let Some(text) = annotation(pod, contract::PRIORITY).filter(|text| text.trim().parse::<i32>().is_err())
+    if let Some(text) =
+        annotation(pod, annotations::PRIORITY).filter(|text| text.trim().parse::<i32>().is_err())
     {
         let problem = format!("{} is not a priority; write a whole number, such as 10", quoted(text));
-        return Err(Refusal::BadAnnotation { key: contract::PRIORITY, problem });
+        return Err(Refusal::BadAnnotation { key: annotations::PRIORITY, problem });
     }
     let min_executors =
-        annotation(pod, contract::MIN_EXECUTORS).map(|text| text.trim().parse::<MinExecutors>());
+        annotation(pod, annotations::MIN_EXECUTORS).map(|text| text.trim().parse::<MinExecutors>());
     min_executors
         .transpose()
         .map(drop)
-        .map_err(|problem| Refusal::BadAnnotation { key: contract::MIN_EXECUTORS, problem })
+        .map_err(|problem| Refusal::BadAnnotation { key: annotations::MIN_EXECUTORS, problem })
 }
 
 /// The partition that the pod names, else the one that its node selector picks, else its queue's.
@@ -139,7 +140,7 @@ fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, R
     let spec = policy.lineage(queue).queue;
     let selected = Some(policy.partition_for(&pod::constraints(pod).selector)).filter(|index| *index != 0);
     let selected = selected.map(|index| policy.partitions[index].name.as_str());
-    let partition = annotation(pod, contract::PARTITION)
+    let partition = annotation(pod, annotations::PARTITION)
         .map(str::trim)
         .or(selected)
         .unwrap_or(&spec.settings.default_partition);

@@ -25,7 +25,7 @@ use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
-use crate::spark::contract::{APP_NAME_LABEL, Requester};
+use crate::spark::annotations::{APP_NAME_LABEL, Requester};
 use crate::spark::{observe, pod};
 
 /// How long an executor from an outage gets to find a node by itself.
@@ -182,7 +182,7 @@ async fn client_job(
     for (job, name) in siblings.into_iter().filter(|(job, _)| matches!(job.key, AppKey::Client(_))) {
         let Some(name) = name else { continue };
         let sibling = cluster.call(cluster.pods(namespace).get_opt(&name)).await?;
-        let terms = crate::spark::outfit::executor_terms(&job, cluster.ledger().policy());
+        let terms = crate::spark::patch::executor_terms(&job, cluster.ledger().policy());
         if sibling.is_some_and(|sibling| program(&sibling, &terms) == program(pod, &terms)) {
             return Ok(Ok(Some(job)));
         }

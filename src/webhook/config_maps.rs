@@ -16,7 +16,7 @@ use crate::policy::{Refusal, Role};
 use crate::resources::Resources;
 use crate::spark::conf::SparkConf;
 use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
-use crate::spark::{executor_conf, outfit, pod, quota};
+use crate::spark::{executor_conf, patch, pod, quota};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
@@ -58,7 +58,7 @@ async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap
 pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
     let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Answer::default()) };
-    let terms = outfit::executor_terms(&job, cluster.ledger().policy());
+    let terms = patch::executor_terms(&job, cluster.ledger().policy());
     let quotas = cluster.ledger().quotas_of(&job.namespace).to_vec();
     let floor = if quotas.is_empty() {
         Resources::default()
@@ -97,7 +97,7 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
         (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
     };
-    let terms = outfit::executor_terms(job, &policy);
+    let terms = patch::executor_terms(job, &policy);
     let (executor, sizing) = match sizing::predict(
         &conf,
         template.as_ref().and_then(sizing::template_in),
@@ -108,7 +108,7 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         Err(SizingError::Refused(refusal)) => return Err(refusal),
         Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
     };
-    outfit::check(&executor, Role::Executor, &terms)?;
+    patch::check(&executor, Role::Executor, &terms)?;
     let (least, counts) = (job.min_executors_under(&policy), (sizing.initial, sizing.most));
     sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)?;
     if sizing.most == 0 {

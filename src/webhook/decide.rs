@@ -7,7 +7,7 @@ use super::driver::{self, Lookup};
 use super::{require_policy, workloads};
 use crate::cluster::Cluster;
 use crate::policy::{Refusal, Role};
-use crate::spark::contract::{self, Requester};
+use crate::spark::annotations::{self, Requester};
 use crate::spark::{observe, pod};
 
 pub enum Decision {
@@ -21,10 +21,10 @@ pub enum Decision {
 /// Whether the pod has an annotation that only Sparkyard writes, and that its readers would believe.
 pub fn brings_claims(pod: &Pod, has_creator: bool) -> bool {
     pod.metadata.annotations.iter().flatten().any(|(key, _)| {
-        key.starts_with(contract::PREFIX)
-            && !contract::SETTABLE.contains(&key.as_str())
-            && key != contract::QUEUE_PATH
-            && !(key == contract::CREATOR && has_creator)
+        key.starts_with(annotations::PREFIX)
+            && !annotations::SETTABLE.contains(&key.as_str())
+            && key != annotations::QUEUE_PATH
+            && !(key == annotations::CREATOR && has_creator)
     })
 }
 

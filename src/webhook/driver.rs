@@ -11,7 +11,7 @@ use super::review::{Request, Verdict};
 use crate::allocator::{AppKey, Job, Uid};
 use crate::cluster::{Cluster, within};
 use crate::policy::Role;
-use crate::spark::contract::Requester;
+use crate::spark::annotations::Requester;
 use crate::spark::{observe, pod};
 
 /// Well inside the timeout of the webhooks for drivers and ConfigMaps.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::cluster::Cluster;
 use crate::policy::Role;
-use crate::spark::contract::DRIVER;
+use crate::spark::annotations::DRIVER;
 use crate::spark::{observe, pod};
 
 /// How long a follower waits for the leader before it answers by itself.

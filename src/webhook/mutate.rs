@@ -14,8 +14,8 @@ use crate::cluster::Cluster;
 use crate::policy::names::label_value;
 use crate::policy::text::suggestion;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role};
-use crate::spark::contract::{self, Requester, encode};
-use crate::spark::outfit::{self, append, entry};
+use crate::spark::annotations::{self, Requester, encode};
+use crate::spark::patch::{self, append, entry};
 use crate::spark::{executor_conf, observe, pod};
 
 /// A stamp this fresh is taken to be from an earlier call for the same request.
@@ -48,7 +48,7 @@ async fn rewrite(
         Decision::LeftAlone => return Ok(Answer::default()),
     };
     // With our gate added, the API server would refuse this itself, and less clearly.
-    outfit::check_no_node(pod)?;
+    patch::check_no_node(pod)?;
     check_not_forged(pod, admission.as_ref(), requester, creator.is_some(), origin)?;
     match &admission {
         Some(admission) => {
@@ -56,14 +56,14 @@ async fn rewrite(
             record(&mut raw, pod, role, admission)?;
         }
         None => {
-            annotate(&mut raw, contract::USER, Some(requester.user.clone()));
-            annotate(&mut raw, contract::UNSETTLED, Some(encode(requester)));
+            annotate(&mut raw, annotations::USER, Some(requester.user.clone()));
+            annotate(&mut raw, annotations::UNSETTLED, Some(encode(requester)));
         }
     }
     let now = Timestamp::now();
     let earlier = observe::submitted(pod).filter(|stamp| now.duration_since(*stamp).abs() <= SAME_REQUEST);
     if earlier.is_none() {
-        annotate(&mut raw, contract::SUBMITTED, Some(format!("{now:.6}")));
+        annotate(&mut raw, annotations::SUBMITTED, Some(format!("{now:.6}")));
     }
     if let Some(name) = &cluster.options.scheduler_name {
         *entry(&mut raw, &["spec", "schedulerName"]) = name.as_str().into();
@@ -76,7 +76,7 @@ async fn rewrite(
     let skips_gate =
         |admission| may_skip_gate(cluster, pod, admission, earlier.unwrap_or(now), !request.dry_run);
     if !pod::is_gated(pod) && !joining.is_some_and(skips_gate) {
-        append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": contract::GATE}));
+        append(entry(&mut raw, &["spec", "schedulingGates"]), json!({"name": annotations::GATE}));
     }
     if let Some(admission) = joining.filter(|admission| admission.driver.is_some()) {
         seal::apply(&mut raw, &admission.terms);
@@ -96,7 +96,7 @@ fn may_skip_gate(
     let (Some(ours), Some(job)) = (cluster.options.filtering_scheduler(), &admission.joins) else {
         return false;
     };
-    let is_first_call = pod::annotation(pod, contract::SUBMITTED).is_none();
+    let is_first_call = pod::annotation(pod, annotations::SUBMITTED).is_none();
     let named = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     if job.source.is_some() || !is_first_call && named != Some(ours) {
         return false;
@@ -116,22 +116,26 @@ pub fn record(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> 
             }
         }
     }
-    outfit::apply(raw, pod, role, &admission.terms)
+    patch::apply(raw, pod, role, &admission.terms)
 }
 
 /// The label and annotations that say which application the pod belongs to.
 pub fn record_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
     let label = label_value(&admission.queue);
-    annotate(raw, contract::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
-    *entry(raw, &["metadata", "labels", contract::QUEUE_LABEL]) = label.into();
-    annotate(raw, contract::USER, Some(admission.user.clone()));
-    annotate(raw, contract::DRIVER, admission.driver.clone());
-    annotate(raw, contract::EXECUTOR_TERMS, admission.executor_terms.as_ref().map(encode));
-    annotate(raw, contract::UNSETTLED, None);
+    annotate(raw, annotations::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
+    *entry(raw, &["metadata", "labels", annotations::QUEUE_LABEL]) = label.into();
+    annotate(raw, annotations::USER, Some(admission.user.clone()));
+    annotate(raw, annotations::DRIVER, admission.driver.clone());
+    annotate(raw, annotations::EXECUTOR_TERMS, admission.executor_terms.as_ref().map(encode));
+    annotate(raw, annotations::UNSETTLED, None);
     let client = admission.joins.as_ref().filter(|job| matches!(job.key, AppKey::Client(_)));
-    annotate(raw, contract::ORDER, client.and_then(|job| Some(encode(&job.amendment.as_ref()?.announced()))));
-    if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, contract::PARTITION).is_some() {
-        annotate(raw, contract::PARTITION, Some(admission.partition.clone()));
+    annotate(
+        raw,
+        annotations::ORDER,
+        client.and_then(|job| Some(encode(&job.amendment.as_ref()?.announced()))),
+    );
+    if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, annotations::PARTITION).is_some() {
+        annotate(raw, annotations::PARTITION, Some(admission.partition.clone()));
     }
 }
 
@@ -156,27 +160,30 @@ fn check_not_forged(
     origin: &Origin,
 ) -> Result<(), Refusal> {
     let is_plausible = |key: &str, value: &str| match key {
-        contract::USER => {
+        annotations::USER => {
             value == requester.user || admission.is_none_or(|admission| value == admission.user)
         }
-        contract::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
-        contract::CREATOR => has_creator,
-        contract::SOURCE => origin.source.is_some(),
-        contract::SUBMITTED | contract::QUEUE_PATH | contract::EXECUTOR_TERMS | contract::UNSETTLED => true,
-        contract::SEAL => true,
-        contract::DEFERRED => pod::is_deferred(pod),
-        contract::ORDER => admission.is_some_and(|admission| admission.is_amended()),
-        _ => !key.starts_with(contract::PREFIX) || contract::SETTABLE.contains(&key),
+        annotations::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
+        annotations::CREATOR => has_creator,
+        annotations::SOURCE => origin.source.is_some(),
+        annotations::SUBMITTED
+        | annotations::QUEUE_PATH
+        | annotations::EXECUTOR_TERMS
+        | annotations::UNSETTLED => true,
+        annotations::SEAL => true,
+        annotations::DEFERRED => pod::is_deferred(pod),
+        annotations::ORDER => admission.is_some_and(|admission| admission.is_amended()),
+        _ => !key.starts_with(annotations::PREFIX) || annotations::SETTABLE.contains(&key),
     };
     let forged = pod.metadata.annotations.iter().flatten().find(|(key, value)| !is_plausible(key, value));
     forged.map_or(Ok(()), |(key, _)| Err(reserved_annotation(key)))
 }
 
 pub fn reserved_annotation(key: &str) -> Refusal {
-    let names = contract::SETTABLE.map(|known| known.trim_start_matches(contract::PREFIX));
-    let hint = match suggestion(key.trim_start_matches(contract::PREFIX), names) {
-        _ if key == contract::QUEUE_LABEL => ", and set the queue as a label".to_owned(),
-        Some(close) => format!(", or write {}{close}", contract::PREFIX),
+    let names = annotations::SETTABLE.map(|known| known.trim_start_matches(annotations::PREFIX));
+    let hint = match suggestion(key.trim_start_matches(annotations::PREFIX), names) {
+        _ if key == annotations::QUEUE_LABEL => ", and set the queue as a label".to_owned(),
+        Some(close) => format!(", or write {}{close}", annotations::PREFIX),
         None => String::new(),
     };
     Refusal::ReservedAnnotation { key: key.to_owned(), hint }

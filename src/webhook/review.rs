@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use crate::policy::{Refusal, Role};
-use crate::spark::contract::{BoundPod, ROLE_LABEL, Requester};
+use crate::spark::annotations::{BoundPod, ROLE_LABEL, Requester};
 use crate::spark::operators::Kind;
 use crate::spark::pod::role_named;
 

@@ -12,8 +12,8 @@ use super::review::Request;
 use crate::allocator::{Deferral, QuotaVerdict};
 use crate::cluster::{Cluster, now};
 use crate::policy::{Refusal, Role};
-use crate::spark::contract::{DEFERRED, QUOTA_GATE, encode};
-use crate::spark::outfit::{self, append, entry};
+use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
+use crate::spark::patch::{self, append, entry};
 use crate::spark::{observe, pod, quota};
 
 /// A replica that has just taken the Lease decides after about this long.
@@ -69,7 +69,7 @@ pub async fn defer_if_short(
             QuotaVerdict::Refuse(shortage) => return Err(shortage.refusal()),
             QuotaVerdict::Defer(shortage) => shortage,
         };
-        outfit::check(&pod, Role::Executor, &admission.terms)?;
+        patch::check(&pod, Role::Executor, &admission.terms)?;
         *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
         append(entry(raw, &["spec", "schedulingGates"]), json!({"name": QUOTA_GATE}));
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::review::typed;
 use crate::policy::{Role, Terms};
-use crate::spark::contract::{DRIVER, PARTITION, QUEUE_LABEL, QUEUE_PATH, SEAL, USER};
-use crate::spark::outfit::{self, entry};
+use crate::spark::annotations::{DRIVER, PARTITION, QUEUE_LABEL, QUEUE_PATH, SEAL, USER};
+use crate::spark::patch::{self, entry};
 
 const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
@@ -24,7 +24,7 @@ pub fn remove(raw: &mut Value) {
 /// Seals an executor that has no seal, if it passes its check and is simple enough to describe.
 pub fn apply(raw: &mut Value, terms: &Terms) {
     let Some(text) = describe(raw) else { return };
-    if described(&raw["spec"]).is_some_and(|pod| outfit::check(&pod, Role::Executor, terms).is_ok()) {
+    if described(&raw["spec"]).is_some_and(|pod| patch::check(&pod, Role::Executor, terms).is_ok()) {
         *entry(raw, &["metadata", "labels", SEAL]) = "true".into();
         *entry(raw, &["metadata", "annotations", SEAL]) = text.into();
     }

@@ -18,8 +18,8 @@ use super::review::typed;
 use crate::allocator::{PodRef, Time, Uid};
 use crate::cluster::{CallError, Cluster, UnadmittedPod, delete_pod, now};
 use crate::policy::{Refusal, Role};
-use crate::spark::contract::{UNSETTLED, decode};
-use crate::spark::outfit::{self, entry};
+use crate::spark::annotations::{UNSETTLED, decode};
+use crate::spark::patch::{self, entry};
 use crate::spark::{observe, pod};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -138,7 +138,7 @@ async fn settled(cluster: &Cluster, pod: &Pod) -> Result<Option<json_patch::Patc
     let mut before = json!(pod);
     let mut after = before.clone();
     record(&mut after, pod, Role::Executor, &admission)?;
-    outfit::check(&typed(&after)?, Role::Executor, &admission.terms)?;
+    patch::check(&typed(&after)?, Role::Executor, &admission.terms)?;
     // Puts the version that was read into the patch, so that it fails if the pod has changed since.
     *entry(&mut before, &["metadata", "resourceVersion"]) = Value::Null;
     Ok(Some(json_patch::diff(&before, &after)))

@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, now};
 use crate::policy::{Refusal, Role, Terms};
 use crate::resources::{MEMORY, format_amount};
 use crate::spark::pod::{self, annotation};
-use crate::spark::{contract, observe, outfit};
+use crate::spark::{annotations, observe, patch};
 
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
@@ -31,12 +31,12 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     };
     let mut new_app = None;
     // An unsettled pod is checked when it is settled, before it can run.
-    if annotation(pod, contract::UNSETTLED).is_none() {
+    if annotation(pod, annotations::UNSETTLED).is_none() {
         let job = observe::job(pod, role);
         match decide(cluster, pod, role, &requester).await? {
             Decision::LeftAlone => return Ok(Answer::default()),
             Decision::Admitted(admission) => {
-                outfit::check(pod, role, &admission.terms)?;
+                patch::check(pod, role, &admission.terms)?;
                 // A move can come between the two calls. The leader relabels the pod then.
                 let is_no_newer =
                     job.amended_at() <= admission.joins.as_ref().and_then(|app| app.amended_at());
@@ -48,23 +48,23 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
                 intact(*job.user == admission.user, "the annotation sparkyard.io/user")?;
                 intact(*job.partition == admission.partition, "the annotation sparkyard.io/partition")?;
                 intact(
-                    annotation(pod, contract::DRIVER) == admission.driver.as_deref(),
+                    annotation(pod, annotations::DRIVER) == admission.driver.as_deref(),
                     "the annotation sparkyard.io/driver",
                 )?;
                 new_app = Some(admission).filter(|admission| admission.joins.is_none());
             }
-            Decision::Unsettled => outfit::check(pod, role, &terms_of(cluster, pod, role))?,
+            Decision::Unsettled => patch::check(pod, role, &terms_of(cluster, pod, role))?,
         }
     }
-    outfit::check_no_node(pod)?;
+    patch::check_no_node(pod)?;
     origin.check_final(pod)?;
     let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     let is_filtered = role == Role::Executor
-        && annotation(pod, contract::UNSETTLED).is_none()
+        && annotation(pod, annotations::UNSETTLED).is_none()
         && scheduler.is_some_and(|name| cluster.options.filtering_scheduler() == Some(name));
     intact(pod::is_gated(pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
     intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
-    intact(annotation(pod, contract::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
+    intact(annotation(pod, annotations::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
     if let Some(admission) = new_app {
         room::reserve(cluster, request, pod, role, &admission).await?;
     }
@@ -77,9 +77,9 @@ fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
     match (role, &job.key) {
         (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
         (Role::Executor, AppKey::Driver(uid)) => {
-            outfit::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
+            patch::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
         }
-        (Role::Executor, AppKey::Client(_)) => outfit::executor_terms(&job, ledger.policy()),
+        (Role::Executor, AppKey::Client(_)) => patch::executor_terms(&job, ledger.policy()),
     }
 }
 

@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::review::{Answer, Request, role_in};
-use crate::spark::contract::{CREATOR, Requester, decode, encode};
-use crate::spark::outfit::entry;
+use crate::spark::annotations::{CREATOR, Requester, decode, encode};
+use crate::spark::patch::entry;
 use crate::spark::pod::{account, annotation};
 
 /// Whether the request comes from this controller, under its own account or the manager's.

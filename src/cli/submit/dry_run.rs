@@ -17,9 +17,9 @@ use crate::cli::session::{failure, refusal_of};
 use crate::cluster::{DEADLINE, within};
 use crate::policy::{MinExecutors, Refusal, Role, Terms};
 use crate::resources::Resources;
-use crate::spark::contract::{EXECUTOR_TERMS, PARTITION, USER, decode};
-use crate::spark::forecast::Forecast;
-use crate::spark::outfit::{self, entry};
+use crate::spark::annotations::{EXECUTOR_TERMS, PARTITION, USER, decode};
+use crate::spark::patch::{self, entry};
+use crate::spark::predicted_pods::PredictedPods;
 use crate::spark::sizing::{self, SizingError};
 use crate::spark::{observe, pod};
 
@@ -68,7 +68,7 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
 struct Trial<'a> {
     job: &'a Job,
     reach: &'a Reach,
-    forecast: Forecast<'a>,
+    predicted: PredictedPods<'a>,
     outlook: Outlook,
 }
 
@@ -80,8 +80,8 @@ pub async fn run(
     output: &Output,
 ) -> anyhow::Result<()> {
     let settings = job.settings();
-    let forecast = Forecast { settings: &settings, spark_version, id };
-    let (initial_executors, most) = forecast.conf().executor_counts()?;
+    let predicted = PredictedPods { settings: &settings, spark_version, id };
+    let (initial_executors, most) = predicted.conf().executor_counts()?;
     let outlook = Outlook {
         namespace: reach.namespace.clone(),
         deploy_mode: if job.is_cluster_mode { "cluster" } else { "client" },
@@ -89,7 +89,7 @@ pub async fn run(
         max_executors: Some(most).filter(|most| *most < u32::MAX),
         ..Outlook::default()
     };
-    let mut trial = Trial { job, reach, forecast, outlook };
+    let mut trial = Trial { job, reach, predicted, outlook };
     let refusal = match trial.judge().await {
         Ok(()) => None,
         Err(Stop::Refused(sentence)) => Some(sentence),
@@ -104,8 +104,8 @@ pub async fn run(
 /// The terms that admission would give a client-mode job's executors, if it can be asked and takes them.
 pub async fn executor_terms(job: &Job, reach: &Reach, spark_version: &str, id: &str) -> Option<Terms> {
     let settings = job.settings();
-    let forecast = Forecast { settings: &settings, spark_version, id };
-    let mut trial = Trial { job, reach, forecast, outlook: Outlook::default() };
+    let predicted = PredictedPods { settings: &settings, spark_version, id };
+    let mut trial = Trial { job, reach, predicted, outlook: Outlook::default() };
     let template = trial.template(Role::Executor).ok()?;
     let executor = trial.predict(Role::Executor, template.as_deref()).ok()?;
     let stored = trial.try_to_create(&executor, Role::Executor).await.ok()?;
@@ -132,7 +132,7 @@ impl Trial<'_> {
     }
 
     fn predict(&mut self, role: Role, template: Option<&str>) -> anyhow::Result<Value> {
-        let raw = self.forecast.pod(role, template).map_err(|problem| anyhow!(problem))?;
+        let raw = self.predicted.pod(role, template).map_err(|problem| anyhow!(problem))?;
         self.show(
             &Pod::deserialize(&raw).map_err(|_| anyhow!("the {role} pod template is not a pod"))?,
             role,
@@ -149,7 +149,7 @@ impl Trial<'_> {
             self.check_executors(&stored, template.as_deref())?;
             // With no driver to follow, the executor has to ask for the same place and image itself.
             executor["metadata"]["labels"] = driver["metadata"]["labels"].clone();
-            executor["metadata"]["labels"][crate::spark::contract::ROLE_LABEL] =
+            executor["metadata"]["labels"][crate::spark::annotations::ROLE_LABEL] =
                 Role::Executor.as_str().into();
             executor["metadata"]["annotations"] = driver["metadata"]["annotations"].clone();
             *entry(&mut executor, &["metadata", "annotations", PARTITION]) =
@@ -169,12 +169,12 @@ impl Trial<'_> {
         };
         let refused = |cause| Stop::Refused(Refusal::ExecutorsRefused { cause: Box::new(cause) }.to_string());
         let (executor, sizing) =
-            match sizing::predict(&self.forecast.conf(), template, self.forecast.spark_version, &terms) {
+            match sizing::predict(&self.predicted.conf(), template, self.predicted.spark_version, &terms) {
                 Err(SizingError::Refused(cause)) => return Err(refused(cause)),
                 other => other?,
             };
         self.show(&executor, Role::Executor);
-        outfit::check(&executor, Role::Executor, &terms).map_err(refused)?;
+        patch::check(&executor, Role::Executor, &terms).map_err(refused)?;
         let least = observe::job(driver, Role::Driver).min_executors.unwrap_or(MinExecutors::Auto);
         let (driver, counts) = (pod::spec_requests(driver), (sizing.initial, sizing.most));
         sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts).map_err(refused)

@@ -13,8 +13,8 @@ use super::line::Line;
 use crate::cli::files;
 use crate::policy::names::{full_path, is_label_value, label_value};
 use crate::policy::{AUTO, Role};
+use crate::spark::annotations::{QUEUE_LABEL, QUEUE_PATH, SETTABLE};
 use crate::spark::conf::SparkConf;
-use crate::spark::contract::{QUEUE_LABEL, QUEUE_PATH, SETTABLE};
 
 pub const NAMESPACE: &str = "spark.kubernetes.namespace";
 pub const CONTEXT: &str = "spark.kubernetes.context";

@@ -13,7 +13,7 @@ use crate::cli::why::heading;
 use crate::cluster::{HEARTBEAT, now};
 use crate::policy::Role;
 use crate::report::Report;
-use crate::spark::{observe, outline, pod};
+use crate::spark::{app_from_pods, observe, pod};
 
 #[derive(Default)]
 pub struct Tracker {
@@ -55,10 +55,10 @@ impl Tracker {
         let is_driver = pod::role(&pod) == Some(Role::Driver);
         let is_final = |app: &AppView| app.state.has_ended() && is_driver || app.state == AppState::Killed;
         if !self.is_over
-            && let Some(app) = outline::apps([&pod], now()).pop().filter(is_final)
+            && let Some(app) = app_from_pods::apps([&pod], now()).pop().filter(is_final)
         {
             (self.app, self.is_over) = (Some(app), true);
-            self.ending = outline::ending(&pod).filter(|_| is_driver);
+            self.ending = app_from_pods::ending(&pod).filter(|_| is_driver);
         }
         pod.metadata.managed_fields = None;
         self.pods.insert(observe::uid(&pod), pod);
@@ -69,7 +69,7 @@ impl Tracker {
         if !std::mem::take(&mut self.is_changed) || self.is_over {
             return;
         }
-        let mut apps = outline::apps(self.pods.values(), now()).into_iter();
+        let mut apps = app_from_pods::apps(self.pods.values(), now()).into_iter();
         match &mut self.app {
             // It went while the watch was broken, so nothing here says how.
             Some(app) if !app.client_mode && !self.pods.contains_key(&Uid::from(&*app.uid)) => {

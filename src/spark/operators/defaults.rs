@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::plan::{IMAGE, Plan, ROLES, key};
 use super::{Kind, at};
 use crate::policy::{AUTO, Role};
-use crate::spark::outfit::entry;
+use crate::spark::patch::entry;
 
 const TIMEOUTS: [&str; 3] = ["spec", "applicationTolerations", "applicationTimeoutConfig"];
 const DRIVER_START: &str = "driverStartTimeoutMillis";

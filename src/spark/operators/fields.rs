@@ -4,7 +4,7 @@ use super::plan::{IMAGE, Plan, ROLES, key};
 use super::{Kind, at};
 use crate::policy::{Refusal, Role};
 use crate::resources::{CPU, MEMORY};
-use crate::spark::contract::{PARTITION, QUEUE_LABEL};
+use crate::spark::annotations::{PARTITION, QUEUE_LABEL};
 
 impl Plan<'_> {
     /// The name of a field below the application's spec.

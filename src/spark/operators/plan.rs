@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::{Kind, at};
 use crate::policy::Role;
 use crate::resources::Resources;
+use crate::spark::annotations::{APP_NAME_LABEL, KUEUE_QUEUE_LABEL, QUEUE_LABEL, SETTABLE, VERSION_LABEL};
 use crate::spark::conf::{BadSetting, SparkConf};
-use crate::spark::contract::{APP_NAME_LABEL, KUEUE_QUEUE_LABEL, QUEUE_LABEL, SETTABLE, VERSION_LABEL};
-use crate::spark::outfit::{append, entry};
+use crate::spark::patch::{append, entry};
 use crate::spark::pod::is_other_scheduler;
 use crate::spark::sizing;
 

@@ -12,9 +12,9 @@ use crate::cluster::{Cluster, Event, Severity, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
 use crate::policy::{Refusal, Role};
-use crate::spark::contract::{self, Requester, decode, encode};
+use crate::spark::annotations::{self, Requester, decode, encode};
 use crate::spark::operators::{Claim, Kind, Plan, stamp};
-use crate::spark::outfit::entry;
+use crate::spark::patch::entry;
 use crate::spark::pod::{annotation, label, names_other_scheduler};
 use crate::webhook::decide::brings_claims;
 use crate::webhook::driver::LOOKUP_DEADLINE;
@@ -42,7 +42,7 @@ impl Origin {
             return Ok(Some(Self::default()));
         }
         let ours = cluster.options.scheduler_name.as_deref();
-        let may_be_left = !brings_claims(pod, false) && label(pod, contract::QUEUE_LABEL).is_none();
+        let may_be_left = !brings_claims(pod, false) && label(pod, annotations::QUEUE_LABEL).is_none();
         let origin = match Self::read(cluster, request, pod).await {
             Err(_) if may_be_left && names_other_scheduler(pod, ours) => return Ok(None),
             other => other?,
@@ -85,9 +85,9 @@ impl Origin {
     pub fn pass_on(&self, raw: &mut Value) -> bool {
         let Some((kind, resource)) = &self.resource else { return false };
         let plan = Plan::read(*kind, resource);
-        let labels = plan.entries(Role::Driver, "label").filter(|(key, _)| *key == contract::QUEUE_LABEL);
+        let labels = plan.entries(Role::Driver, "label").filter(|(key, _)| *key == annotations::QUEUE_LABEL);
         let annotations =
-            plan.entries(Role::Driver, "annotation").filter(|(key, _)| contract::SETTABLE.contains(key));
+            plan.entries(Role::Driver, "annotation").filter(|(key, _)| annotations::SETTABLE.contains(key));
         for (map, (key, setting)) in
             labels.map(|it| ("labels", it)).chain(annotations.map(|it| ("annotations", it)))
         {
@@ -103,11 +103,11 @@ impl Origin {
             }
         }
         if let Some(source) = &self.source {
-            *entry(raw, &["metadata", "annotations", contract::SOURCE]) = encode(source).into();
+            *entry(raw, &["metadata", "annotations", annotations::SOURCE]) = encode(source).into();
             // Kubeflow's drivers come with the version of the operator's own spark-submit.
             let version = plan.spark_version();
             if *kind == Kind::Kubeflow && !version.is_empty() && is_label_value(version) {
-                *entry(raw, &["metadata", "labels", contract::VERSION_LABEL]) = version.into();
+                *entry(raw, &["metadata", "labels", annotations::VERSION_LABEL]) = version.into();
             }
         }
         true
@@ -136,7 +136,7 @@ impl Origin {
     pub fn check_final(&self, pod: &Pod) -> Result<(), Refusal> {
         let written = source_of(pod);
         if written.as_ref().map(|source| &source.uid) != self.source.as_ref().map(|source| &source.uid) {
-            return Err(Refusal::Altered { what: format!("the annotation {}", contract::SOURCE) });
+            return Err(Refusal::Altered { what: format!("the annotation {}", annotations::SOURCE) });
         }
         // A label does for the first pass, as the operator's webhook may have yet to add the owner.
         match self.source.as_ref().filter(|_| !self.is_owned) {
@@ -153,7 +153,7 @@ impl Origin {
             let message = format!(
                 "the job counts as user {}, as its spec was applied while Sparkyard was not installed; to make it yours from its next run, set the annotation {} to any text",
                 quoted(&request.sender().user),
-                contract::CREATOR
+                annotations::CREATOR
             );
             tell(cluster, request, source, "UserUnknown", message);
         }
@@ -182,7 +182,7 @@ impl Origin {
 }
 
 fn source_of(pod: &Pod) -> Option<Source> {
-    annotation(pod, contract::SOURCE).and_then(decode)
+    annotation(pod, annotations::SOURCE).and_then(decode)
 }
 
 /// The operator keeps a refusal in its log, or deep in a stack trace.

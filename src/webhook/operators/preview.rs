@@ -5,10 +5,10 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::policy::{Refusal, Role, Terms};
+use crate::spark::annotations::{self, Requester};
 use crate::spark::conf::BadSetting;
-use crate::spark::contract::{self, Requester};
 use crate::spark::operators::{Kind, Plan, defaults};
-use crate::spark::{observe, outfit, pod, sizing};
+use crate::spark::{observe, patch, pod, sizing};
 use crate::webhook::admit::{Counts, admit};
 use crate::webhook::mutate::reserved_annotation;
 use crate::webhook::review::{Request, typed};
@@ -25,7 +25,8 @@ pub fn check(
     let (plan, policy) = (Plan::read(kind, &request.object), cluster.ledger().policy().clone());
     let annotations = request.object["metadata"]["annotations"].as_object().into_iter().flatten();
     let mut keys = annotations.map(|(key, _)| key.as_str());
-    if let Some(key) = keys.find(|key| is_reserved(key) && ![contract::CREATOR, contract::USER].contains(key))
+    if let Some(key) =
+        keys.find(|key| is_reserved(key) && ![annotations::CREATOR, annotations::USER].contains(key))
     {
         return Err(reserved_annotation(key).in_field(format!("metadata.annotations[{key}]")));
     }
@@ -50,7 +51,7 @@ pub fn check(
 }
 
 fn is_reserved(annotation: &str) -> bool {
-    annotation.starts_with(contract::PREFIX) && !contract::SETTABLE.contains(&annotation)
+    annotation.starts_with(annotations::PREFIX) && !annotations::SETTABLE.contains(&annotation)
 }
 
 /// The job's queue, if its driver and executors would be admitted.
@@ -96,8 +97,8 @@ fn unreadable(plan: &Plan<'_>, bad: &BadSetting) -> Refusal {
 /// The pod as admission would store it.
 fn outfitted(plan: &Plan<'_>, pod: &Pod, role: Role, terms: &Terms) -> Result<Pod, Refusal> {
     let mut raw = json!(pod);
-    let stored = outfit::apply(&mut raw, pod, role, terms).and_then(|()| typed(&raw));
+    let stored = patch::apply(&mut raw, pod, role, terms).and_then(|()| typed(&raw));
     stored
-        .and_then(|pod| outfit::check(&pod, role, terms).map(|()| pod))
+        .and_then(|pod| patch::check(&pod, role, terms).map(|()| pod))
         .map_err(|cause| plan.blame(role, cause))
 }

@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::{fetch, preview};
 use crate::cluster::Cluster;
 use crate::policy::Refusal;
-use crate::spark::contract::{CREATOR, Requester, SETTABLE};
+use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
 use crate::spark::operators::{Claim, Kind, Plan, defaults, stamp};
-use crate::spark::outfit::entry;
+use crate::spark::patch::entry;
 use crate::webhook::require_policy;
 use crate::webhook::review::{Answer, Request, Verdict, typed};
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Options};
 use crate::policy::Role;
 use crate::spark::operators::{Kind, Plan, defaults, stamp};
-use crate::spark::outfit::entry;
+use crate::spark::patch::entry;
 use crate::spark::pod;
 use crate::testing::{offline, policy, recorded};
 use crate::webhook::review::{Request, typed};

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::annotations::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
 use super::conf::SparkConf;
-use super::contract::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
-use super::outfit::entry;
+use super::patch::entry;
 use super::sizing;
 use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
 
 /// A job, as its settings describe it.
-pub struct Forecast<'a> {
+pub struct PredictedPods<'a> {
     pub settings: &'a BTreeMap<String, String>,
     pub spark_version: &'a str,
     pub id: &'a str,
@@ -26,7 +26,7 @@ fn name_label(name: &str) -> String {
     words.collect::<Vec<_>>().join("-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }
 
-impl Forecast<'_> {
+impl PredictedPods<'_> {
     pub fn conf(&self) -> SparkConf {
         self.settings.iter().map(|(key, value)| (key.clone(), value.trim().to_owned())).collect()
     }
@@ -112,19 +112,19 @@ mod tests {
     use crate::testing::{recorded, recordings};
 
     #[test]
-    fn the_forecast_matches_every_recorded_driver_without_a_template() {
+    fn the_prediction_matches_every_recorded_driver_without_a_template() {
         let mut compared = 0;
         for name in recordings(".driver-configmap").iter().filter(|name| !name.contains("pod-template")) {
             let object = |name: &str| recorded(name)["request"]["object"].take();
             let real = Pod::deserialize(object(&name.replace("-configmap", "-pod"))).unwrap();
             let conf = sizing::conf_in(&ConfigMap::deserialize(object(name)).unwrap()).unwrap();
             let settings = conf.below("").map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-            let forecast = Forecast {
+            let predicted = PredictedPods {
                 settings: &settings,
                 spark_version: pod::label(&real, VERSION_LABEL).unwrap(),
                 id: pod::label(&real, APP_ID_LABEL).unwrap(),
             };
-            let made = Pod::deserialize(forecast.pod(Role::Driver, None).unwrap()).unwrap();
+            let made = Pod::deserialize(predicted.pod(Role::Driver, None).unwrap()).unwrap();
             assert_eq!(pod::requests(&made), pod::requests(&real), "{name}");
             assert_eq!(made.metadata.labels, real.metadata.labels, "{name}");
             assert!(pod::images(&made).eq(pod::images(&real)), "{name}");
@@ -136,9 +136,9 @@ mod tests {
     #[test]
     fn a_bad_setting_is_named_by_its_own_key_and_without_its_value() {
         let settings = [("spark.driver.memory".to_owned(), "hunter2".to_owned())].into();
-        let forecast = Forecast { settings: &settings, spark_version: "4.3.0", id: "a" };
+        let predicted = PredictedPods { settings: &settings, spark_version: "4.3.0", id: "a" };
         assert_eq!(
-            forecast.pod(Role::Driver, None).unwrap_err(),
+            predicted.pod(Role::Driver, None).unwrap_err(),
             "spark.driver.memory has a value that Spark would not take"
         );
     }

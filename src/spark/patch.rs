@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Map, Value, json};
 
-use super::contract::{GATE, VERSION_LABEL, decode};
+use super::annotations::{GATE, VERSION_LABEL, decode};
 use super::pod;
 use crate::allocator::Job;
 use crate::policy::{Labels, NodePool, Policy, Refusal, Role, Terms};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 
-use super::contract::WAITING_CONDITION;
+use super::annotations::WAITING_CONDITION;
 use super::{observe, pod};
 use crate::allocator::{
     self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Uid, Wait, WaitView,
@@ -130,7 +130,7 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
 
 /// Whether it has neither room nor a node.
 pub fn waits(pod: &Pod) -> bool {
-    let is_granted = pod::annotation(pod, super::contract::GRANTED).is_some() && !pod::is_gated(pod);
+    let is_granted = pod::annotation(pod, super::annotations::GRANTED).is_some() && !pod::is_gated(pod);
     pod::node_name(pod).is_none() && !is_granted && !observe::is_released(pod)
 }
 
