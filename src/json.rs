@@ -1,6 +1,8 @@
 //! A bound on the JSON that requests bring. A parsed value can take hundreds of times the bytes
 //! that write it, so a limit on bytes alone does not bound memory.
 
+use serde_json::{Map, Value, json};
+
 /// For a review or one pod. A Spark pod has about 1,000.
 pub const MAX_VALUES: usize = 100_000;
 
@@ -17,6 +19,29 @@ pub fn count_values(json: &[u8]) -> usize {
         }
     }
     count
+}
+
+/// The value at `path`, with objects made on the way wherever there are none.
+pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |parent, key| {
+        if !parent.is_object() {
+            *parent = Value::Object(Map::new());
+        }
+        &mut parent[*key]
+    })
+}
+
+/// Adds an item to a list, and creates the list if there is none.
+pub fn append(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(items) => items.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+/// The value at `path`, or `null` if there is none.
+pub fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
+    path.iter().fold(value, |parent, key| &parent[*key])
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::policy::MinExecutors;
 use crate::policy::names::refers_to;
 use crate::policy::text::quoted;
 use crate::spark::conf::SparkConf;
-use crate::spark::{patch, sizing};
+use crate::spark::{sizing, terms};
 
 /// After this long the driver goes ahead on Spark's defaults.
 const GUESS_AFTER: Duration = Duration::from_secs(4);
@@ -22,7 +22,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 pub(super) async fn size(cluster: Arc<Cluster>, uid: Uid) {
     let Some(driver) = cluster.ledger().pod(&uid).cloned() else { return };
     let policy = cluster.ledger().policy().clone();
-    let terms = patch::executor_terms(&driver.job, &policy);
+    let terms = terms::executor_terms(&driver.job, &policy);
     let settle = |sizing: Sizing| cluster.update(|ledger| ledger.set_sizing(&uid, sizing));
     let guess = |cause: &str| {
         settle(sizing::guess(&driver.shape, &terms));

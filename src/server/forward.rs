@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
 use crate::cluster::Cluster;
-use crate::webhook::Patience;
+use crate::webhook::LeaderTimeouts;
 use crate::{extender, web, webhook};
 
 /// Keeps a call from going round in circles while replicas disagree about the leader.
@@ -77,7 +77,7 @@ impl Forwarder {
     }
 
     /// `None` once the patience has run out, or this replica leads itself.
-    async fn insist(&self, head: &Parts, body: &Bytes, patience: Patience) -> Option<Response> {
+    async fn insist(&self, head: &Parts, body: &Bytes, patience: LeaderTimeouts) -> Option<Response> {
         let give_up = Instant::now() + patience.for_leader;
         loop {
             if let Ok(Some(response)) =
@@ -115,7 +115,7 @@ impl Forwarder {
         let patience = if is_review {
             webhook::needs_leader(&self.cluster, head.uri.path(), &body)
         } else {
-            Some(Patience::once(deadline))
+            Some(LeaderTimeouts::once(deadline))
         };
         if let Some(patience) = patience
             && let Some(response) = self.insist(&head, &body, patience).await

@@ -1,7 +1,9 @@
 //! What Spark's pods and configuration mean, and what Sparkyard writes on them.
 
+pub mod admission;
 pub mod annotations;
 pub mod app_from_pods;
+pub mod client_mode;
 pub mod conf;
 pub mod executor_conf;
 pub mod observe;
@@ -10,6 +12,9 @@ pub mod patch;
 pub mod pod;
 pub mod predicted_pods;
 pub mod quota;
+pub mod reserved;
 pub mod sizing;
+pub mod terms;
 #[cfg(test)]
 mod tests;
+pub mod workloads;

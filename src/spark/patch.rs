@@ -1,63 +1,99 @@
-//! Applies a job's terms to a pod's spec, and checks the result against them.
+//! Changes a pod as admission has decided: its queue and user, its images, size and nodes, and its gates.
 //!
-//! The pod is read through its type but changed as raw JSON, so fields that the type does not know
-//! survive. Applying the terms a second time changes nothing.
+//! The pod is read through its type (`pod`) but changed as JSON (`raw`), so that fields which the type
+//! does not know survive. Applying the same decision a second time changes nothing.
 
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Map, Value, json};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
 
-use super::annotations::{GATE, VERSION_LABEL, decode};
-use super::pod;
-use crate::allocator::Job;
-use crate::policy::{Labels, NodePool, Policy, Refusal, Role, Terms};
+use super::admission::Admission;
+use super::annotations::{self, GATE, Requester, encode};
+use super::{executor_conf, observe, pod};
+use crate::allocator::AppKey;
+use crate::json::{append, entry};
+use crate::policy::names::label_value;
+use crate::policy::{DEFAULT_PARTITION, Labels, NodePool, Refusal, Role, Terms};
 use crate::resources::format_amount;
+
+/// A submission time this recent is taken to be from an earlier webhook call for the same request.
+const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
 
 /// Each partition with several labels multiplies the terms that keep a pod off it. Past this many,
 /// filter alone does that.
 const MAX_AFFINITY_TERMS: usize = 32;
 
-/// The value at `path`, with objects made on the way wherever there are none.
-pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
-    path.iter().fold(value, |parent, key| {
-        if !parent.is_object() {
-            *parent = Value::Object(Map::new());
+/// Writes all that admission has decided onto the pod.
+pub fn apply_admission(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
+    apply_identity(raw, pod, admission);
+    if let Some(terms) = admission.executor_terms.as_ref().filter(|_| role == Role::Driver) {
+        let containers =
+            raw.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
+        for line in containers.filter_map(|container| container.get_mut("args")?.as_array_mut()).flatten() {
+            if let Value::String(line) = line {
+                *line = executor_conf::in_command(line, terms);
+            }
         }
-        &mut parent[*key]
-    })
+    }
+    apply_terms(raw, pod, role, &admission.terms)
 }
 
-pub fn append(list: &mut Value, item: Value) {
-    match list.as_array_mut() {
-        Some(items) => items.push(item),
-        None => *list = json!([item]),
+/// The label and annotations that say which application the pod belongs to.
+pub fn apply_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
+    let label = label_value(&admission.queue);
+    annotate(raw, annotations::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
+    *entry(raw, &["metadata", "labels", annotations::QUEUE_LABEL]) = label.into();
+    annotate(raw, annotations::USER, Some(admission.user.clone()));
+    annotate(raw, annotations::DRIVER, admission.driver.clone());
+    annotate(raw, annotations::EXECUTOR_TERMS, admission.executor_terms.as_ref().map(encode));
+    annotate(raw, annotations::UNSETTLED, None);
+    let client = admission.joins.as_ref().filter(|job| matches!(job.key, AppKey::Client(_)));
+    annotate(
+        raw,
+        annotations::ORDER,
+        client.and_then(|job| Some(encode(&job.amendment.as_ref()?.announced()))),
+    );
+    if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, annotations::PARTITION).is_some() {
+        annotate(raw, annotations::PARTITION, Some(admission.partition.clone()));
     }
 }
 
-/// The terms that were settled for a job's executors, or today's for a job that predates Sparkyard.
-pub fn executor_terms(job: &Job, policy: &Policy) -> Terms {
-    let settled = job.terms.as_deref().and_then(decode);
-    settled
-        .unwrap_or_else(|| policy.terms(&job.queue, &job.partition, Role::Executor, &job.conf.spark_version))
+fn annotate(raw: &mut Value, key: &str, value: Option<String>) {
+    match value {
+        Some(value) => *entry(raw, &["metadata", "annotations", key]) = value.into(),
+        None => drop(
+            raw.pointer_mut("/metadata/annotations")
+                .and_then(Value::as_object_mut)
+                .map(|annotations| annotations.remove(key)),
+        ),
+    }
 }
 
-/// The terms to settle for the executors of the job that this pod begins.
-pub fn first_executor_terms(
-    policy: &Policy,
-    (queue, partition): (&str, &str),
-    pod: &Pod,
-    role: Role,
-) -> Terms {
-    let version = pod::label(pod, VERSION_LABEL).unwrap_or_default();
-    let terms = policy.terms(queue, partition, Role::Executor, version);
-    // Where the policy has no image for executors, `auto` means the one that the job itself runs.
-    let own_image = || {
-        let written = pod::spark_container(pod, role)?.1.image.as_deref()?;
-        policy.terms(queue, partition, role, version).image(written).ok()
-    };
-    Terms { auto: terms.auto.clone().or_else(own_image), ..terms }
+/// Marks an executor whose driver could not be looked up, so that the leader finishes its admission.
+pub fn mark_unsettled(raw: &mut Value, requester: &Requester) {
+    annotate(raw, annotations::USER, Some(requester.user.clone()));
+    annotate(raw, annotations::UNSETTLED, Some(encode(requester)));
 }
 
-pub fn apply(raw: &mut Value, pod: &Pod, role: Role, terms: &Terms) -> Result<(), Refusal> {
+/// Records when the pod was submitted, and returns that time.
+pub fn set_submitted(raw: &mut Value, pod: &Pod, now: Timestamp) -> Timestamp {
+    let earlier = observe::submitted(pod).filter(|time| now.duration_since(*time).abs() <= SAME_REQUEST);
+    if earlier.is_none() {
+        annotate(raw, annotations::SUBMITTED, Some(format!("{now:.6}")));
+    }
+    earlier.unwrap_or(now)
+}
+
+pub fn set_scheduler(raw: &mut Value, name: &str) {
+    *entry(raw, &["spec", "schedulerName"]) = name.into();
+}
+
+pub fn add_gate(raw: &mut Value, name: &str) {
+    append(entry(raw, &["spec", "schedulingGates"]), json!({"name": name}));
+}
+
+/// Gives the pod the images, pull secrets, default size and nodes that its terms ask for.
+pub fn apply_terms(raw: &mut Value, pod: &Pod, role: Role, terms: &Terms) -> Result<(), Refusal> {
     let spec = entry(raw, &["spec"]);
     for list in ["initContainers", "containers"] {
         let containers = spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
@@ -146,17 +182,6 @@ fn avoid(spec: &mut Value, selector: &Labels) {
     if terms.len() <= MAX_AFFINITY_TERMS {
         *entry(spec, &PATH) = terms.into();
     }
-}
-
-pub fn check_no_node(pod: &Pod) -> Result<(), Refusal> {
-    pod::node_name(pod).map_or(Ok(()), |node| Err(Refusal::NodeNamePreset { node: node.to_owned() }))
-}
-
-/// Checks a new pod as it will be stored.
-pub fn check(pod: &Pod, role: Role, terms: &Terms) -> Result<(), Refusal> {
-    check_no_node(pod)?;
-    pod::images(pod).try_for_each(|(container, image)| terms.check_image(container, image))?;
-    terms.check_size(role, &pod::spec_requests(pod))
 }
 
 /// The `spec` of a strategic merge patch that removes our gate and no other.

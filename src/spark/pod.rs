@@ -6,10 +6,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::annotations::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, QUOTA_GATE, ROLE_LABEL};
 use crate::allocator::{Constraints, Requirement};
-use crate::policy::{ContainerSize, Role, Toleration};
+use crate::policy::{ContainerSize, Refusal, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
 
 const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
@@ -29,7 +31,7 @@ pub fn role(pod: &Pod) -> Option<Role> {
     role_named(label(pod, ROLE_LABEL)?)
 }
 
-pub fn role_named(label: &str) -> Option<Role> {
+fn role_named(label: &str) -> Option<Role> {
     let named = [Role::Driver, Role::Executor].into_iter().find(|role| role.as_str() == label);
     named.or((label == CONNECT_SERVER).then_some(Role::Driver))
 }
@@ -232,4 +234,15 @@ pub fn constraints(pod: &Pod) -> Constraints {
         tolerations: tolerations(pod).filter(|toleration| !is_default(toleration)).collect(),
         tolerates_outage: Duration::from_secs(seconds.unwrap_or(0).try_into().unwrap_or(0)),
     }
+}
+
+/// The error says nothing of the value: objects can hold credentials.
+pub fn typed<T: DeserializeOwned>(raw: &Value) -> Result<T, Refusal> {
+    T::deserialize(raw)
+        .map_err(|_| Refusal::Unreadable { cause: "a field of the object has the wrong type".to_owned() })
+}
+
+/// The role in the labels of a pod or of a pod template.
+pub fn role_in(raw: &Value) -> Option<Role> {
+    role_named(raw["metadata"]["labels"][ROLE_LABEL].as_str()?)
 }

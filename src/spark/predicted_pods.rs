@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::annotations::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
 use super::conf::SparkConf;
-use super::patch::entry;
 use super::sizing;
+use crate::json::entry;
 use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
 

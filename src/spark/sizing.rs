@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::conf::{BadSetting, SparkConf};
-use super::patch::{self, append, entry};
+use super::patch;
 use super::pod;
 use crate::allocator::{Shape, Sizing};
+use crate::json::{append, entry};
 use crate::policy::{AUTO, MinExecutors, Refusal, Role, Terms, from_yaml};
 use crate::resources::{Resources, format_amount, is_extended};
 
@@ -45,7 +46,7 @@ pub fn predict(
     let mut raw = json!({"spec": pod_spec(conf, &template["spec"], Role::Executor, &requests)});
     let read = |raw: &Value| Pod::deserialize(raw).map_err(|_| SizingError::Template);
     let written = read(&raw)?;
-    patch::apply(&mut raw, &written, Role::Executor, terms)?;
+    patch::apply_terms(&mut raw, &written, Role::Executor, terms)?;
     let executor = read(&raw)?;
     let (initial, most) = conf.executor_counts()?;
     let shape = Shape::new(pod::spec_requests(&executor), pod::constraints(&executor));

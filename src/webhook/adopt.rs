@@ -15,18 +15,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::admit::{Admission, Counts, admit};
-use super::driver::{self, LOOKUP_DEADLINE, Lookup};
-use super::mutate::record_identity;
+use super::driver::{self, LOOKUP_DEADLINE};
 use super::operators::is_for_foreign_resource;
-use super::{client, workloads};
 use crate::allocator::{AppKey, Job, Time};
 use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
+use crate::spark::admission::{Admission, Counts, DriverLookup, admit};
 use crate::spark::annotations::{APP_NAME_LABEL, Requester};
-use crate::spark::{observe, pod};
+use crate::spark::patch::apply_identity;
+use crate::spark::{client_mode, observe, pod, workloads};
 
 /// How long an executor from an outage gets to find a node by itself.
 const SCHEDULING_TAKES: Duration = Duration::from_secs(5);
@@ -75,7 +74,7 @@ pub async fn adopt(
         }
         Outcome::Adopt(admission) => {
             let mut patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}});
-            record_identity(&mut patch, pod, &admission);
+            apply_identity(&mut patch, pod, &admission);
             let (api, patch) = (cluster.pods(&reference.namespace), Patch::Merge(patch));
             cluster
                 .call(api.patch_metadata(&reference.name, &PatchParams::default(), &patch))
@@ -91,21 +90,23 @@ async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<
         Some(owner) => {
             match driver::by_uid(cluster, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
                 // Kubernetes is about to delete it, and nothing says any more whose it was.
-                Lookup::None if is_gone(cluster, namespace, owner).await? => return Ok(LEAVE_ALONE),
+                DriverLookup::None if is_gone(cluster, namespace, owner).await? => return Ok(LEAVE_ALONE),
                 lookup => lookup,
             }
         }
         None if is_older || workloads::workload_of(pod).is_some() => {
             driver::of(cluster, pod, Role::Executor, &workloads::writer(pod)).await
         }
-        None => Lookup::None,
+        None => DriverLookup::None,
     };
     let job = match lookup {
-        Lookup::Found(job) if *job.id == *id => job,
-        Lookup::Found(_) if !is_older => return Ok(Outcome::Evict(missed("its id is not its driver's"))),
-        Lookup::Unknown => return Ok(Outcome::Wait(SOON)),
-        Lookup::Unadmitted | Lookup::Found(_) => return Ok(Outcome::Wait(LATER)),
-        Lookup::None => match client_job(cluster, pod, is_older).await? {
+        DriverLookup::Found(job) if *job.id == *id => job,
+        DriverLookup::Found(_) if !is_older => {
+            return Ok(Outcome::Evict(missed("its id is not its driver's")));
+        }
+        DriverLookup::Unknown => return Ok(Outcome::Wait(SOON)),
+        DriverLookup::Unadmitted | DriverLookup::Found(_) => return Ok(Outcome::Wait(LATER)),
+        DriverLookup::None => match client_job(cluster, pod, is_older).await? {
             Ok(Some(job)) => job,
             Ok(None) if is_older => {
                 return Ok(Outcome::Adopt(Box::new(from_before_the_install(
@@ -156,7 +157,7 @@ async fn client_job(
         let ledger = cluster.ledger();
         let orders: Vec<_> = ledger.orders_for(namespace, id, name).collect();
         if let Some(ending) = orders.iter().find_map(|order| order.ending.as_ref()) {
-            return Ok(Err(client::ended(ending)));
+            return Ok(Err(client_mode::ended(ending)));
         }
         for (job, ending) in
             ledger.jobs_named(namespace, id).filter(|(job, _)| !ledger.is_earlier_run(&job.key, name))
@@ -168,7 +169,7 @@ async fn client_job(
                     return Ok(Ok(Some(job.clone())));
                 }
                 (AppKey::Client(_), Some(ending)) => {
-                    return Ok(Err(client::ended(ending)));
+                    return Ok(Err(client_mode::ended(ending)));
                 }
                 _ => siblings
                     .push((job.clone(), ledger.executor_of(&job.key).map(|sibling| sibling.name.clone()))),
@@ -182,7 +183,7 @@ async fn client_job(
     for (job, name) in siblings.into_iter().filter(|(job, _)| matches!(job.key, AppKey::Client(_))) {
         let Some(name) = name else { continue };
         let sibling = cluster.call(cluster.pods(namespace).get_opt(&name)).await?;
-        let terms = crate::spark::patch::executor_terms(&job, cluster.ledger().policy());
+        let terms = crate::spark::terms::executor_terms(&job, cluster.ledger().policy());
         if sibling.is_some_and(|sibling| program(&sibling, &terms) == program(pod, &terms)) {
             return Ok(Ok(Some(job)));
         }

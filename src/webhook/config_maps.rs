@@ -7,16 +7,18 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::driver::{self, LOOKUP_DEADLINE, Lookup, QUICK_DEADLINE};
-use super::operators::drivers::tell_refused;
-use super::review::{Answer, Request, Verdict, typed};
+use super::driver::{self, LOOKUP_DEADLINE, QUICK_DEADLINE};
+use super::operators::drivers::record_refusal;
+use super::review::{Answer, Request, Verdict};
 use crate::allocator::{AppKey, Job, Name};
 use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
 use crate::resources::Resources;
+use crate::spark::admission::DriverLookup;
 use crate::spark::conf::SparkConf;
+use crate::spark::pod::typed;
 use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
-use crate::spark::{executor_conf, patch, pod, quota};
+use crate::spark::{executor_conf, pod, quota, terms};
 
 pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
@@ -40,7 +42,7 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
         && let Err(cause) = check_executors(cluster, &job, &config_map).await
     {
         let refusal = Refusal::ExecutorsRefused { cause: Box::new(cause) };
-        job.source.iter().for_each(|source| tell_refused(cluster, request, source, &refusal));
+        job.source.iter().for_each(|source| record_refusal(cluster, request, source, &refusal));
         return Err(refusal);
     }
     Ok(Answer::default())
@@ -49,7 +51,7 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
 async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
     let owner = pod::owning_pod(&config_map.metadata).filter(|_| cluster.has_policy())?;
     match driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
-        Lookup::Found(job) => Some(job),
+        DriverLookup::Found(job) => Some(job),
         _ => None,
     }
 }
@@ -58,7 +60,7 @@ async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap
 pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
     let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Answer::default()) };
-    let terms = patch::executor_terms(&job, cluster.ledger().policy());
+    let terms = terms::executor_terms(&job, cluster.ledger().policy());
     let quotas = cluster.ledger().quotas_of(&job.namespace).to_vec();
     let floor = if quotas.is_empty() {
         Resources::default()
@@ -97,7 +99,7 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
         (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
     };
-    let terms = patch::executor_terms(job, &policy);
+    let terms = terms::executor_terms(job, &policy);
     let (executor, sizing) = match sizing::predict(
         &conf,
         template.as_ref().and_then(sizing::template_in),
@@ -108,7 +110,7 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         Err(SizingError::Refused(refusal)) => return Err(refusal),
         Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
     };
-    patch::check(&executor, Role::Executor, &terms)?;
+    terms::check(&executor, Role::Executor, &terms)?;
     let (least, counts) = (job.min_executors_under(&policy), (sizing.initial, sizing.most));
     sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)?;
     if sizing.most == 0 {

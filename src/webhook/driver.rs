@@ -11,6 +11,7 @@ use super::review::{Request, Verdict};
 use crate::allocator::{AppKey, Job, Uid};
 use crate::cluster::{Cluster, within};
 use crate::policy::Role;
+use crate::spark::admission::DriverLookup;
 use crate::spark::annotations::Requester;
 use crate::spark::{observe, pod};
 
@@ -19,30 +20,26 @@ pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 /// The API server waits only a second for the answer on an executor.
 pub const QUICK_DEADLINE: Duration = Duration::from_millis(400);
 
-pub enum Lookup {
-    Found(Arc<Job>),
-    /// The pod is a driver itself, or an executor in client mode.
-    None,
-    /// Its driver is in no queue: it is another scheduler's, or has yet to be adopted.
-    Unadmitted,
-    /// The API server did not answer.
-    Unknown,
-}
-
 /// The job of the driver with this name and UID, from the ledger or else from the API server.
-pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str, deadline: Duration) -> Lookup {
+pub async fn by_uid(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+    deadline: Duration,
+) -> DriverLookup {
     let uid = Uid::from(uid);
     let is_unadmitted = cluster.unadmitted.has_driver(&uid);
     {
         let ledger = cluster.ledger();
         match ledger.pod(&uid) {
             Some(known) if known.role == Role::Driver && *known.job.namespace == *namespace => {
-                return Lookup::Found(known.job.clone());
+                return DriverLookup::Found(known.job.clone());
             }
-            Some(_) => return Lookup::None,
-            None if is_unadmitted => return Lookup::Unadmitted,
+            Some(_) => return DriverLookup::None,
+            None if is_unadmitted => return DriverLookup::Unadmitted,
             None if ledger.is_foreign(&uid) || !crate::policy::names::is_object_name(name) => {
-                return Lookup::None;
+                return DriverLookup::None;
             }
             None => {}
         }
@@ -50,20 +47,20 @@ pub async fn by_uid(cluster: &Cluster, namespace: &str, name: &str, uid: &str, d
     match within(deadline, cluster.pods(namespace).get_opt(name)).await {
         Ok(Some(pod)) if observe::uid(&pod) == uid && pod::role(&pod) == Some(Role::Driver) => {
             let job = observe::is_admitted(&pod).then(|| Arc::new(observe::job(&pod, Role::Driver)));
-            job.map_or(Lookup::Unadmitted, Lookup::Found)
+            job.map_or(DriverLookup::Unadmitted, DriverLookup::Found)
         }
-        Ok(_) => Lookup::None,
+        Ok(_) => DriverLookup::None,
         Err(error) => {
             warn!(namespace, pod = name, %error, "cannot look up a driver");
-            Lookup::Unknown
+            DriverLookup::Unknown
         }
     }
 }
 
-pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester) -> Lookup {
+pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester) -> DriverLookup {
     let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
     let Some(account) = requester.account_in(namespace).filter(|_| role == Role::Executor) else {
-        return Lookup::None;
+        return DriverLookup::None;
     };
     if let Some(sender) = &requester.pod {
         return by_uid(cluster, namespace, &sender.name, &sender.uid, QUICK_DEADLINE).await;
@@ -74,10 +71,10 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
         |job: &Job| matches!(job.key, AppKey::Driver(_)) && *job.account == *account && *job.id == *id;
     match pod::owning_pod(&pod.metadata) {
         Some(owner) => match by_uid(cluster, namespace, &owner.name, &owner.uid, QUICK_DEADLINE).await {
-            Lookup::Found(job) if !is_own(&job) => Lookup::None,
+            DriverLookup::Found(job) if !is_own(&job) => DriverLookup::None,
             other => other,
         },
-        None if cluster.unadmitted.has_driver_of(namespace, id) => Lookup::Unadmitted,
+        None if cluster.unadmitted.has_driver_of(namespace, id) => DriverLookup::Unadmitted,
         None => {
             let ledger = cluster.ledger();
             let drivers = ledger.jobs_named(namespace, id).filter_map(|(job, _)| match &job.key {
@@ -86,17 +83,17 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
             });
             drivers
                 .max_by_key(|driver| driver.arrival)
-                .map_or(Lookup::None, |driver| Lookup::Found(driver.job.clone()))
+                .map_or(DriverLookup::None, |driver| DriverLookup::Found(driver.job.clone()))
         }
     }
 }
 
 /// Passes a verdict on a new pod through, and tells the driver if it is the refusal of an executor.
-pub async fn telling(cluster: &Cluster, request: &Request, verdict: Verdict) -> Verdict {
+pub async fn report_refusal(cluster: &Cluster, request: &Request, verdict: Verdict) -> Verdict {
     if let Err(refusal) = &verdict
         && !request.dry_run
         && let Ok(Some((pod, role))) = request.spark_pod()
-        && let Lookup::Found(job) = of(cluster, &pod, role, &request.sender()).await
+        && let DriverLookup::Found(job) = of(cluster, &pod, role, &request.sender()).await
         && let AppKey::Driver(uid) = &job.key
         && let Some(driver) = { cluster.ledger().pod(uid).map(crate::allocator::Pod::reference) }
     {

@@ -12,23 +12,23 @@ use crate::spark::{observe, pod};
 
 /// How long a follower waits for the leader before it answers by itself.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct LeaderTimeouts {
     pub for_answer: Duration,
     /// For how long it tries again, as during a change of leader.
     pub for_leader: Duration,
 }
 
-impl Patience {
+impl LeaderTimeouts {
     pub const fn once(for_answer: Duration) -> Self {
         Self { for_answer, for_leader: Duration::ZERO }
     }
 }
 
-const USUAL: Patience = Patience::once(Duration::from_secs(2));
+const USUAL: LeaderTimeouts = LeaderTimeouts::once(Duration::from_secs(2));
 /// The API server waits a second in all.
-const FOR_EXECUTOR: Patience = Patience::once(Duration::from_millis(500));
+const FOR_EXECUTOR: LeaderTimeouts = LeaderTimeouts::once(Duration::from_millis(500));
 /// Without the leader the driver would be refused. The API server waits 10 s.
-const FOR_DRIVER_NEAR_LIMIT: Patience = Patience { for_leader: Duration::from_secs(6), ..USUAL };
+const FOR_DRIVER_NEAR_LIMIT: LeaderTimeouts = LeaderTimeouts { for_leader: Duration::from_secs(6), ..USUAL };
 
 #[derive(Deserialize)]
 struct Review {
@@ -56,7 +56,7 @@ pub fn may_need_leader(cluster: &Cluster, path: &str) -> bool {
 }
 
 /// `None` for a review that any replica can answer.
-pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<Patience> {
+pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
     let Request { operation, namespace, resource, object } =
         serde_json::from_slice::<Review>(body).ok()?.request;
     let pod = Pod { metadata: object?.metadata, ..Pod::default() };

@@ -2,25 +2,22 @@
 //! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
 //! Both also take the resources of Spark operators. `/orders` authorises a kill, a move or a change of priority.
 
-mod admit;
 mod adopt;
 mod bindings;
-mod client;
 mod config_maps;
-mod decide;
 mod driver;
+mod identify;
 mod leader;
+mod limits;
 mod mutate;
 mod operators;
 mod orders;
 mod review;
-mod room;
 mod seal;
 mod settle;
 #[cfg(test)]
 mod tests;
 mod validate;
-mod workloads;
 
 use std::sync::Arc;
 
@@ -31,12 +28,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
-pub use leader::{Patience, may_need_leader, needs_leader};
+pub use leader::{LeaderTimeouts, may_need_leader, needs_leader};
 pub use settle::run as file_pods;
 
 use crate::cluster::Cluster;
 use crate::json::{MAX_VALUES, count_values};
-use crate::policy::Refusal;
+use crate::spark::workloads;
 use review::{Answer, Request, Review, Verdict};
 
 /// An update's review holds two objects, and the API server takes up to 3 MiB for each.
@@ -103,10 +100,12 @@ async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::telling(cluster, request, mutate::new_pod(cluster, request).await).await
+            driver::report_refusal(cluster, request, mutate::new_pod(cluster, request).await).await
         }
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
-            Ok(workloads::stamp(request))
+            let (object, is_replica_set) = (&request.object, request.resource.resource == "replicasets");
+            let stamped = workloads::stamped(object, &request.old_object, is_replica_set, &request.sender());
+            Ok(stamped.map(|stamped| Answer::changing(object, &stamped)).unwrap_or_default())
         }
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::complete(cluster, request).await,
         ("pods", "binding", "CREATE") | ("bindings", "", "CREATE") => {
@@ -122,14 +121,10 @@ async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::telling(cluster, request, validate::new_pod(cluster, request).await).await
+            driver::report_refusal(cluster, request, validate::new_pod(cluster, request).await).await
         }
         ("pods", _, "UPDATE") => validate::changed_pod(cluster, request),
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
         _ => Ok(Answer::default()),
     }
-}
-
-fn require_policy(cluster: &Cluster) -> Result<(), Refusal> {
-    if cluster.has_policy() { Ok(()) } else { Err(Refusal::NoPolicy) }
 }

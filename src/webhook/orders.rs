@@ -3,9 +3,9 @@
 use super::review::{Answer, Request, Verdict};
 use crate::allocator::Order;
 use crate::cluster::Cluster;
+use crate::json::entry;
 use crate::policy::Refusal;
 use crate::spark::annotations::{ORDER, decode, encode};
-use crate::spark::patch::entry;
 use crate::spark::pod::annotation;
 
 pub fn judge(cluster: &Cluster, request: &Request) -> Verdict {

@@ -4,14 +4,13 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::info;
 
 use crate::policy::{Refusal, Role};
-use crate::spark::annotations::{BoundPod, ROLE_LABEL, Requester};
+use crate::spark::annotations::{BoundPod, Requester};
 use crate::spark::operators::Kind;
-use crate::spark::pod::role_named;
+use crate::spark::pod::{role_in, typed};
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
@@ -63,17 +62,6 @@ impl Answer {
 }
 
 pub type Verdict = Result<Answer, Refusal>;
-
-/// The error says nothing of the value: objects can hold credentials.
-pub fn typed<T: DeserializeOwned>(raw: &Value) -> Result<T, Refusal> {
-    T::deserialize(raw)
-        .map_err(|_| Refusal::Unreadable { cause: "a field of the object has the wrong type".to_owned() })
-}
-
-/// The role in the labels of a pod or of a pod template.
-pub fn role_in(raw: &Value) -> Option<Role> {
-    role_named(raw["metadata"]["labels"][ROLE_LABEL].as_str()?)
-}
 
 impl Request {
     pub fn sender(&self) -> Requester {

@@ -8,10 +8,11 @@
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use serde_json::Value;
 
-use super::review::typed;
+use crate::json::entry;
 use crate::policy::{Role, Terms};
 use crate::spark::annotations::{DRIVER, PARTITION, QUEUE_LABEL, QUEUE_PATH, SEAL, USER};
-use crate::spark::patch::{self, entry};
+use crate::spark::pod::typed;
+use crate::spark::terms;
 
 const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
@@ -24,7 +25,7 @@ pub fn remove(raw: &mut Value) {
 /// Seals an executor that has no seal, if it passes its check and is simple enough to describe.
 pub fn apply(raw: &mut Value, terms: &Terms) {
     let Some(text) = describe(raw) else { return };
-    if described(&raw["spec"]).is_some_and(|pod| patch::check(&pod, Role::Executor, terms).is_ok()) {
+    if described(&raw["spec"]).is_some_and(|pod| terms::check(&pod, Role::Executor, terms).is_ok()) {
         *entry(raw, &["metadata", "labels", SEAL]) = "true".into();
         *entry(raw, &["metadata", "annotations", SEAL]) = text.into();
     }

@@ -12,15 +12,15 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::adopt::adopt;
-use super::decide::{Decision, decide};
-use super::mutate::record;
-use super::review::typed;
+use super::identify::decide;
 use crate::allocator::{PodRef, Time, Uid};
 use crate::cluster::{CallError, Cluster, UnadmittedPod, delete_pod, now};
+use crate::json::entry;
 use crate::policy::{Refusal, Role};
+use crate::spark::admission::Decision;
 use crate::spark::annotations::{UNSETTLED, decode};
-use crate::spark::patch::{self, entry};
-use crate::spark::{observe, pod};
+use crate::spark::pod::typed;
+use crate::spark::{observe, patch, pod, terms};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -137,8 +137,8 @@ async fn settled(cluster: &Cluster, pod: &Pod) -> Result<Option<json_patch::Patc
     };
     let mut before = json!(pod);
     let mut after = before.clone();
-    record(&mut after, pod, Role::Executor, &admission)?;
-    patch::check(&typed(&after)?, Role::Executor, &admission.terms)?;
+    patch::apply_admission(&mut after, pod, Role::Executor, &admission)?;
+    terms::check(&typed(&after)?, Role::Executor, &admission.terms)?;
     // Puts the version that was read into the patch, so that it fails if the pod has changed since.
     *entry(&mut before, &["metadata", "resourceVersion"]) = Value::Null;
     Ok(Some(json_patch::diff(&before, &after)))

@@ -2,16 +2,18 @@
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::decide::{Decision, decide};
+use super::identify::{decide, require_policy};
+use super::limits;
 use super::operators::drivers::Origin;
-use super::review::{Answer, Request, Verdict, typed};
-use super::{require_policy, room, workloads};
+use super::review::{Answer, Request, Verdict};
 use crate::allocator::AppKey;
 use crate::cluster::{Cluster, now};
 use crate::policy::{Refusal, Role, Terms};
 use crate::resources::{MEMORY, format_amount};
+use crate::spark::admission::Decision;
+use crate::spark::pod::typed;
 use crate::spark::pod::{self, annotation};
-use crate::spark::{annotations, observe, patch};
+use crate::spark::{annotations, observe, terms, workloads};
 
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
@@ -20,7 +22,7 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     if verdict.is_ok() {
         origin.note_unknown_user(cluster, request);
     }
-    origin.telling(cluster, request, &pod, verdict).await
+    origin.report_refusal(cluster, request, &pod, verdict).await
 }
 
 async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, origin: &Origin) -> Verdict {
@@ -36,7 +38,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
         match decide(cluster, pod, role, &requester).await? {
             Decision::LeftAlone => return Ok(Answer::default()),
             Decision::Admitted(admission) => {
-                patch::check(pod, role, &admission.terms)?;
+                terms::check(pod, role, &admission.terms)?;
                 // A move can come between the two calls. The leader relabels the pod then.
                 let is_no_newer =
                     job.amended_at() <= admission.joins.as_ref().and_then(|app| app.amended_at());
@@ -53,10 +55,10 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
                 )?;
                 new_app = Some(admission).filter(|admission| admission.joins.is_none());
             }
-            Decision::Unsettled => patch::check(pod, role, &terms_of(cluster, pod, role))?,
+            Decision::Unsettled => terms::check(pod, role, &terms_of(cluster, pod, role))?,
         }
     }
-    patch::check_no_node(pod)?;
+    terms::check_no_node(pod)?;
     origin.check_final(pod)?;
     let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     let is_filtered = role == Role::Executor
@@ -66,7 +68,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
     intact(annotation(pod, annotations::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
     if let Some(admission) = new_app {
-        room::reserve(cluster, request, pod, role, &admission).await?;
+        limits::reserve(cluster, request, pod, role, &admission).await?;
     }
     Ok(Answer::default())
 }
@@ -77,9 +79,9 @@ fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
     match (role, &job.key) {
         (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
         (Role::Executor, AppKey::Driver(uid)) => {
-            patch::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
+            terms::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
         }
-        (Role::Executor, AppKey::Client(_)) => patch::executor_terms(&job, ledger.policy()),
+        (Role::Executor, AppKey::Client(_)) => terms::executor_terms(&job, ledger.policy()),
     }
 }
 

@@ -15,12 +15,13 @@ use crate::allocator::shared;
 use crate::cli::screen::{self, Output, labelled, plain};
 use crate::cli::session::{failure, refusal_of};
 use crate::cluster::{DEADLINE, within};
+use crate::json::entry;
 use crate::policy::{MinExecutors, Refusal, Role, Terms};
 use crate::resources::Resources;
 use crate::spark::annotations::{EXECUTOR_TERMS, PARTITION, USER, decode};
-use crate::spark::patch::{self, entry};
 use crate::spark::predicted_pods::PredictedPods;
 use crate::spark::sizing::{self, SizingError};
+use crate::spark::terms;
 use crate::spark::{observe, pod};
 
 #[derive(Default, Serialize)]
@@ -174,7 +175,7 @@ impl Trial<'_> {
                 other => other?,
             };
         self.show(&executor, Role::Executor);
-        patch::check(&executor, Role::Executor, &terms).map_err(refused)?;
+        terms::check(&executor, Role::Executor, &terms).map_err(refused)?;
         let least = observe::job(driver, Role::Driver).min_executors.unwrap_or(MinExecutors::Auto);
         let (driver, counts) = (pod::spec_requests(driver), (sizing.initial, sizing.most));
         sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts).map_err(refused)

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::plan::{IMAGE, Plan, ROLES, key};
-use super::{Kind, at};
+use super::kind::Kind;
+use super::manifest::{IMAGE, Manifest, ROLES, key};
+use crate::json::{at, entry};
 use crate::policy::{AUTO, Role};
-use crate::spark::patch::entry;
 
 const TIMEOUTS: [&str; 3] = ["spec", "applicationTolerations", "applicationTimeoutConfig"];
 const DRIVER_START: &str = "driverStartTimeoutMillis";
@@ -14,8 +14,8 @@ const EXECUTOR_START: &str = "executorStartTimeoutMillis";
 /// Gives each role an image, since Spark makes no pod without one, and stops Apache's operator from
 /// failing a driver for the time that it waits in its queue. `old` is `null` for a new resource.
 pub fn fill(kind: Kind, resource: &mut Value, old: &Value) {
-    let (plan, old) = (Plan::read(kind, resource), Plan::read(kind, old));
-    for (path, image) in ROLES.map(|role| missing_image(&plan, &old, role)).into_iter().flatten() {
+    let (manifest, old) = (Manifest::read(kind, resource), Manifest::read(kind, old));
+    for (path, image) in ROLES.map(|role| missing_image(&manifest, &old, role)).into_iter().flatten() {
         let spec = entry(resource, kind.spec_path());
         *entry(spec, &path.iter().map(String::as_str).collect::<Vec<_>>()) = image.into();
     }
@@ -26,11 +26,12 @@ pub fn fill(kind: Kind, resource: &mut Value, old: &Value) {
 }
 
 /// Where below the application's spec to write which image.
-fn missing_image(plan: &Plan<'_>, old: &Plan<'_>, role: Role) -> Option<(Vec<String>, String)> {
-    let of_template = plan.template_image(role).map(|image| image.value);
-    let (shared, own) = match plan.kind {
+fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Option<(Vec<String>, String)> {
+    let of_template = manifest.template_image(role).map(|image| image.value);
+    let (shared, own) = match manifest.kind {
         Kind::Connect => {
-            let is_missing = of_template.is_none() && plan.spec["image"].as_str().is_none_or(str::is_empty);
+            let is_missing =
+                of_template.is_none() && manifest.spec["image"].as_str().is_none_or(str::is_empty);
             return is_missing.then(|| (vec!["image".to_owned()], AUTO.to_owned()));
         }
         Kind::Apache => {
@@ -39,15 +40,17 @@ fn missing_image(plan: &Plan<'_>, old: &Plan<'_>, role: Role) -> Option<(Vec<Str
         }
         _ => (vec!["image".to_owned()], vec![role.to_string(), "image".to_owned()]),
     };
-    if let Some(image) = plan.image(role) {
+    if let Some(image) = manifest.image(role) {
         // An image that was copied from the template goes on following it.
         let before = [old.image(role).cloned(), old.template_image(role)];
         let is_copy = before.iter().all(|before| before.as_ref().is_some_and(|it| it.value == image.value));
         return of_template.filter(|new| is_copy && *new != image.value).map(|new| (own, new));
     }
     // Kubeflow's spec.image would beat the other role's image in sparkConf.
-    let would_override = plan.kind != Kind::Apache
-        && ROLES.iter().any(|role| plan.image(*role).is_some_and(|image| image.field.contains("sparkConf")));
+    let would_override = manifest.kind != Kind::Apache
+        && ROLES
+            .iter()
+            .any(|role| manifest.image(*role).is_some_and(|image| image.field.contains("sparkConf")));
     Some(match of_template {
         Some(image) => (own, image),
         None => (if would_override { own } else { shared }, AUTO.to_owned()),
@@ -55,11 +58,11 @@ fn missing_image(plan: &Plan<'_>, old: &Plan<'_>, role: Role) -> Option<(Vec<Str
 }
 
 /// What will not work as the resource's author expects.
-pub fn warnings(plan: &Plan<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<String> {
+pub fn warnings(manifest: &Manifest<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<String> {
     let mut warnings = Vec::new();
-    if plan.kind == Kind::Apache {
-        let (timeouts, field) = (at(plan.resource, &TIMEOUTS), TIMEOUTS.join("."));
-        let least = &plan.spec["applicationTolerations"]["instanceConfig"];
+    if manifest.kind == Kind::Apache {
+        let (timeouts, field) = (at(manifest.resource, &TIMEOUTS), TIMEOUTS.join("."));
+        let least = &manifest.spec["applicationTolerations"]["instanceConfig"];
         let needs_executors =
             ["initExecutors", "minExecutors"].iter().any(|key| least[key].as_i64() > Some(0));
         for (timeout, applies) in [(DRIVER_START, true), (EXECUTOR_START, needs_executors)] {
@@ -70,7 +73,7 @@ pub fn warnings(plan: &Plan<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<
             }
         }
     }
-    if let Some((max, field)) = max_attempts.and_then(|max| Some((max, reruns_past(plan, max)?))) {
+    if let Some((max, field)) = max_attempts.and_then(|max| Some((max, reruns_past(manifest, max)?))) {
         warnings.push(format!(
             "{field} allows more runs than the maxAttempts of {max} of queue {queue}; later ones will be refused"
         ));
@@ -79,18 +82,18 @@ pub fn warnings(plan: &Plan<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<
 }
 
 /// The field that lets the operator run the application more than `max` times.
-fn reruns_past(plan: &Plan<'_>, max: u32) -> Option<String> {
-    let (path, reruns): (&[&str], _) = match plan.kind {
+fn reruns_past(manifest: &Manifest<'_>, max: u32) -> Option<String> {
+    let (path, reruns): (&[&str], _) = match manifest.kind {
         Kind::Apache => {
-            let config = &plan.spec["applicationTolerations"]["restartConfig"];
+            let config = &manifest.spec["applicationTolerations"]["restartConfig"];
             config["restartPolicy"].as_str().filter(|policy| *policy != "Never")?;
             (&["applicationTolerations", "restartConfig"], config["maxRestartAttempts"].as_u64().unwrap_or(3))
         }
-        _ => match plan.spec["restartPolicy"]["type"].as_str()? {
+        _ => match manifest.spec["restartPolicy"]["type"].as_str()? {
             "Always" => (&["restartPolicy"], u64::MAX),
-            "OnFailure" => (&["restartPolicy"], plan.spec["restartPolicy"]["onFailureRetries"].as_u64()?),
+            "OnFailure" => (&["restartPolicy"], manifest.spec["restartPolicy"]["onFailureRetries"].as_u64()?),
             _ => return None,
         },
     };
-    (reruns >= max.into()).then(|| plan.field(path))
+    (reruns >= max.into()).then(|| manifest.field(path))
 }

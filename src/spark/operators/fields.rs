@@ -1,19 +1,15 @@
 //! Traces the refusal of a predicted pod back to the field of the resource that causes it.
 
-use super::plan::{IMAGE, Plan, ROLES, key};
-use super::{Kind, at};
+use super::kind::Kind;
+use super::manifest::{IMAGE, Manifest, ROLES, key};
+use crate::json::at;
 use crate::policy::{Refusal, Role};
 use crate::resources::{CPU, MEMORY};
 use crate::spark::annotations::{PARTITION, QUEUE_LABEL};
 
-impl Plan<'_> {
-    /// The name of a field below the application's spec.
-    pub(super) fn field(&self, path: &[&str]) -> String {
-        [self.kind.spec_path(), path].concat().join(".")
-    }
-
+impl Manifest<'_> {
     /// The sentence that the pod would get, with the field in front.
-    pub fn blame(&self, role: Role, cause: Refusal) -> Refusal {
+    pub fn with_field(&self, role: Role, cause: Refusal) -> Refusal {
         let set = |rest: &str| self.field_of(&key(role, rest));
         let field = match &cause {
             Refusal::ImageNotAllowed { container, .. } => {

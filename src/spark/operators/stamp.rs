@@ -6,10 +6,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Kind;
+use super::kind::Kind;
+use crate::json::entry;
 use crate::policy::names::short_hash;
 use crate::spark::annotations::{CREATOR, QUEUE_LABEL, Requester, SETTABLE, USER, decode, encode};
-use crate::spark::patch::entry;
 
 /// Fields that say when a job runs or is cleared away, not what it runs. Controllers set them too.
 const INCIDENTAL: [&str; 2] = ["suspend", "timeToLiveSeconds"];

@@ -6,17 +6,17 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
-use super::fetch;
+use super::fetch::fetch;
 use crate::allocator::Source;
 use crate::cluster::{Cluster, Event, Severity, within};
+use crate::json::entry;
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
 use crate::policy::{Refusal, Role};
 use crate::spark::annotations::{self, Requester, decode, encode};
-use crate::spark::operators::{Claim, Kind, Plan, stamp};
-use crate::spark::patch::entry;
+use crate::spark::operators::{Kind, Manifest, ResourceRef, stamp};
 use crate::spark::pod::{annotation, label, names_other_scheduler};
-use crate::webhook::decide::brings_claims;
+use crate::spark::reserved::has_reserved_annotation;
 use crate::webhook::driver::LOOKUP_DEADLINE;
 use crate::webhook::review::{Request, Verdict};
 
@@ -42,19 +42,20 @@ impl Origin {
             return Ok(Some(Self::default()));
         }
         let ours = cluster.options.scheduler_name.as_deref();
-        let may_be_left = !brings_claims(pod, false) && label(pod, annotations::QUEUE_LABEL).is_none();
+        let may_be_left =
+            !has_reserved_annotation(pod, false) && label(pod, annotations::QUEUE_LABEL).is_none();
         let origin = match Self::read(cluster, request, pod).await {
             Err(_) if may_be_left && names_other_scheduler(pod, ours) => return Ok(None),
             other => other?,
         };
         let Some((kind, resource)) = &origin.resource else { return Ok(Some(origin)) };
-        let plan = Plan::read(*kind, resource);
-        let has_no_label = || plan.queue_label().is_none() && names_other_scheduler(pod, ours);
-        if may_be_left && (plan.is_foreign(ours) || has_no_label()) {
+        let manifest = Manifest::read(*kind, resource);
+        let has_no_label = || manifest.queue_label().is_none() && names_other_scheduler(pod, ours);
+        if may_be_left && (manifest.is_foreign(ours) || has_no_label()) {
             return Ok(None);
         }
         // Such a resource can be applied in an outage, and its job must not pass for the operator's.
-        if plan.names_other_scheduler(ours) && stamp::applier(resource).is_none() {
+        if manifest.names_other_scheduler(ours) && stamp::applier(resource).is_none() {
             let Source { kind, name, .. } = kind.source(resource);
             return Err(Refusal::Unstamped { resource: format!("{kind} {}", quoted(&name)) });
         }
@@ -62,32 +63,34 @@ impl Origin {
     }
 
     async fn read(cluster: &Cluster, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
-        let claim = Claim::of_driver(&pod.metadata);
+        let reference = ResourceRef::of_driver(&pod.metadata);
         if !cluster.ledger().policy().trusts(&request.sender().user) {
             // Anybody may ask for the queue that a resource names.
-            let Ok(Some(claim)) = claim else { return Ok(Self::default()) };
-            let resource = fetch(cluster, &request.namespace, claim).await.ok();
-            return Ok(Self { resource: resource.map(|found| (claim.kind, found)), ..Self::default() });
+            let Ok(Some(reference)) = reference else { return Ok(Self::default()) };
+            let resource = fetch(cluster, &request.namespace, reference).await.ok();
+            return Ok(Self { resource: resource.map(|found| (reference.kind, found)), ..Self::default() });
         }
-        let claim = claim
+        let reference = reference
             .map_err(|[one, other]| Refusal::TwoSources { one: one.to_string(), other: other.to_string() })?;
-        let Some(claim) = claim else { return Ok(Self::default()) };
-        let resource = fetch(cluster, &request.namespace, claim).await?;
+        let Some(reference) = reference else { return Ok(Self::default()) };
+        let resource = fetch(cluster, &request.namespace, reference).await?;
         Ok(Self {
-            source: Some(claim.kind.source(&resource)),
+            source: Some(reference.kind.source(&resource)),
             applier: stamp::applier(&resource),
-            resource: Some((claim.kind, resource)),
-            is_owned: claim.uid.is_some(),
+            resource: Some((reference.kind, resource)),
+            is_owned: reference.uid.is_some(),
         })
     }
 
     /// Gives the driver what its resource asks for and its operator leaves out. Says whether there is one.
     pub fn pass_on(&self, raw: &mut Value) -> bool {
         let Some((kind, resource)) = &self.resource else { return false };
-        let plan = Plan::read(*kind, resource);
-        let labels = plan.entries(Role::Driver, "label").filter(|(key, _)| *key == annotations::QUEUE_LABEL);
-        let annotations =
-            plan.entries(Role::Driver, "annotation").filter(|(key, _)| annotations::SETTABLE.contains(key));
+        let manifest = Manifest::read(*kind, resource);
+        let labels =
+            manifest.entries(Role::Driver, "label").filter(|(key, _)| *key == annotations::QUEUE_LABEL);
+        let annotations = manifest
+            .entries(Role::Driver, "annotation")
+            .filter(|(key, _)| annotations::SETTABLE.contains(key));
         for (map, (key, setting)) in
             labels.map(|it| ("labels", it)).chain(annotations.map(|it| ("annotations", it)))
         {
@@ -98,14 +101,14 @@ impl Origin {
         }
         if *kind == Kind::Kubeflow {
             // Its webhook adds the selector, perhaps after this one has tied the pod to a partition.
-            for (key, setting) in plan.entries(Role::Driver, "node.selector") {
+            for (key, setting) in manifest.entries(Role::Driver, "node.selector") {
                 *entry(raw, &["spec", "nodeSelector", key]) = setting.value.as_str().into();
             }
         }
         if let Some(source) = &self.source {
             *entry(raw, &["metadata", "annotations", annotations::SOURCE]) = encode(source).into();
             // Kubeflow's drivers come with the version of the operator's own spark-submit.
-            let version = plan.spark_version();
+            let version = manifest.spark_version();
             if *kind == Kind::Kubeflow && !version.is_empty() && is_label_value(version) {
                 *entry(raw, &["metadata", "labels", annotations::VERSION_LABEL]) = version.into();
             }
@@ -155,12 +158,12 @@ impl Origin {
                 quoted(&request.sender().user),
                 annotations::CREATOR
             );
-            tell(cluster, request, source, "UserUnknown", message);
+            record_event(cluster, request, source, "UserUnknown", message);
         }
     }
 
     /// Passes a verdict on a driver through, and tells the resource if it is a refusal.
-    pub async fn telling(
+    pub async fn report_refusal(
         &self,
         cluster: &Cluster,
         request: &Request,
@@ -176,7 +179,7 @@ impl Origin {
         {
             return Err(Refusal::DriverExists { name: name.to_owned() });
         }
-        tell_refused(cluster, request, source, refusal);
+        record_refusal(cluster, request, source, refusal);
         verdict
     }
 }
@@ -186,11 +189,23 @@ fn source_of(pod: &Pod) -> Option<Source> {
 }
 
 /// The operator keeps a refusal in its log, or deep in a stack trace.
-pub fn tell_refused(cluster: &Cluster, request: &Request, source: &Source, refusal: &Refusal) {
-    tell(cluster, request, source, "Refused", format!("attempt {} was refused: {refusal}", source.attempt));
+pub fn record_refusal(cluster: &Cluster, request: &Request, source: &Source, refusal: &Refusal) {
+    record_event(
+        cluster,
+        request,
+        source,
+        "Refused",
+        format!("attempt {} was refused: {refusal}", source.attempt),
+    );
 }
 
-fn tell(cluster: &Cluster, request: &Request, source: &Source, reason: &'static str, message: String) {
+fn record_event(
+    cluster: &Cluster,
+    request: &Request,
+    source: &Source,
+    reason: &'static str,
+    message: String,
+) {
     if !request.dry_run && cluster.is_time_to_tell(&source.uid, &message) {
         cluster.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
     }

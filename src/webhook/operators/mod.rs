@@ -2,51 +2,10 @@
 //! as its pods will be checked, and `drivers` carries the record over to the pod that an operator makes.
 
 pub mod drivers;
+mod fetch;
 mod preview;
 pub mod resources;
 #[cfg(test)]
 mod tests;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use serde_json::{Value, json};
-
-use super::driver::LOOKUP_DEADLINE;
-use crate::cluster::{Cluster, within};
-use crate::policy::Refusal;
-use crate::policy::names::is_object_name;
-use crate::spark::operators::{Claim, Plan};
-
-/// Whether a driver was made for a resource that is another scheduler's. Kubeflow's operator does
-/// not pass Kueue's label on to its pods.
-pub async fn is_for_foreign_resource(cluster: &Cluster, driver: &Pod) -> Result<bool, Refusal> {
-    let Ok(Some(claim)) = Claim::of_driver(&driver.metadata) else { return Ok(false) };
-    match fetch(cluster, driver.metadata.namespace.as_deref().unwrap_or_default(), claim).await {
-        Ok(resource) => {
-            Ok(Plan::read(claim.kind, &resource).is_foreign(cluster.options.scheduler_name.as_deref()))
-        }
-        Err(Refusal::SourceGone { .. }) => Ok(false),
-        Err(other) => Err(other),
-    }
-}
-
-/// Reads a resource when it is needed. A watch would depend on the CRDs, and could lag behind the operator's.
-async fn fetch(cluster: &Cluster, namespace: &str, claim: Claim<'_>) -> Result<Value, Refusal> {
-    let gone = || Refusal::SourceGone { resource: claim.to_string() };
-    if !is_object_name(claim.name) || !is_object_name(claim.version) {
-        return Err(gone());
-    }
-    let kind = GroupVersionKind::gvk(claim.kind.group(), claim.version, claim.kind.name());
-    let kind = ApiResource::from_gvk_with_plural(&kind, claim.kind.plural());
-    let api = Api::<DynamicObject>::namespaced_with(cluster.pods(namespace).into_client(), namespace, &kind);
-    match within(LOOKUP_DEADLINE, api.get(claim.name)).await {
-        // The webhooks no longer see changes to a resource that is being deleted.
-        Ok(found) if found.metadata.deletion_timestamp.is_some() => Err(gone()),
-        Ok(found) if claim.uid.is_some_and(|uid| found.metadata.uid.as_deref() != Some(uid)) => Err(gone()),
-        Ok(found) => Ok(json!(found)),
-        Err(error) if error.is_gone() => Err(gone()),
-        Err(error) => {
-            Err(Refusal::SourceUnreadable { resource: claim.to_string(), cause: error.to_string() })
-        }
-    }
-}
+pub use fetch::is_for_foreign_resource;

@@ -3,14 +3,16 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::{fetch, preview};
+use super::fetch::fetch;
+use super::preview;
 use crate::cluster::Cluster;
+use crate::json::entry;
 use crate::policy::Refusal;
 use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
-use crate::spark::operators::{Claim, Kind, Plan, defaults, stamp};
-use crate::spark::patch::entry;
-use crate::webhook::require_policy;
-use crate::webhook::review::{Answer, Request, Verdict, typed};
+use crate::spark::operators::{Kind, Manifest, ResourceRef, defaults, stamp};
+use crate::spark::pod::typed;
+use crate::webhook::identify::require_policy;
+use crate::webhook::review::{Answer, Request, Verdict};
 
 enum Author {
     Sender,
@@ -36,8 +38,8 @@ impl Author {
             return Ok(Self::Unchanged);
         }
         let metadata: ObjectMeta = typed(&resource["metadata"])?;
-        match Claim::of_run(&metadata).filter(|_| kind == Kind::Kubeflow) {
-            Some(claim) => fetch(cluster, &request.namespace, claim).await.map(Self::Schedule),
+        match ResourceRef::of_run(&metadata).filter(|_| kind == Kind::Kubeflow) {
+            Some(reference) => fetch(cluster, &request.namespace, reference).await.map(Self::Schedule),
             None => Ok(Self::Sender),
         }
     }
@@ -52,7 +54,7 @@ impl Author {
 }
 
 fn is_foreign(cluster: &Cluster, request: &Request, kind: Kind) -> bool {
-    Plan::read(kind, &request.object).is_foreign(cluster.options.scheduler_name.as_deref())
+    Manifest::read(kind, &request.object).is_foreign(cluster.options.scheduler_name.as_deref())
 }
 
 pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {

@@ -6,12 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Options};
+use crate::json::entry;
 use crate::policy::Role;
-use crate::spark::operators::{Kind, Plan, defaults, stamp};
-use crate::spark::patch::entry;
+use crate::spark::operators::{Kind, Manifest, defaults, stamp};
 use crate::spark::pod;
+use crate::spark::pod::typed;
 use crate::testing::{offline, policy, recorded};
-use crate::webhook::review::{Request, typed};
+use crate::webhook::review::Request;
 use crate::webhook::tests::{admit, call, request, store};
 
 const TRUST: &str = "trustedSubmitters: [system:serviceaccount:spark-operator:spark-operator-controller]";
@@ -62,7 +63,7 @@ fn the_predicted_pods_are_those_that_the_operators_made() {
     ] {
         let (applied, real): (_, Pod) = (request(resource), typed(&request(made)["object"]).unwrap());
         let predicted: Pod =
-            typed(&Plan::read(kind_of(&applied), &applied["object"]).pod(role).unwrap()).unwrap();
+            typed(&Manifest::read(kind_of(&applied), &applied["object"]).pod(role).unwrap()).unwrap();
         assert_eq!(pod::spec_requests(&predicted), pod::spec_requests(&real), "{made}");
         assert_eq!(sorted_images(&predicted), sorted_images(&real), "{made}");
         let name = |pod| pod::label(pod, "spark-app-name").unwrap_or_default().split('-').next();
@@ -99,7 +100,7 @@ fn images_follow_each_operators_precedence_and_a_missing_one_is_filled_in() {
         let mut resource = json!({"spec": spec});
         defaults::fill(kind, &mut resource, &Value::Null);
         let images = [Role::Driver, Role::Executor].map(|role| {
-            Plan::read(kind, &resource).pod(role).unwrap()["spec"]["containers"][0]["image"].take()
+            Manifest::read(kind, &resource).pod(role).unwrap()["spec"]["containers"][0]["image"].take()
         });
         assert_eq!(images, expected, "{kind:?} {spec}");
     }

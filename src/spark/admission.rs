@@ -5,15 +5,43 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::client;
+use super::annotations::{self, Requester};
+use super::pod::{self, annotation, label};
+use super::reserved::{has_reserved_annotation, is_reserved, reserved_annotation};
+use super::{client_mode, observe, terms, workloads};
 use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
-use crate::spark::annotations::{self, Requester};
-use crate::spark::pod::{self, annotation, label};
-use crate::spark::{observe, patch};
 
+/// The result of looking for an executor's driver.
+pub enum DriverLookup {
+    Found(Arc<Job>),
+    /// The pod is a driver itself, or an executor in client mode.
+    None,
+    /// Its driver is in no queue: it is another scheduler's, or has yet to be adopted.
+    Unadmitted,
+    /// The API server did not answer.
+    Unknown,
+}
+
+pub enum Decision {
+    Admitted(Box<Admission>),
+    /// An executor whose driver cannot be looked up just now.
+    Unsettled,
+    /// It is another scheduler's, or it will be adopted together with its job.
+    LeftAlone,
+}
+
+/// What a decision needs to know of this installation, beyond the ledger.
+#[derive(Clone, Copy)]
+pub struct Installation<'a> {
+    /// The name of the kube-scheduler that Sparkyard's pods are sent to.
+    pub scheduler: Option<&'a str>,
+    pub has_policy: bool,
+}
+
+/// The application that a pod is admitted to, and the terms that the pod must keep.
 #[derive(Debug)]
 pub struct Admission {
     pub queue: String,
@@ -30,7 +58,7 @@ pub struct Admission {
 
 impl Admission {
     pub fn following(job: &Arc<Job>, policy: &Policy) -> Self {
-        let terms = patch::executor_terms(job, policy);
+        let terms = terms::executor_terms(job, policy);
         let (driver, executor_terms) = match &job.key {
             AppKey::Driver(uid) => (Some(uid.to_string()), None),
             AppKey::Client(_) => (None, Some(terms.clone())),
@@ -66,6 +94,51 @@ pub enum Counts {
     Ignored,
 }
 
+/// Decides whether a new Spark pod is Sparkyard's at all, and if so, admits it.
+pub fn decide(
+    ledger: &Allocator,
+    installation: Installation<'_>,
+    pod: &Pod,
+    role: Role,
+    requester: &Requester,
+    lookup: &DriverLookup,
+) -> Result<Decision, Refusal> {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    let has_creator = || workloads::workload_of(pod).is_some() && workloads::writer(pod) == *requester;
+    let is_plain = || !has_reserved_annotation(pod, has_creator());
+    // An executor with a known job's id is never left alone: it would be adopted into that job, whoever sent it.
+    let may_be_left = || {
+        is_plain()
+            && (role == Role::Driver || ledger.jobs_named(namespace, observe::app_id(pod)).next().is_none())
+    };
+    let is_not_ours = || {
+        pod::names_other_scheduler(pod, installation.scheduler)
+            || matches!(lookup, DriverLookup::Unadmitted)
+            || role == Role::Executor && !installation.has_policy
+    };
+    let driver = match lookup {
+        // A preset node is refused, except in a job that was already running at the install.
+        DriverLookup::Found(job)
+            if pod::node_name(pod).is_some() && is_plain() && ledger.spares(&job.key) =>
+        {
+            return Ok(Decision::LeftAlone);
+        }
+        DriverLookup::Found(job) => Some(job),
+        _ if is_not_ours() && may_be_left() => return Ok(Decision::LeftAlone),
+        DriverLookup::Unknown | DriverLookup::Unadmitted => return Ok(Decision::Unsettled),
+        DriverLookup::None => None,
+    };
+    // A follower that got no answer in time sends the same pod again, which is counted by then.
+    let counts = if ledger.pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
+    let admission = admit(ledger, pod, role, requester, driver, counts);
+    // A running job has its terms on its pods, so its executors need no policy.
+    if !installation.has_policy && !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
+        return Err(Refusal::NoPolicy);
+    }
+    Ok(Decision::Admitted(Box::new(admission?)))
+}
+
+/// Puts a pod into its driver's application, a client-mode application that it continues, or a new one.
 pub fn admit(
     ledger: &Allocator,
     pod: &Pod,
@@ -94,7 +167,7 @@ pub fn admit(
         let is_own = |key: &ClientKey, queue: &str| {
             *key.user == *user && (is_asked_for(&key.queue) || is_asked_for(queue))
         };
-        if let Some(job) = client::job_of(ledger, pod, is_own)? {
+        if let Some(job) = client_mode::job_of(ledger, pod, is_own)? {
             return Ok(Admission::following(&job, policy));
         }
     }
@@ -108,7 +181,7 @@ pub fn admit(
     let partition = choose_partition(policy, &queue, pod)?;
     let version = label(pod, annotations::VERSION_LABEL).unwrap_or_default();
     let terms = policy.terms(&queue, &partition, role, version);
-    let executor_terms = patch::first_executor_terms(policy, (&queue, &partition), pod, role);
+    let executor_terms = terms::first_executor_terms(policy, (&queue, &partition), pod, role);
     Ok(Admission {
         queue,
         user: user.to_owned(),
@@ -152,4 +225,33 @@ fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, R
         queue: queue.to_owned(),
         open: some_of(spec.open_partitions()),
     })
+}
+
+/// Refuses our annotations unless an earlier call for the same request could have written them.
+/// Those that pass here are worked out anew, never believed.
+pub fn check_not_forged(
+    pod: &Pod,
+    admission: Option<&Admission>,
+    requester: &Requester,
+    has_creator: bool,
+    has_source: bool,
+) -> Result<(), Refusal> {
+    let is_plausible = |key: &str, value: &str| match key {
+        annotations::USER => {
+            value == requester.user || admission.is_none_or(|admission| value == admission.user)
+        }
+        annotations::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
+        annotations::CREATOR => has_creator,
+        annotations::SOURCE => has_source,
+        annotations::SUBMITTED
+        | annotations::QUEUE_PATH
+        | annotations::EXECUTOR_TERMS
+        | annotations::UNSETTLED => true,
+        annotations::SEAL => true,
+        annotations::DEFERRED => pod::is_deferred(pod),
+        annotations::ORDER => admission.is_some_and(|admission| admission.is_amended()),
+        _ => !is_reserved(key),
+    };
+    let forged = pod.metadata.annotations.iter().flatten().find(|(key, value)| !is_plausible(key, value));
+    forged.map_or(Ok(()), |(key, _)| Err(reserved_annotation(key)))
 }

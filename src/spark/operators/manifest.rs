@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Kind, at};
+use super::kind::Kind;
+use crate::json::{append, at, entry};
 use crate::policy::Role;
 use crate::resources::Resources;
 use crate::spark::annotations::{APP_NAME_LABEL, KUEUE_QUEUE_LABEL, QUEUE_LABEL, SETTABLE, VERSION_LABEL};
 use crate::spark::conf::{BadSetting, SparkConf};
-use crate::spark::patch::{append, entry};
 use crate::spark::pod::is_other_scheduler;
 use crate::spark::sizing;
 
@@ -30,27 +30,33 @@ pub struct Setting {
     pub field: String,
 }
 
-pub struct Plan<'a> {
+pub struct Manifest<'a> {
     pub kind: Kind,
     pub(super) resource: &'a Value,
     pub(super) spec: &'a Value,
     pub(super) settings: BTreeMap<String, Setting>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Manifest<'a> {
     pub fn read(kind: Kind, resource: &'a Value) -> Self {
-        let mut plan =
+        let mut manifest =
             Self { kind, resource, spec: at(resource, kind.spec_path()), settings: BTreeMap::new() };
         // Operators pass on little of a resource's own metadata, so Sparkyard does, as the last resort.
-        plan.take(&key(Role::Driver, &format!("label.{QUEUE_LABEL}")), &["batchSchedulerOptions", "queue"]);
-        plan.take_metadata(Role::Driver, "label", |name| name == QUEUE_LABEL);
-        plan.take_metadata(Role::Driver, "annotation", |name| SETTABLE.contains(&name));
+        manifest
+            .take(&key(Role::Driver, &format!("label.{QUEUE_LABEL}")), &["batchSchedulerOptions", "queue"]);
+        manifest.take_metadata(Role::Driver, "label", |name| name == QUEUE_LABEL);
+        manifest.take_metadata(Role::Driver, "annotation", |name| SETTABLE.contains(&name));
         match kind {
-            Kind::Kubeflow | Kind::Schedule => plan.read_kubeflow(),
-            Kind::Connect => plan.read_connect(),
-            Kind::Apache => plan.read_apache(),
+            Kind::Kubeflow | Kind::Schedule => manifest.read_kubeflow(),
+            Kind::Connect => manifest.read_connect(),
+            Kind::Apache => manifest.read_apache(),
         }
-        plan
+        manifest
+    }
+
+    /// The name of a field below the application's spec.
+    pub(super) fn field(&self, path: &[&str]) -> String {
+        [self.kind.spec_path(), path].concat().join(".")
     }
 
     fn read_kubeflow(&mut self) {

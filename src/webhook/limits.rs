@@ -4,17 +4,17 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::admit::Admission;
 use super::driver::{LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::review::Request;
 use crate::allocator::{Deferral, QuotaVerdict};
 use crate::cluster::{Cluster, now};
+use crate::json::entry;
 use crate::policy::{Refusal, Role};
+use crate::spark::admission::Admission;
 use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
-use crate::spark::patch::{self, append, entry};
-use crate::spark::{observe, pod, quota};
+use crate::spark::{observe, patch, pod, quota, terms};
 
 /// A replica that has just taken the Lease decides after about this long.
 const TAKING_OVER: Duration = Duration::from_millis(1500);
@@ -69,9 +69,9 @@ pub async fn defer_if_short(
             QuotaVerdict::Refuse(shortage) => return Err(shortage.refusal()),
             QuotaVerdict::Defer(shortage) => shortage,
         };
-        patch::check(&pod, Role::Executor, &admission.terms)?;
+        terms::check(&pod, Role::Executor, &admission.terms)?;
         *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
-        append(entry(raw, &["spec", "schedulingGates"]), json!({"name": QUOTA_GATE}));
+        patch::add_gate(raw, QUOTA_GATE);
     }
     let floor = cluster.request_floor(&request.namespace, QUICK_DEADLINE).await;
     quota::take_least(entry(raw, &["spec"]), &floor);

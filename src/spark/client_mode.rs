@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use super::annotations::{EXECUTOR_ID_LABEL, Requester, decode, encode};
+use super::{observe, pod, terms};
 use crate::allocator::{Allocator, Amendment, AppKey, AppState, ClientKey, Ending, Job, Name};
 use crate::policy::{Refusal, Role, Terms};
-use crate::spark::annotations::{EXECUTOR_ID_LABEL, Requester, decode, encode};
-use crate::spark::{observe, patch, pod};
 
 pub fn ended(ending: &Ending) -> Refusal {
     Refusal::Ended { cause: ending.to_string() }
@@ -60,7 +60,7 @@ fn resumed(
     partition: &Name,
     amendment: Option<Arc<Amendment>>,
 ) -> Arc<Job> {
-    let terms = patch::first_executor_terms(ledger.policy(), (&key.queue, partition), pod, Role::Executor);
+    let terms = terms::first_executor_terms(ledger.policy(), (&key.queue, partition), pod, Role::Executor);
     Arc::new(Job {
         user: key.user.clone(),
         queue: amendment.as_ref().map_or(&key.queue, |last| &last.queue).clone(),

@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
-use super::review::{Answer, Request, role_in};
-use crate::spark::annotations::{CREATOR, Requester, decode, encode};
-use crate::spark::patch::entry;
-use crate::spark::pod::{account, annotation};
+use super::annotations::{CREATOR, Requester, decode, encode};
+use super::pod::{account, annotation, role_in};
+use crate::json::entry;
 
 /// Whether the request comes from this controller, under its own account or the manager's.
 fn is_from_controller(sender: &Requester, kind: &str) -> bool {
@@ -24,24 +23,6 @@ fn without_stamp(template: &Value) -> Value {
     let mut template = template.clone();
     *entry(&mut template, &["metadata", "annotations", CREATOR]) = Value::Null;
     template
-}
-
-pub fn stamp(request: &Request) -> Answer {
-    let (template, old) = (&request.object["spec"]["template"], &request.old_object["spec"]["template"]);
-    let sender = request.sender();
-    // A ReplicaSet must keep its Deployment's template to the letter.
-    if role_in(template).is_none()
-        || request.resource.resource == "replicasets" && is_from_controller(&sender, "Deployment")
-    {
-        return Answer::default();
-    }
-    let kept = old["metadata"]["annotations"][CREATOR]
-        .as_str()
-        .filter(|_| without_stamp(template) == without_stamp(old));
-    let mut stamped = request.object.clone();
-    *entry(&mut stamped, &["spec", "template", "metadata", "annotations", CREATOR]) =
-        kept.map_or_else(|| encode(&sender), str::to_owned).into();
-    Answer::changing(&request.object, &stamped)
 }
 
 /// The owner of a pod that a StatefulSet or a ReplicaSet has made.
@@ -61,4 +42,21 @@ pub fn writer(pod: &Pod) -> Requester {
 /// The [`writer`], if the pod comes from a controller whose templates are all stamped.
 pub fn creator(sender: &Requester, pod: &Pod) -> Option<Requester> {
     workload_of(pod).filter(|owner| is_from_controller(sender, &owner.kind)).map(|_| writer(pod))
+}
+
+/// The workload with its template's writer recorded in the template, or `None` if it is to stay as
+/// it is. `old` is `null` for a new workload.
+pub fn stamped(workload: &Value, old: &Value, is_replica_set: bool, sender: &Requester) -> Option<Value> {
+    let (template, old) = (&workload["spec"]["template"], &old["spec"]["template"]);
+    // A Deployment only recognises a ReplicaSet whose template is exactly its own.
+    if role_in(template).is_none() || is_replica_set && is_from_controller(sender, "Deployment") {
+        return None;
+    }
+    let kept = old["metadata"]["annotations"][CREATOR]
+        .as_str()
+        .filter(|_| without_stamp(template) == without_stamp(old));
+    let mut stamped = workload.clone();
+    *entry(&mut stamped, &["spec", "template", "metadata", "annotations", CREATOR]) =
+        kept.map_or_else(|| encode(sender), str::to_owned).into();
+    Some(stamped)
 }
