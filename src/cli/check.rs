@@ -71,7 +71,7 @@ fn sizes(
     connection: &Connection,
 ) -> anyhow::Result<Vec<Option<Resources>>> {
     if args.live {
-        let sizes = super::block_on(async {
+        let sizes = super::kubeconfig::block_on(async {
             partition_sizes(connection.client().await?, policy.clone())
                 .await
                 .context("cannot list nodes and pods")

@@ -104,7 +104,7 @@ impl<'a> Search<'a> {
             ),
             (Ok(_), _) => anyhow!(
                 "no pod, application or SparkApplication in namespace {namespace} is called {name}; `{} apps --state all` lists the applications",
-                super::program()
+                super::screen::program()
             ),
         }
     }

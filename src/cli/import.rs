@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let place = place.map(|place| format!(" ({})", args.locate(place))).unwrap_or_default();
         eprintln!("{kind}: {subject}{place}: {reason}");
     }
-    super::print(&if args.config_map { config_map(&imported.policy) } else { imported.policy })
+    super::screen::print(&if args.config_map { config_map(&imported.policy) } else { imported.policy })
 }
 
 fn config_map(policy: &str) -> String {

@@ -41,3 +41,8 @@ impl Connection {
         })
     }
 }
+
+/// Runs a command that talks to the cluster.
+pub(super) fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(task)
+}

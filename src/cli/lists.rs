@@ -115,7 +115,7 @@ pub async fn queues(args: &Queues, connection: &Connection) -> anyhow::Result<()
             !queues.is_empty(),
             "there is no queue {}; `{} queues` lists them",
             quoted(name),
-            super::program()
+            super::screen::program()
         );
     }
     args.common.output.print_items(&queues, || {

@@ -4,9 +4,11 @@
 mod check;
 mod files;
 mod find;
+mod flags;
 mod import;
 mod kubeconfig;
 mod lists;
+mod messages;
 mod operators;
 mod orders;
 mod release;
@@ -22,10 +24,11 @@ mod why;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::kubeconfig::block_on;
+use self::screen::{print, program};
 use crate::allocator::Order;
 use crate::policy::Policy;
 
@@ -88,24 +91,6 @@ enum PolicyCommand {
     Schema,
 }
 
-/// A duration from this many seconds to ten years.
-fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
-    let span = humantime::parse_duration(text)
-        .ok()
-        .filter(|span| (SECONDS..=3650 * 86_400).contains(&span.as_secs()));
-    span.ok_or_else(|| format!("write a duration from {SECONDS}s to 3650d, such as 10m"))
-}
-
-/// What the user typed to run this.
-fn program() -> &'static str {
-    let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
-    if path.file_stem().is_some_and(|name| name == "kubectl-sparkyard") {
-        "kubectl sparkyard"
-    } else {
-        "sparkyard"
-    }
-}
-
 fn parse(arguments: &[OsString]) -> Cli {
     let matches = Cli::command().bin_name(program()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -154,16 +139,4 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "sparkyard", &mut script);
     print(&String::from_utf8_lossy(&script))
-}
-
-fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Runtime::new()?.block_on(task)
-}
-
-/// Writes a result. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

@@ -4,7 +4,8 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
-use super::session::{Session, refusal_in};
+use super::messages::gist;
+use super::session::Session;
 use crate::cluster::{DEADLINE, within};
 use crate::policy::names::is_object_name;
 use crate::report::Why;
@@ -12,8 +13,6 @@ use crate::report::Why;
 pub const KIND: &str = "SparkApplication";
 /// The labels by which each operator's pods name their resource.
 pub const NAME_LABELS: [&str; 2] = ["sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name"];
-const LONGEST_MESSAGE: usize = 500;
-
 /// Where one operator keeps things, as JSON pointers.
 struct Operator {
     group: &'static str,
@@ -48,18 +47,6 @@ pub struct Resource {
     operator: &'static Operator,
     pub uid: String,
     data: Value,
-}
-
-/// The one line that matters in a message that may be all of spark-submit's output.
-pub fn gist(message: &str) -> String {
-    // Operators quote that output, some of them twice.
-    let unquoted = message.replace("\\\"", "\"").replace("\\n", "\n");
-    let lines = || message.lines().map(str::trim).filter(|line| !line.is_empty());
-    let line = refusal_in(message)
-        .or(refusal_in(&unquoted))
-        .or(lines().find(|line| line.contains("Exception") && !line.starts_with("at ")))
-        .or(lines().next());
-    line.unwrap_or_default().chars().take(LONGEST_MESSAGE).collect()
 }
 
 impl Resource {

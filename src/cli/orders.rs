@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::find::{Found, Search, Wanted};
 use super::kubeconfig::Connection;
+use super::messages::refusal_of;
 use super::operators::{KIND, Resource};
 use super::screen::{self, Output, plain};
-use super::session::{Scope, Session, failure, refusal_of};
+use super::session::{Scope, Session, failure};
 use crate::allocator::{Amendment, AppView, Name, Order, Uid};
 use crate::cluster::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};

@@ -28,7 +28,7 @@ const CONCURRENT_PATCHES: usize = 16;
 pub struct Args {
     /// Also wait this long until no pod depends on Sparkyard's scheduler any more. Executors that
     /// still do are deleted, for their drivers to replace; drivers that do make the command fail
-    #[arg(long, value_name = "TIME", value_parser = super::at_least::<0>)]
+    #[arg(long, value_name = "TIME", value_parser = super::flags::at_least::<0>)]
     wait: Option<Duration>,
     /// The scheduler that goes away with Sparkyard
     #[arg(long, value_name = "NAME", default_value = "sparkyard")]
@@ -80,7 +80,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     for executor in &executors {
         delete(&client, executor).await.context("cannot delete an executor")?;
     }
-    super::print(&format!(
+    super::screen::print(&format!(
         "{released} pods released, {} executors left to their drivers to replace\n",
         executors.len()
     ))?;

@@ -21,7 +21,7 @@ impl Output {
     }
 
     pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        super::print(&if self.is_json() { json(value)? } else { text() })
+        print(&if self.is_json() { json(value)? } else { text() })
     }
 
     pub fn print_items(&self, items: &[impl Serialize], text: impl FnOnce() -> String) -> anyhow::Result<()> {
@@ -73,6 +73,24 @@ pub fn amounts(resources: &Resources) -> String {
     };
     let parts: Vec<_> = resources.iter().filter(|(name, _)| *name != PODS).map(part).collect();
     if parts.is_empty() { "-".to_owned() } else { parts.join(" ") }
+}
+
+/// What the user typed to run this.
+pub(super) fn program() -> &'static str {
+    let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    if path.file_stem().is_some_and(|name| name == "kubectl-sparkyard") {
+        "kubectl sparkyard"
+    } else {
+        "sparkyard"
+    }
+}
+
+/// Writes a result. A reader that has seen enough, such as `head`, is no error.
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

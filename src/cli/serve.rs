@@ -9,7 +9,7 @@ use anyhow::Context;
 use rustls::pki_types::ServerName;
 use tracing_subscriber::EnvFilter;
 
-use super::at_least;
+use super::flags::at_least;
 use super::kubeconfig::{Connection, connect};
 use crate::cluster::{CertificateFiles, Cluster, Keeper, Options, reconnecting};
 use crate::server::{self, Ports, Settings};

@@ -76,17 +76,6 @@ pub fn failure(doing: &str, error: &CallError) -> anyhow::Error {
     anyhow!("cannot {doing}: {error}{remedy}")
 }
 
-/// The sentence with which Sparkyard refused, in any text that quotes the API server's answer.
-pub fn refusal_in(text: &str) -> Option<&str> {
-    let (_, sentence) = text.split_once(".sparkyard.io\" denied the request: ")?;
-    let sentence = sentence.lines().next()?;
-    Some(sentence.split(". Received status: ").next()?.trim_end().trim_end_matches('.'))
-}
-
-pub fn refusal_of(error: &CallError) -> Option<&str> {
-    if let CallError::Api(kube::Error::Api(status)) = error { refusal_in(&status.message) } else { None }
-}
-
 pub fn is_stale(report: &Report) -> bool {
     now().since(report.at) > STALE_AFTER
 }
@@ -166,7 +155,7 @@ impl Session {
             within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(MOST_EVENTS))).await;
         let moment = |event: Event| {
             let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
-            let message = super::operators::gist(&event.message.unwrap_or_default());
+            let message = super::messages::gist(&event.message.unwrap_or_default());
             Some(Moment {
                 at: Time(at.0.as_millisecond()),
                 reason: event.reason?.into(),

@@ -59,7 +59,7 @@ fn parse_executor(text: &str) -> Result<Resources, String> {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.print_example {
-        return super::print(EXAMPLE_WORKLOAD);
+        return super::screen::print(EXAMPLE_WORKLOAD);
     }
     let inputs = || args.policies.iter().chain(&args.workload);
     ensure!(

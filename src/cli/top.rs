@@ -25,7 +25,7 @@ const KEYS: &str = "q quits; c, m and a sort by cpu, memory and age; arrows scro
 #[derive(clap::Args)]
 pub struct Args {
     /// How often to read the status
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = super::at_least::<1>)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = super::flags::at_least::<1>)]
     interval: Duration,
     /// Print one screen and end, as happens when the output is not a terminal
     #[arg(long)]

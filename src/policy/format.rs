@@ -10,6 +10,7 @@ use super::problem::Position;
 use super::values::{
     Amounts, Capacity, Factor, FactorOrUnlimited, MinExecutors, Percent, Span, SpanOrUnlimited, Text,
 };
+use crate::resources::{CPU, MEMORY, is_extended};
 
 /// A value and where it stands in the file.
 #[derive(Debug, Clone)]
@@ -343,4 +344,12 @@ choice! {
 /// The strings of an optional list.
 pub fn strings(list: &Option<Vec<Text>>) -> Vec<String> {
     list.iter().flatten().map(|text| text.0.clone()).collect()
+}
+
+impl Calculator {
+    /// Whether a resource counts against queues.
+    #[inline]
+    pub fn counts(self, resource: &str) -> bool {
+        resource == MEMORY || self == Self::Dominant && (resource == CPU || is_extended(resource))
+    }
 }

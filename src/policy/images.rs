@@ -7,10 +7,10 @@ use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::Role;
 use super::format::{self, At};
 use super::names::is_object_name;
 use super::problem::Findings;
+use super::role::Role;
 use super::text::quoted;
 use super::values::Text;
 

@@ -1,99 +1,16 @@
 //! Which queue a job goes to.
 
-use super::Policy;
 use super::format::{self, At, IfMissing, strings};
+use super::model::Policy;
 use super::names::{self, full_path, last_name, queue_name_for, refers_to};
 use super::problem::Findings;
 use super::queue::{Queue, Standing};
 use super::refusal::Refusal;
-use super::text::{matches_any, quoted, some_of, suggestion};
+use super::rule::{GROUP, PRIMARY_GROUP, REQUESTED, Rule, SECONDARY_GROUP, Submission, VARIABLES};
+use super::text::{quoted, some_of, suggestion};
 
-const REQUESTED: &str = "$requested";
 const DEFAULT_QUEUE: &str = "default";
-const GROUP: &str = "$group";
-const PRIMARY_GROUP: &str = "$primaryGroup";
-const SECONDARY_GROUP: &str = "$secondaryGroup";
-const VARIABLES: [&str; 6] = ["$user", "$namespace", "$app", GROUP, PRIMARY_GROUP, SECONDARY_GROUP];
 const MAX_RULES: usize = 10_000;
-
-/// What placement rules can ask about a job.
-#[derive(Debug, Clone, Copy)]
-pub struct Submission<'a> {
-    pub requested: Option<&'a str>,
-    pub user: &'a str,
-    pub groups: &'a [String],
-    pub namespace: &'a str,
-    pub app: &'a str,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Rule {
-    users: Option<Vec<String>>,
-    groups: Option<Vec<String>>,
-    namespaces: Option<Vec<String>>,
-    apps: Option<Vec<String>>,
-    /// `None` refuses.
-    queue: Option<String>,
-    create: bool,
-    if_missing: IfMissing,
-    ignore: Vec<String>,
-}
-
-impl Rule {
-    fn to(queue: &str) -> Self {
-        let if_missing = if queue == REQUESTED { IfMissing::Refuse } else { IfMissing::Skip };
-        Self {
-            users: None,
-            groups: None,
-            namespaces: None,
-            apps: None,
-            queue: Some(queue.to_owned()),
-            create: false,
-            if_missing,
-            ignore: Vec::new(),
-        }
-    }
-
-    fn applies_to(&self, job: &Submission<'_>) -> bool {
-        let accepts = |patterns: &Option<Vec<String>>, name: &str| {
-            patterns.as_ref().is_none_or(|patterns| matches_any(patterns, name))
-        };
-        accepts(&self.users, job.user)
-            && accepts(&self.namespaces, job.namespace)
-            && accepts(&self.apps, job.app)
-            && (self.groups.is_none() || job.groups.iter().any(|group| accepts(&self.groups, group)))
-    }
-
-    /// The names that `queue` can stand for, best first. Groups of Kubernetes' own, which everyone
-    /// has, count only where the rule asks for them.
-    fn candidates(&self, queue: &str, job: &Submission<'_>, name_for: fn(&str) -> String) -> Vec<String> {
-        let own_groups =
-            || job.groups.iter().map(String::as_str).filter(|group| !group.starts_with("system:"));
-        let mut candidates = vec![queue.to_owned()];
-        for variable in VARIABLES.into_iter().filter(|variable| queue.contains(variable)) {
-            let values: Vec<&str> = match (variable, &self.groups) {
-                ("$user", _) => vec![job.user],
-                ("$namespace", _) => vec![job.namespace],
-                ("$app", _) => vec![job.app],
-                (PRIMARY_GROUP, _) => own_groups().take(1).collect(),
-                (SECONDARY_GROUP, _) => own_groups().skip(1).collect(),
-                (_, Some(patterns)) => job
-                    .groups
-                    .iter()
-                    .map(String::as_str)
-                    .filter(|group| matches_any(patterns, group))
-                    .collect(),
-                (_, None) => own_groups().collect(),
-            };
-            let names: Vec<_> = values.into_iter().filter(|value| !value.is_empty()).map(name_for).collect();
-            candidates = candidates
-                .iter()
-                .flat_map(|queue| names.iter().map(|name| queue.replace(variable, name)))
-                .collect();
-        }
-        candidates
-    }
-}
 
 impl Policy {
     /// The full path of the job's queue. `exists` says whether a created queue is there now.

@@ -1,6 +1,6 @@
 //! Every reason to refuse a request. Each is one sentence with the rule, the value and the remedy.
 
-use super::Role;
+use super::role::Role;
 use super::text::quoted;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]

@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::format::{self, At};
 use super::images::{AUTO, ImageRules};
 use super::inherited::Inherited;
+use super::partitions::NodePool;
 use super::problem::Findings;
 use super::refusal::Refusal;
+use super::role::Role;
+use super::text;
 use super::values::Amounts;
-use super::{Role, text};
 use crate::resources::{Amount, CPU, Resources, format_amount, is_extended, scale};
 
 /// Amounts as they are stored in annotations.
@@ -140,8 +142,8 @@ pub struct Terms {
     pub resources: SizeRules,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ceilings: Vec<Ceiling>,
-    #[serde(skip_serializing_if = "super::NodePool::is_empty")]
-    pub pool: super::NodePool,
+    #[serde(skip_serializing_if = "NodePool::is_empty")]
+    pub pool: NodePool,
     /// The queue's `maxLifetime` when the job was submitted.
     #[serde(rename = "maxLifetimeMillis", skip_serializing_if = "Option::is_none")]
     pub max_lifetime_millis: Option<u64>,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::meter::Level;
 use super::workload::{Job, Workload};
 use crate::allocator::Name;
 use crate::policy::text::quoted;
@@ -13,6 +12,14 @@ use crate::resources::{CPU, Resources};
 /// The row that sums up a partition.
 pub(super) const ALL: &str = "root";
 const CAUSES_SHOWN: usize = 5;
+
+const NOT_MODELLED: [&str; 5] = [
+    "Stages, skew and dynamic allocation: a job asks for all its executors at once, and its work divides evenly among those it has.",
+    "The cost of preemption: a victim leaves at once, and none of its work is lost.",
+    "Kubernetes' own delays: a granted pod runs at once, on the node that was reserved for it, or on one that an autoscaler has ready.",
+    "Other pods, ResourceQuotas, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
+    "People and pipelines: a job is submitted at its time whatever became of earlier ones, and a refused job is not submitted again.",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -56,6 +63,25 @@ impl JobFigures {
             fate: Fate::Stuck,
             cause: None,
         }
+    }
+}
+
+/// What a queue has at one moment or, as in a [`Tally`], the sum of that over seconds.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Level {
+    pub used: Resources,
+    pub guarantee: Resources,
+    /// Jobs that have not started.
+    pub waiting: i64,
+    pub below_guarantee: i64,
+}
+
+impl Level {
+    pub fn add(&mut self, other: &Self, times: i64) {
+        self.used += &other.used.times(times);
+        self.guarantee += &other.guarantee.times(times);
+        self.waiting += other.waiting * times;
+        self.below_guarantee += other.below_guarantee * times;
     }
 }
 
@@ -233,7 +259,7 @@ pub struct Comparison {
     pub nodes: Vec<String>,
     pub notes: Vec<String>,
     pub runs: Vec<Figures>,
-    pub not_modelled: [&'static str; super::NOT_MODELLED.len()],
+    pub not_modelled: [&'static str; NOT_MODELLED.len()],
 }
 
 impl Comparison {
@@ -248,7 +274,7 @@ impl Comparison {
             nodes: nodes.collect(),
             notes: workload.notes.clone(),
             runs,
-            not_modelled: super::NOT_MODELLED,
+            not_modelled: NOT_MODELLED,
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::figures::{Fate, Figures, JobFigures, Tally};
+use super::figures::{Fate, Figures, JobFigures, Level, Tally};
 use super::workload::Workload;
 use crate::allocator::{Allocator, Name, Pod};
 use crate::policy::{Policy, Standing};
@@ -12,25 +12,6 @@ use crate::resources::Resources;
 
 /// The most steps in a chart. The steps get twice as long whenever the run outgrows them.
 const MAX_STEPS: i64 = 256;
-
-/// What a queue has at one moment or, as in a [`Tally`], the sum of that over seconds.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Level {
-    pub used: Resources,
-    pub guarantee: Resources,
-    /// Jobs that have not started.
-    pub waiting: i64,
-    pub below_guarantee: i64,
-}
-
-impl Level {
-    pub fn add(&mut self, other: &Self, times: i64) {
-        self.used += &other.used.times(times);
-        self.guarantee += &other.guarantee.times(times);
-        self.waiting += other.waiting * times;
-        self.below_guarantee += other.below_guarantee * times;
-    }
-}
 
 /// One queue in one partition.
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod chart;
 mod figures;
 mod html;
 mod meter;
+mod read;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -24,11 +25,3 @@ pub use world::play;
 pub const EXAMPLE_WORKLOAD: &str = include_str!("example/workload.yaml");
 pub const EXAMPLE_POLICIES: [(&str, &str); 2] =
     [("fixed", include_str!("example/fixed.yaml")), ("elastic", include_str!("example/elastic.yaml"))];
-
-pub const NOT_MODELLED: [&str; 5] = [
-    "Stages, skew and dynamic allocation: a job asks for all its executors at once, and its work divides evenly among those it has.",
-    "The cost of preemption: a victim leaves at once, and none of its work is lost.",
-    "Kubernetes' own delays: a granted pod runs at once, on the node that was reserved for it, or on one that an autoscaler has ready.",
-    "Other pods, ResourceQuotas, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
-    "People and pipelines: a job is submitted at its time whatever became of earlier ones, and a refused job is not submitted again.",
-];

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 
-use super::{trace, written};
 use crate::allocator::Name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, MinExecutors, named_amount};
@@ -16,7 +15,6 @@ pub(super) const MAX_JOBS: usize = 1_000_000;
 pub(super) const MAX_EXECUTORS: u32 = 100_000;
 /// For a submission after the first, and for a run.
 pub(super) const MAX_SECONDS: i64 = 10 * 365 * 24 * 3600;
-const MAX_PODS: u64 = 100_000_000;
 const MAX_NODES: u64 = 100_000;
 /// The kubelet's default.
 const PODS_PER_NODE: Amount = 110;
@@ -84,24 +82,6 @@ pub(super) fn pod(mut size: Resources) -> Resources {
 }
 
 impl Workload {
-    /// Tells the kinds of file apart by their content. `largest` bounds the executors of YARN's applications.
-    pub fn read(text: &str, largest: &Resources) -> anyhow::Result<Self> {
-        let start = text.trim_start();
-        ensure!(
-            !start.starts_with('<'),
-            "this is XML or a web page; ask for JSON, as with curl -H 'Accept: application/json'"
-        );
-        let mut workload = match trace::read(text, largest)? {
-            Some(trace) => trace,
-            None => written::read(text)?,
-        };
-        ensure!(workload.jobs.len() <= MAX_JOBS, "it has more than {MAX_JOBS} jobs; take a shorter time");
-        let pods: u64 = workload.jobs.iter().map(|job| u64::from(job.executors) + 1).sum();
-        ensure!(pods <= MAX_PODS, "its jobs have more than {MAX_PODS} pods in all; take a shorter time");
-        workload.jobs.sort_by_key(|job| job.at);
-        Ok(workload)
-    }
-
     pub fn check_nodes(&self) -> anyhow::Result<()> {
         let count: u64 = self.nodes.iter().map(|group| u64::from(group.count)).sum();
         ensure!(count <= MAX_NODES, "the cluster has more than {MAX_NODES} nodes; give it fewer");

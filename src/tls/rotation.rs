@@ -13,7 +13,8 @@ use rcgen::{
 };
 use rustls::pki_types::ServerName;
 
-use super::{Material, TlsError};
+use super::crypto::TlsError;
+use super::material::Material;
 use crate::policy::names::short_hash;
 
 /// Clocks differ between machines.

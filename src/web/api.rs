@@ -10,8 +10,10 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::apps;
 use super::call::Call;
-use super::{Problem, Site, apps};
+use super::problem::Problem;
+use super::site::Site;
 use crate::cluster::now;
 use crate::policy::names::full_path;
 use crate::policy::text::quoted;

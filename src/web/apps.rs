@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::{VariantArray, VariantNames};
 
-use super::Problem;
 use super::call::{Call, may_order};
+use super::problem::Problem;
 use crate::allocator::{AppState, AppView, Order};
 use crate::policy::text::quoted;
 use crate::report::Filter;

@@ -14,7 +14,8 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Problem, Site};
+use super::problem::Problem;
+use super::site::Site;
 use crate::allocator::{AppView, Name};
 use crate::cluster::{Identity, Right};
 use crate::policy::Policy;

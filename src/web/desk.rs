@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Problem;
+use super::problem::Problem;
 
 /// Answers up to this size are always sent.
 const SMALL_BYTES: usize = 64 << 10;

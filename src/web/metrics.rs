@@ -16,7 +16,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{Problem, Site};
+use super::problem::Problem;
+use super::site::Site;
 use crate::allocator::QueueView;
 use crate::cluster::{Cluster, configured_queue};
 use crate::policy::Policy;

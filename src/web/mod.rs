@@ -10,6 +10,8 @@ mod desk;
 mod metrics;
 mod pages;
 mod problem;
+mod sampler;
+mod site;
 mod trend;
 mod yarn;
 
@@ -21,13 +23,10 @@ use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use parking_lot::Mutex;
 
-pub use trend::run as keep_trends;
+pub use sampler::run as keep_trends;
+pub use site::Site;
 
-use crate::allocator::Time;
-use crate::cluster::{Cluster, now};
-use crate::policy::Policy;
 use problem::Problem;
 
 /// The largest body is an order that names a queue.
@@ -37,32 +36,6 @@ pub const MAX_BODY_BYTES: usize = 16 << 10;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-
-/// What the handlers share.
-pub struct Site {
-    cluster: Arc<Cluster>,
-    anonymous_read: bool,
-    started: Time,
-    readers: desk::Desk,
-    /// Apart, so that neither people nor scrapers can crowd the others out.
-    scrapers: desk::Desk,
-    trends: Mutex<trend::Trends>,
-}
-
-impl Site {
-    pub fn new(cluster: Arc<Cluster>, anonymous_read: bool) -> Arc<Self> {
-        let (readers, scrapers, trends) = Default::default();
-        Arc::new(Self { cluster, anonymous_read, started: now(), readers, scrapers, trends })
-    }
-
-    fn policy(&self) -> Arc<Policy> {
-        self.cluster.ledger().policy().clone()
-    }
-
-    fn require_serving(&self) -> Result<(), Problem> {
-        self.cluster.is_serving().then_some(()).ok_or_else(|| Problem::unavailable("starting or stopping"))
-    }
-}
 
 /// Whether only the leader has the whole answer to a request for this path.
 pub fn is_leaders(path: &str) -> bool {

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 
-use super::Site;
+use super::site::Site;
 
 macro_rules! assets {
     ($content_type:literal: $($name:literal),+) => {

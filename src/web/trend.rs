@@ -1,17 +1,14 @@
 //! The leader's samples of each queue's recent use, for the dashboard's charts. Kept in memory only.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::MissedTickBehavior;
 
-use super::Site;
 use crate::allocator::{Name, Time};
 use crate::report::Report;
 
-const STEP: Duration = Duration::from_secs(5);
+pub const STEP: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 360;
 /// Of queues times partitions times resources; 3 KB each. Those nearest to root are taken first.
 const MAX_SERIES: usize = 3000;
@@ -25,7 +22,7 @@ pub struct Trends {
 }
 
 impl Trends {
-    fn add(&mut self, report: &Report) {
+    pub fn add(&mut self, report: &Report) {
         self.at = report.at;
         self.series.values_mut().for_each(|samples| {
             samples.drain(..samples.len().saturating_sub(SAMPLES - 1));
@@ -67,35 +64,6 @@ impl Trends {
             }));
         }
         json!({"end": self.at, "stepSeconds": STEP.as_secs(), "series": series})
-    }
-}
-
-/// Takes the samples, and notes how long the applications that got room since the last one had waited.
-pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
-    let mut ticks = tokio::time::interval(STEP);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut counted_until = site.started;
-    loop {
-        ticks.tick().await;
-        if !site.cluster.is_deciding() {
-            *site.trends.lock() = Trends::default();
-            counted_until = crate::cluster::now();
-            continue;
-        }
-        let (report, site) = (site.cluster.report_now().await, site.clone());
-        // A grant is stamped a moment before it shows in the ledger.
-        let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));
-        counted_until = until;
-        let sample = move || {
-            site.trends.lock().add(&report);
-            let policy = site.policy();
-            for run in report.apps.iter().flat_map(|app| app.earlier_attempts.iter().chain([app])) {
-                if let Some(granted) = run.granted.filter(|at| from < *at && *at <= until) {
-                    site.cluster.meters.note_wait(&policy, &run.queue, granted.since(run.submitted));
-                }
-            }
-        };
-        tokio::task::spawn_blocking(sample).await?;
     }
 }
 

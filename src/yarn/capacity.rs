@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::properties::{Properties, Property, Scope, number};
 use super::report::{Error, Kind};
 use super::site::Site;
-use super::yaml::{Keys, Yaml, decimal, percent};
+use super::yaml::{Keys, Yaml, amount, decimal, percent};
 use crate::policy::text::quoted;
-use crate::resources::{Amount, CPU, MEMORY, MIB, format_amount, is_extended};
+use crate::resources::{CPU, MEMORY, MIB, is_extended};
 
 /// Percentages may miss 100 by this much.
 const TOLERANCE: f64 = 0.0501;
@@ -68,12 +68,6 @@ fn relative(text: &str) -> Option<Capacity> {
             .filter(|value| (0.0..=100.0).contains(value))
             .map(Capacity::Percent),
     }
-}
-
-/// An amount in YARN's units, which are MiB for memory and whole pieces for the rest.
-pub fn amount(resource: &str, value: f64) -> Yaml {
-    let value = value.min(1e12) as Amount;
-    Yaml::Plain(if resource == MEMORY { format_amount(MEMORY, value * MIB) } else { value.to_string() })
 }
 
 /// Reads `memory=4096,vcores=4` under Kubernetes' names.

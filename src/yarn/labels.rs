@@ -76,5 +76,5 @@ impl Labels {
 
 /// In YARN a label named `default` is not the default partition.
 pub fn partition(label: &str) -> String {
-    if label == DEFAULT_PARTITION { format!("label-{label}") } else { super::tree::policy_name(label) }
+    if label == DEFAULT_PARTITION { format!("label-{label}") } else { super::queue::policy_name(label) }
 }

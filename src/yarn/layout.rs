@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::leaf::DEFAULTS;
-use super::tree::Queue;
+use super::queue::Queue;
 use super::yaml::{Keys, Yaml};
 
 /// Moves the leaves' settings into the keys of the queues that are to state them.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::properties::{PREFIX, Properties, Property};
+use super::queue::Queue;
 use super::report::{File, Kind, printable};
-use super::tree::Queue;
 
 const PLACEMENT: &str =
     "kube-scheduler picks the nodes, so there are no heartbeats, reservations or locality delays to tune";

@@ -13,9 +13,12 @@ mod leftovers;
 mod mappings;
 mod placement;
 mod properties;
+mod queue;
+mod reader;
 mod report;
 mod site;
 mod source;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -42,7 +45,7 @@ pub fn import(capacity_scheduler: &str, yarn_site: Option<&str>) -> Result<Impor
     let site = site::Site::read(&properties)?;
     let mappings = mappings::read(&properties)?;
     let labels = labels::Labels::find(&properties, site.has_labels)?;
-    let mut root = tree::Reader::new(&properties, &site, &labels, &mappings).root()?;
+    let mut root = reader::Reader::new(&properties, &site, &labels, &mappings).root()?;
     let placement = placement::rules(&properties, &mappings, &root)?;
 
     let mut keys = vec![("version", Yaml::plain(1))];

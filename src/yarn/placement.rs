@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::mappings::{Action, DEFAULT, Fallback, Mapping, Mappings, SPECIFIED, Subject};
 use super::properties::Properties;
+use super::queue::{Queue, policy_name};
 use super::report::{Error, Kind};
-use super::tree::{Queue, policy_name};
 use super::yaml::{Keys, Yaml};
 use crate::policy::names::last_name;
 use crate::policy::text::quoted;

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::capacity::amount;
 use super::properties::{Properties, Property, named};
 use super::report::{Error, Kind};
-use super::yaml::{Keys, Yaml};
+use super::yaml::{Keys, Yaml, amount};
 use crate::resources::{CPU, MEMORY};
 
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";

@@ -3,6 +3,8 @@
 
 use std::fmt::Write;
 
+use crate::resources::{Amount, MEMORY, MIB, format_amount};
+
 const WIDTH: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,4 +119,10 @@ pub fn decimal(value: f64) -> String {
 
 pub fn percent(value: f64) -> Yaml {
     Yaml::Plain(format!("{}%", decimal(value)))
+}
+
+/// An amount in YARN's units, which are MiB for memory and whole pieces for the rest.
+pub fn amount(resource: &str, value: f64) -> Yaml {
+    let value = value.min(1e12) as Amount;
+    Yaml::Plain(if resource == MEMORY { format_amount(MEMORY, value * MIB) } else { value.to_string() })
 }

@@ -21,10 +21,9 @@ use super::reach::Reach;
 use super::sieve::Sieve;
 use super::tracker::Tracker;
 use crate::allocator::{AppState, AppView};
-use crate::cli::screen::{self, plain};
+use crate::cli::screen::{self, plain, print, program};
 use crate::cli::session::failure;
 use crate::cli::why::{heading, recall_events};
-use crate::cli::{print, program};
 use crate::cluster::{CallError, now};
 use crate::report::Report;
 

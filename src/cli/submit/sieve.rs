@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::cli::session::refusal_in;
+use crate::cli::messages::refusal_in;
 
 /// A line is passed on unread once it is this long.
 const LONGEST_LINE: usize = 1 << 20;

@@ -11,15 +11,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Answer, Size, label, percent, words};
+use super::format::{Answer, Size, label, percent, words};
 use crate::allocator::{Amendment, AppState, AppView, Name, Order, Time};
 use crate::cluster::OrderError;
 use crate::policy::names::ROOT;
 use crate::policy::{Policy, Refusal};
 use crate::report::{Filter, Report};
-use crate::web::Problem;
 use crate::web::apps::{at_most_one, items};
 use crate::web::call::Call;
+use crate::web::problem::Problem;
 
 const TYPE: &str = "SPARK";
 const STATES: [&str; 8] =

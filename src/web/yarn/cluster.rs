@@ -6,14 +6,14 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Size, label, words};
+use super::format::{Answer, Size, label, words};
 use crate::allocator::{AppState, NodeState, NodeView, QueueView};
 use crate::policy::names::ROOT;
 use crate::policy::text::quoted;
 use crate::report::Report;
 use crate::resources::Resources;
-use crate::web::Problem;
 use crate::web::call::Call;
+use crate::web::problem::Problem;
 
 const NODE_STATES: [&str; 8] =
     ["NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING", "DECOMMISSIONED", "LOST", "REBOOTED", "SHUTDOWN"];

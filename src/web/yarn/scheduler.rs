@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Answer, Size, extend, label, percent};
+use super::format::{Answer, Size, extend, label, percent};
 use crate::allocator::Origin;
 use crate::policy::names::{ROOT, last_name};
 use crate::policy::{DEFAULT_PARTITION, Ordering, Policy, PreemptionMode};

@@ -1,13 +1,14 @@
 //! YARN's two ways to create queues on demand, which both become a `childTemplate`.
 
-use super::{Level, Queue, Reader};
+use super::capacity::Capacity;
+use super::leaf::Limits;
+use super::properties::Property;
+use super::queue::Queue;
+use super::reader::{Level, Reader};
+use super::report::{Error, Kind};
+use super::site;
+use super::yaml::{Keys, Yaml};
 use crate::policy::names::last_name;
-use crate::yarn::capacity::Capacity;
-use crate::yarn::leaf::Limits;
-use crate::yarn::properties::Property;
-use crate::yarn::report::{Error, Kind};
-use crate::yarn::site;
-use crate::yarn::yaml::{Keys, Yaml};
 
 const LEGACY: &str = "auto-create-child-queue";
 const FLEXIBLE: &str = "auto-queue-creation-v2";

@@ -1,0 +1,134 @@
+//! A checked policy, and what it says about users, nodes and pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::format::{Calculator, DriverPreemption, KeptRoom, PreemptionMode};
+use super::partitions::{Labels, Partition, selects};
+use super::problem::Problem;
+use super::queue::{Lineage, Queue};
+use super::role::Role;
+use super::rule::Rule;
+use super::terms::{self, Terms};
+use super::text;
+use super::values::Part;
+use crate::resources::Resources;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Preemption {
+    pub mode: PreemptionMode,
+    pub after: Duration,
+    pub drivers: DriverPreemption,
+    pub max_per_round: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct User {
+    pub(super) groups: Vec<String>,
+    pub(super) max_running_apps: Option<u32>,
+}
+
+/// A policy that has passed every check.
+#[derive(Debug, PartialEq)]
+pub struct Policy {
+    pub root: Arc<Queue>,
+    pub calculator: Calculator,
+    pub minimum_allocation: Resources,
+    pub kept_room: KeptRoom,
+    pub preemption: Preemption,
+    /// The default partition comes first.
+    pub partitions: Vec<Partition>,
+    pub node_lost_after: Duration,
+    pub warnings: Vec<Problem>,
+    pub(super) included_nodes: Option<Vec<String>>,
+    pub(super) excluded_nodes: Vec<String>,
+    pub(super) placement: Vec<Rule>,
+    pub(super) users: BTreeMap<String, User>,
+    pub(super) trusted_submitters: Vec<String>,
+}
+
+impl Policy {
+    pub fn lineage<'a>(&'a self, path: &'a str) -> Lineage<'a> {
+        Lineage::trace(&self.root, path)
+    }
+
+    /// The part of `resources` that counts against queues.
+    #[inline]
+    pub fn counted(&self, resources: &Resources) -> Resources {
+        resources.only(|name| self.calculator.counts(name))
+    }
+
+    /// The groups that Kubernetes authenticated, then those that the policy adds.
+    pub fn groups_of(&self, user: &str, authenticated: &[String]) -> Vec<String> {
+        let extra = self.users.get(user).into_iter().flat_map(|user| &user.groups);
+        authenticated.iter().chain(extra.filter(|group| !authenticated.contains(group))).cloned().collect()
+    }
+
+    /// How many applications a user may run in the whole cluster, where the policy names the user.
+    pub fn max_running_apps_of(&self, user: &str) -> Option<u32> {
+        self.users.get(user)?.max_running_apps
+    }
+
+    /// Whether this user is an operator that creates pods for others.
+    pub fn trusts(&self, user: &str) -> bool {
+        self.trusted_submitters.iter().any(|trusted| trusted == user)
+    }
+
+    pub fn trusts_anyone(&self) -> bool {
+        !self.trusted_submitters.is_empty()
+    }
+
+    /// For a simulation, whose nodes have no real names.
+    pub fn taking_every_node(self) -> Self {
+        Self { included_nodes: None, excluded_nodes: Vec::new(), ..self }
+    }
+
+    pub fn takes_node(&self, name: &str) -> bool {
+        self.included_nodes.as_ref().is_none_or(|patterns| text::matches_any(patterns, name))
+            && !text::matches_any(&self.excluded_nodes, name)
+    }
+
+    /// The index of the partition that these labels select: the most specific, then the first by name.
+    pub fn partition_for(&self, labels: &Labels) -> usize {
+        let matching = self
+            .partitions
+            .iter()
+            .enumerate()
+            .filter(|(_, partition)| selects(&partition.pool.selector, labels));
+        matching
+            .rev()
+            .max_by_key(|(_, partition)| partition.pool.selector.len())
+            .map_or(0, |(index, _)| index)
+    }
+
+    /// The rules for one role of a job in the queue at `path`.
+    pub fn terms(&self, path: &str, partition: &str, role: Role, spark_version: &str) -> Terms {
+        let lineage = self.lineage(path);
+        let settings = &lineage.queue.settings;
+        let ceiling = |(path, queue): &(&str, &Arc<Queue>)| {
+            let absolute = queue.shares.get(partition)?.max.named().filter_map(|(name, part)| match part {
+                Part::Absolute(amount) if self.calculator.counts(name) => {
+                    Some((name.to_owned(), i64::try_from(amount).ok()?))
+                }
+                _ => None,
+            });
+            Some(terms::Ceiling { queue: (*path).to_owned(), max: absolute.collect() })
+                .filter(|ceiling| !ceiling.max.is_empty())
+        };
+        Terms {
+            auto: settings.image_defaults.choose(role, spark_version).map(str::to_owned),
+            images: settings.images.clone(),
+            resources: if role == Role::Driver { &settings.driver } else { &settings.executor }.rules(),
+            ceilings: lineage.steps.iter().rev().filter_map(ceiling).collect(),
+            pool: self
+                .partitions
+                .iter()
+                .find(|known| known.name == partition)
+                .map(|known| known.pool.clone())
+                .unwrap_or_default(),
+            max_lifetime_millis: settings.max_lifetime.and_then(|limit| limit.as_millis().try_into().ok()),
+            adopted: false,
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The leader's task that samples the queues for the dashboard's charts and the waiting-time metric.
+
+use std::sync::Arc;
+
+use tokio::time::MissedTickBehavior;
+
+use super::site::Site;
+use super::trend::{STEP, Trends};
+use crate::allocator::Time;
+
+/// Takes the samples, and notes how long the applications that got room since the last one had waited.
+pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
+    let mut ticks = tokio::time::interval(STEP);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut counted_until = site.started;
+    loop {
+        ticks.tick().await;
+        if !site.cluster.is_deciding() {
+            *site.trends.lock() = Trends::default();
+            counted_until = crate::cluster::now();
+            continue;
+        }
+        let (report, site) = (site.cluster.report_now().await, site.clone());
+        // A grant is stamped a moment before it shows in the ledger.
+        let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));
+        counted_until = until;
+        let sample = move || {
+            site.trends.lock().add(&report);
+            let policy = site.policy();
+            for run in report.apps.iter().flat_map(|app| app.earlier_attempts.iter().chain([app])) {
+                if let Some(granted) = run.granted.filter(|at| from < *at && *at <= until) {
+                    site.cluster.meters.note_wait(&policy, &run.queue, granted.since(run.submitted));
+                }
+            }
+        };
+        tokio::task::spawn_blocking(sample).await?;
+    }
+}

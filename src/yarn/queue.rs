@@ -1,0 +1,34 @@
+//! A YARN queue, with the policy keys that it becomes.
+
+use super::yaml::Keys;
+use crate::policy::names;
+
+#[derive(Default)]
+pub struct Queue {
+    /// As YARN spells it. That of a template ends in `*`.
+    pub path: String,
+    /// The keys that come first: its name and capacities.
+    pub head: Keys,
+    pub keys: Keys,
+    /// For a queue that takes jobs, the value of each key that a policy inherits.
+    pub settings: Keys,
+    pub children: Vec<Queue>,
+    pub template: Option<Box<Queue>>,
+    /// Whether a job creates a queue below this one just by naming it.
+    pub creates_on_request: bool,
+}
+
+impl Queue {
+    pub fn is_leaf(&self) -> bool {
+        self.children.is_empty() && self.template.is_none()
+    }
+
+    pub fn descendants(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Self::descendants)).collect()
+    }
+}
+
+/// YARN allows more characters in a name than a Kubernetes label does.
+pub fn policy_name(name: &str) -> String {
+    if names::is_queue_name(name) { name.to_owned() } else { names::queue_name_for(name) }
+}
