@@ -4,10 +4,12 @@
 //! The `load` is made of `driver`s. The `faults` strike it, some by taking `nodes` away, and the
 //! `watcher` counts each queue's pods.
 
+mod common;
 mod driver;
 mod faults;
 mod load;
 mod nodes;
+mod shared;
 mod watcher;
 
 use std::thread::sleep;
@@ -19,6 +21,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Options};
 use crate::retry;
 use crate::spark::PODS;
+use common::PATIENCE;
 pub use faults::Fault;
 use faults::Faults;
 use load::Load;
@@ -36,10 +39,6 @@ queues:
   - {name: long, capacity: 1%, maxCapacity: {cpu: 400m}}
   - {name: probe, capacity: 19%}
 ";
-/// How many of the load's pods each queue's maximum has room for.
-const MAXIMUMS: [(&str, usize); 4] = [("a", 8), ("b", 8), ("burst", 45), ("long", 8)];
-const PATIENCE: Duration = Duration::from_secs(120);
-
 /// What one fault cost.
 #[derive(Debug, Clone, Copy)]
 pub struct Outcome {
@@ -118,18 +117,4 @@ fn check_idle(cluster: &Cluster, jobs: usize) -> Result<()> {
         json!(queues)
     );
     Ok(())
-}
-
-/// A thread that has panicked must not hide what the others found.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Whether the webhook has seen this pod.
-fn is_admitted(pod: &Value) -> bool {
-    pod["metadata"]["annotations"]["sparkyard.io/user"].is_string()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

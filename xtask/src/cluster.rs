@@ -1,27 +1,27 @@
-//! A local cluster in a folder: bringing it up, finding it again, and taking it down.
+//! A local cluster in a folder: finding it, reaching its servers and replicas, and taking it down.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::control_plane::{random_token, write_certificates};
 use crate::processes::Processes;
 use crate::relay::Relay;
-use crate::replicas::ReplicaPorts;
-use crate::tools;
+use crate::replicas::{ReplicaPorts, replica_name};
 
 /// Everything that `up` puts into the folder.
 const CONTENTS: [&str; 8] = ["bin", "etcd", "logs", "pki", "run", "kubeconfig", "url", STATE];
-const STATE: &str = "cluster.json";
+pub(crate) const STATE: &str = "cluster.json";
 
 /// What kind of cluster to start.
 pub struct Options {
@@ -75,7 +75,7 @@ pub(crate) struct Ports {
 
 impl Ports {
     /// They lie below the range for outgoing connections, so none is taken during a restart.
-    fn free(replicas: usize) -> Result<Self> {
+    pub(crate) fn free(replicas: usize) -> Result<Self> {
         // A port lies idle until its server starts, and another test's cluster must not get it meanwhile.
         static GIVEN_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
         let mut given_out = GIVEN_OUT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -150,46 +150,6 @@ impl Cluster {
         })
     }
 
-    /// Starts a cluster with this Sparkyard binary and returns once it is ready. Nothing plays the
-    /// kubelets' part until [`crate::kubelet::run`] does. After a failure nothing is left running.
-    pub fn up(dir: &Path, sparkyard: &Path, options: &Options) -> Result<Self> {
-        let bin = tools::kubernetes()?;
-        prepare(dir)?;
-        let state = State {
-            ports: Ports::free(options.replicas)?,
-            ca: write_certificates(dir, "Sparkyard local cluster", ["127.0.0.1", "localhost"])?,
-            token: random_token()?,
-        };
-        fs::write(dir.join(STATE), serde_json::to_vec(&state)?)?;
-        let mut cluster = Self::open(dir)?;
-        cluster.start_relays()?;
-        symlink(bin.join("kubectl"), dir.join("bin/kubectl"))?;
-        // Not a symbolic link: a later build must not change a running cluster.
-        fs::hard_link(sparkyard, dir.join("bin/sparkyard"))
-            .or_else(|_| fs::copy(sparkyard, dir.join("bin/sparkyard")).map(drop))?;
-        fs::write(dir.join("url"), &cluster.web.url)?;
-        let started = cluster.start(&bin, options);
-        if started.is_err() {
-            down(dir)?;
-        }
-        started.map(|()| cluster)
-    }
-
-    fn start(&self, bin: &Path, options: &Options) -> Result<()> {
-        eprintln!("Starting etcd and Kubernetes");
-        self.start_control_plane(bin, options.scheduler_qps)?;
-        eprintln!("Adding {} simulated nodes and Sparkyard", options.nodes);
-        for index in 1..=options.nodes {
-            let size = json!({"cpu": options.node_cpu, "memory": options.node_memory});
-            self.add_node(&format!("node-{index}"), &size)
-                .context("cannot create a node; check --node-cpu and --node-memory")?;
-        }
-        if options.replicas > 0 {
-            self.install(options)?;
-        }
-        self.wait_for_control_plane()
-    }
-
     /// Adds a simulated node with these allocatable amounts.
     pub fn add_node(&self, name: &str, size: &Value) -> Result<Value> {
         let mut allocatable = json!({"pods": "110", "ephemeral-storage": "1Ti"});
@@ -239,6 +199,80 @@ impl Cluster {
         self.processes.start(name, program, arguments)
     }
 
+    /// The ports of each replica.
+    pub fn replicas(&self) -> &[ReplicaPorts] {
+        &self.state.ports.replicas
+    }
+
+    /// One replica's probes and API.
+    pub fn replica(&self, index: usize) -> Result<Api> {
+        self.client(&format!(
+            "http://127.0.0.1:{}",
+            self.replicas().get(index).context("there is no such replica")?.http
+        ))
+    }
+
+    /// What a replica says of itself; `null` if it does not answer at once.
+    pub fn status(&self, index: usize) -> Value {
+        self.replica(index).and_then(|api| api.impatient().get("/api/v1/status")).unwrap_or_default()
+    }
+
+    /// The replica that decides, once one does.
+    pub fn leader(&self) -> Result<usize> {
+        let find = || {
+            (0..self.replicas().len())
+                .find(|index| self.status(*index)["deciding"] == true)
+                .context("no replica decides")
+        };
+        crate::retry(Duration::from_secs(90), find)
+    }
+
+    /// The network between the replicas and the API server, in a cluster with several replicas.
+    pub fn uplink(&self) -> Result<&Relay> {
+        Ok(self.uplink.as_ref().context("only a cluster with several replicas has a relay")?)
+    }
+
+    /// Sends a signal to one of the cluster's processes.
+    pub fn signal(&self, name: &str, signal: Signal) -> Result<()> {
+        self.processes.signal(name, signal)
+    }
+
+    /// Makes a process's allocations fail past this size.
+    pub fn cap_memory(&self, name: &str, bytes: u64) -> Result<()> {
+        self.processes.cap_memory(name, bytes)
+    }
+
+    /// Ends a process with SIGKILL.
+    pub fn kill(&self, name: &str) -> Result<()> {
+        self.processes.kill(name)
+    }
+
+    /// Waits until a process has ended, and starts it again as it was.
+    pub fn start_again(&self, name: &str) -> Result<()> {
+        self.processes.start_again(name)
+    }
+
+    /// Kills the first replica if it runs, starts it again, and waits until it is ready.
+    pub fn restart_sparkyard(&self) -> Result<()> {
+        self.kill("sparkyard")?;
+        self.start_again("sparkyard")?;
+        self.wait_for_replica(0)
+    }
+
+    /// Waits until a replica is ready, and if it is the only one, until it has taken the Lease.
+    pub fn wait_for_replica(&self, index: usize) -> Result<()> {
+        self.processes.wait(&replica_name(index), || {
+            self.replica(index)?.get("/readyz")?;
+            let has_policy =
+                || !self.log("sparkyard").unwrap_or_default().contains("there is no earlier policy");
+            anyhow::ensure!(
+                self.replicas().len() > 1 || self.status(index)["deciding"] == true || !has_policy(),
+                "it does not decide yet"
+            );
+            Ok(())
+        })
+    }
+
     /// What a process has logged.
     pub fn log(&self, name: &str) -> Result<String> {
         Ok(fs::read_to_string(self.processes.log_path(name))?)
@@ -246,7 +280,7 @@ impl Cluster {
 }
 
 /// Clears what an earlier cluster left in the folder, and nothing else.
-fn prepare(dir: &Path) -> Result<()> {
+pub(crate) fn prepare(dir: &Path) -> Result<()> {
     let processes = Processes(dir.to_owned());
     ensure!(
         !processes.names().iter().any(|name| processes.is_running(name)),

@@ -1,5 +1,6 @@
 //! `cargo xtask conformance`: runs seeded scenarios through Hadoop, then replays them on our allocator.
 
+mod choices;
 mod queues;
 mod scenario;
 pub mod speed;

@@ -1,16 +1,93 @@
-//! Installs Sparkyard from `manifests/install.yaml`. Its programs run as processes instead of the
-//! Deployment, so addresses differ from a real cluster's; nothing else does.
+//! Starts a local cluster, and installs Sparkyard in it from `manifests/install.yaml`. Sparkyard's
+//! programs run as processes instead of the Deployment, so only their addresses differ from a real
+//! cluster's.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Options};
+use crate::cluster::{Cluster, Options, Ports, STATE, State, down, prepare};
+use crate::control_plane::{random_token, words, write_certificates};
 use crate::manifests::{objects, plain_path};
+use crate::relay::Relay;
+use crate::replicas::{balance, replica_name};
 use crate::{output, tools};
 
 impl Cluster {
+    /// Starts a cluster with this Sparkyard binary and returns once it is ready. Nothing plays the
+    /// kubelets' part until [`crate::kubelet::run`] does. After a failure nothing is left running.
+    pub fn up(dir: &Path, sparkyard: &Path, options: &Options) -> Result<Self> {
+        let bin = tools::kubernetes()?;
+        prepare(dir)?;
+        let state = State {
+            ports: Ports::free(options.replicas)?,
+            ca: write_certificates(dir, "Sparkyard local cluster", ["127.0.0.1", "localhost"])?,
+            token: random_token()?,
+        };
+        fs::write(dir.join(STATE), serde_json::to_vec(&state)?)?;
+        let mut cluster = Self::open(dir)?;
+        cluster.start_relays()?;
+        symlink(bin.join("kubectl"), dir.join("bin/kubectl"))?;
+        // Not a symbolic link: a later build must not change a running cluster.
+        fs::hard_link(sparkyard, dir.join("bin/sparkyard"))
+            .or_else(|_| fs::copy(sparkyard, dir.join("bin/sparkyard")).map(drop))?;
+        fs::write(dir.join("url"), &cluster.web.url)?;
+        let started = cluster.start(&bin, options);
+        if started.is_err() {
+            down(dir)?;
+        }
+        started.map(|()| cluster)
+    }
+
+    fn start(&self, bin: &Path, options: &Options) -> Result<()> {
+        eprintln!("Starting etcd and Kubernetes");
+        self.start_control_plane(bin, options.scheduler_qps)?;
+        eprintln!("Adding {} simulated nodes and Sparkyard", options.nodes);
+        for index in 1..=options.nodes {
+            let size = json!({"cpu": options.node_cpu, "memory": options.node_memory});
+            self.add_node(&format!("node-{index}"), &size)
+                .context("cannot create a node; check --node-cpu and --node-memory")?;
+        }
+        if options.replicas > 0 {
+            self.install(options)?;
+        }
+        self.wait_for_control_plane()
+    }
+
+    fn start_replicas(&self, options: &Options) -> Result<()> {
+        for (index, ports) in self.replicas().iter().enumerate() {
+            let flags = format!(
+                "serve --kubeconfig=pki/sparkyard-replica.kubeconfig --anonymous-read --tls-name=127.0.0.1 --shutdown-delay=2s \
+                 --webhook-listen=127.0.0.1:{} --peer-listen=127.0.0.1:{} --extender-listen=127.0.0.1:{} --http-listen=127.0.0.1:{} {}",
+                ports.webhook, ports.peer, ports.extender, ports.http, options.flags
+            );
+            self.processes.start(&replica_name(index), &self.dir.join("bin/sparkyard"), words(&flags))?;
+        }
+        Ok(())
+    }
+
+    /// With several replicas, puts relays before them and between them and the API server.
+    fn start_relays(&mut self) -> Result<()> {
+        let ports = &self.state.ports;
+        if let Some(uplink) = ports.uplink {
+            let link = Relay::start(uplink, vec![ports.api])?;
+            let fronts = [ports.front.webhook, ports.front.extender, ports.front.http]
+                .map(|port| Relay::start(port, Vec::new()));
+            let fronts = fronts.into_iter().collect::<Result<Vec<_>>>()?;
+            let replicas = (0..ports.replicas.len())
+                .map(|index| Ok((self.replica(index)?.impatient(), ports.replicas[index])))
+                .collect::<Result<Vec<_>>>()?;
+            let watch = Arc::downgrade(&self.alive);
+            std::thread::spawn(move || balance(&watch, &replicas, &fronts));
+            self.uplink = Some(link);
+        }
+        Ok(())
+    }
+
     /// A token of a service account. `binding` can tie it to a pod.
     pub fn account_token(&self, namespace: &str, account: &str, binding: &Value) -> Result<String> {
         let request = json!({"spec": {"expirationSeconds": 365 * 24 * 3600, "boundObjectRef": binding}});

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use xtask::retry;
 use xtask::spark::PODS;
 
-use super::Run;
 use super::binds::Bind;
 use super::metrics::{Writes, attempts};
+use super::run::Run;
 use super::stage::{App, DRIVER_MILLICORES, EXECUTOR_MILLICORES, RAISED_QPS, Stage};
 use super::table::{Figure, Target, median, number, percentile};
 

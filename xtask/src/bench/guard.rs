@@ -7,7 +7,7 @@ use serde_json::json;
 use xtask::retry;
 use xtask::spark::PODS;
 
-use super::Run;
+use super::run::Run;
 use super::stage::{RAISED_QPS, Stage};
 use super::table::{Figure, Target};
 use super::throughput::POLICY;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Run;
+use super::run::Run;
 use super::table::{Figure, Target, median, number};
 use crate::conformance::speed::{Rates, hadoop_rates};
 

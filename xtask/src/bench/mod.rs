@@ -5,6 +5,7 @@ mod binds;
 mod guard;
 mod in_process;
 mod metrics;
+mod run;
 mod simulate;
 mod stage;
 mod table;
@@ -18,6 +19,7 @@ use clap::ValueEnum;
 use xtask::cluster::down;
 use xtask::tools;
 
+use run::Run;
 use table::Figure;
 
 #[derive(clap::Args)]
@@ -64,36 +66,6 @@ enum Row {
     Simulate,
 }
 
-/// What every row needs.
-struct Run {
-    binary: PathBuf,
-    /// Each cluster has a folder in it.
-    dir: PathBuf,
-    rounds: u8,
-    scale: f64,
-}
-
-impl Run {
-    fn scaled(&self, full: u32, least: u32) -> u32 {
-        ((f64::from(full) * self.scale).round() as u32).max(least)
-    }
-
-    fn measure(&self, row: Row) -> Result<Vec<Figure>> {
-        match row {
-            Row::Throughput => throughput::unlimited(self),
-            Row::RateLimited => throughput::limited(self),
-            Row::Backlog => backlog::run(self),
-            Row::Guard => guard::run(self),
-            Row::Mutate => in_process::mutate(self),
-            Row::Extender => in_process::extender(self),
-            Row::Allocator => in_process::allocator(self),
-            Row::Hadoop => in_process::hadoop(self),
-            Row::Memory => in_process::memory(self),
-            Row::Simulate => simulate::run(self),
-        }
-    }
-}
-
 pub fn run(args: &Args) -> Result<()> {
     let build = || tools::release_build_with(&["--features", "bench"]);
     let built = args.binary.clone().map_or_else(build, Ok)?;
@@ -114,7 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
         let name = row.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         eprintln!("== {name}");
         let start = Instant::now();
-        match run.measure(*row) {
+        match measure(&run, *row) {
             Ok(measured) => {
                 measured.iter().for_each(|figure| eprintln!("{figure}"));
                 figures.extend(measured);
@@ -129,4 +101,19 @@ pub fn run(args: &Args) -> Result<()> {
     println!("{}", table::markdown(&figures));
     ensure!(failed.is_empty(), "{} failed; the logs are in {}", failed.join(", "), run.dir.display());
     Ok(std::fs::remove_dir_all(run.dir)?)
+}
+
+fn measure(run: &Run, row: Row) -> Result<Vec<Figure>> {
+    match row {
+        Row::Throughput => throughput::unlimited(run),
+        Row::RateLimited => throughput::limited(run),
+        Row::Backlog => backlog::run(run),
+        Row::Guard => guard::run(run),
+        Row::Mutate => in_process::mutate(run),
+        Row::Extender => in_process::extender(run),
+        Row::Allocator => in_process::allocator(run),
+        Row::Hadoop => in_process::hadoop(run),
+        Row::Memory => in_process::memory(run),
+        Row::Simulate => simulate::run(run),
+    }
 }

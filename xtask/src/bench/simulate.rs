@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::Run;
+use super::run::Run;
 use super::table::{Figure, Target};
 
 const PARENTS: u32 = 5;

@@ -8,8 +8,8 @@ use xtask::api::Api;
 use xtask::cluster::{Cluster, Options, down};
 use xtask::spark::{self, NAMESPACE, PODS};
 
-use super::Run;
 use super::binds::Binds;
+use super::run::Run;
 
 /// A limit on requests per second that is never reached.
 pub const RAISED_QPS: u32 = 5000;

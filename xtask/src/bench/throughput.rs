@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Run;
 use super::metrics::Writes;
+use super::run::Run;
 use super::stage::{RAISED_QPS, Stage};
 use super::table::{Figure, Target, median, number};
 

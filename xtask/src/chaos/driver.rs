@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::load::Shared;
-use super::{PATIENCE, is_admitted, nodes, text};
+use super::common::{PATIENCE, is_admitted, text};
+use super::nodes;
+use super::shared::Shared;
 use crate::api::{Api, pod_path};
 use crate::retry;
 use crate::spark::{self, PODS};

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::common::{PATIENCE, is_admitted};
 use super::load::Load;
+use super::nodes;
 use super::watcher::Watcher;
-use super::{PATIENCE, is_admitted, nodes};
 use crate::api::pod_path;
 use crate::cluster::Cluster;
 use crate::replicas::replica_name;

@@ -5,10 +5,10 @@ use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
 
+use super::common::{PATIENCE, lock, text};
 use super::driver::{Driver, sized};
-use super::{PATIENCE, is_admitted, lock, text};
+use super::shared::{Shared, Tally};
 use crate::api::Api;
 use crate::retry;
 use crate::spark::{self, PODS};
@@ -27,34 +27,6 @@ pub(super) struct Load {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     long_node: String,
-}
-
-/// What the load's threads have in common.
-pub(super) struct Shared {
-    pub api: Api,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    is_over: bool,
-    /// The nodes that are away.
-    away: Vec<String>,
-    is_api_down: bool,
-    api_returned: Option<Instant>,
-    slowest_creation: Duration,
-    failure: Option<String>,
-    tally: Tally,
-}
-
-#[derive(Default, Clone, Copy)]
-pub(super) struct Tally {
-    /// Jobs that have finished.
-    pub jobs: usize,
-    /// Executors that the webhook let skip the gate.
-    pub ungated: usize,
-    /// Executors that missed the webhook.
-    pub missed: usize,
 }
 
 impl Load {
@@ -118,48 +90,6 @@ impl Load {
     }
 }
 
-impl Shared {
-    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) -> JoinHandle<()> {
-        let shared = self.clone();
-        std::thread::spawn(move || {
-            if let Err(error) = work(&shared) {
-                lock(&shared.state).failure.get_or_insert(format!("{error:#}"));
-            }
-        })
-    }
-
-    fn is_over(&self) -> bool {
-        lock(&self.state).is_over
-    }
-
-    pub fn is_working(&self, pod: &Value) -> bool {
-        pod["status"]["phase"] == "Running"
-            && !lock(&self.state).away.iter().any(|node| pod["spec"]["nodeName"] == **node)
-    }
-
-    /// Fails if the executor is refused or could not run, either of which ends a real job.
-    pub fn create_executor(&self, sender: &Api, pod: &Value) -> Result<()> {
-        let (name, began) = (text(&pod["metadata"]["name"]), Instant::now());
-        let created = sender.post(PODS, pod);
-        let mut state = lock(&self.state);
-        if state.is_api_down || state.api_returned > Some(began) {
-            return Ok(());
-        }
-        let pod = &created.with_context(|| format!("executor {name} was not created"))?;
-        ensure!(pod["spec"]["containers"][0]["image"] != "auto", "executor {name} has the image auto");
-        state.slowest_creation = state.slowest_creation.max(began.elapsed());
-        state.tally.missed += usize::from(!is_admitted(pod));
-        state.tally.ungated += usize::from(is_admitted(pod) && pod["spec"]["schedulingGates"].is_null());
-        Ok(())
-    }
-
-    fn finish(&self, driver: Driver) -> Result<()> {
-        driver.finish()?;
-        lock(&self.state).tally.jobs += 1;
-        Ok(())
-    }
-}
-
 /// One job after another. Each grows as with dynamic allocation, and replaces the executors that it loses.
 fn short_jobs(shared: &Shared, mut random: fastrand::Rng) -> Result<()> {
     while !shared.is_over() {
@@ -178,7 +108,7 @@ fn short_jobs(shared: &Shared, mut random: fastrand::Rng) -> Result<()> {
                 wanted = (2 * working).clamp(wanted, SHORT_JOB_LIMIT);
             }
         }
-        shared.finish(driver)?;
+        finish(shared, driver)?;
     }
     Ok(())
 }
@@ -198,7 +128,7 @@ fn long_job(shared: &Shared) -> Result<()> {
             }
         }
     }
-    shared.finish(driver)
+    finish(shared, driver)
 }
 
 /// Fills an empty queue past its maximum with small client-mode executors, again and again, so that
@@ -216,5 +146,11 @@ fn bursts(shared: &Shared) -> Result<()> {
         retry(PATIENCE, || shared.api.delete(&format!("{PODS}?labelSelector=spark-app-selector=burst")))?;
         sleep(Duration::from_secs(2));
     }
+    Ok(())
+}
+
+fn finish(shared: &Shared, driver: Driver) -> Result<()> {
+    driver.finish()?;
+    lock(&shared.state).tally.jobs += 1;
     Ok(())
 }

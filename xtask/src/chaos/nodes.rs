@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::text;
+use super::common::text;
 use crate::api::Api;
 use crate::kubelet::{STALL, timestamp};
 use crate::spark::PODS;

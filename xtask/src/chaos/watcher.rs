@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::{MAXIMUMS, PATIENCE, is_admitted, lock, text};
+use super::common::{MAXIMUMS, PATIENCE, is_admitted, lock, text};
 use crate::api::Api;
 use crate::retry;
 use crate::spark::PODS;

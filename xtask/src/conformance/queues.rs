@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::scenario::{GROUPS, Size, USERS, pick};
+use super::choices::{GROUPS, Size, USERS, pick};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {

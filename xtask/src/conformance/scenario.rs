@@ -6,21 +6,12 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::choices::{GROUPS, Size, USERS, pick};
 use super::queues::{Mode, Tree};
 
-/// GiB, cores and GPUs.
-pub type Size = [u32; 3];
-
 pub const GPU: &str = "yarn.io/gpu";
-pub const GROUPS: [&str; 3] = ["eng", "ops", "sci"];
-pub const USERS: [(&str, &[&str]); 4] =
-    [("ann", &["eng", "ops"]), ("bob", &["eng"]), ("cy", &["sci", "eng"]), ("dee", &["ops"])];
 const APP_NAMES: [&str; 3] = ["etl", "ml", "sql"];
 const DOMINANT: &str = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator";
-
-pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
 
 pub fn header() -> Value {
     json!({"groups": BTreeMap::from(USERS)})

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::images;
 use super::node::condition;
-use super::{Site, images};
+use super::site::Site;
 use crate::{output, repository, retry};
 
 const NAMESPACE: &str = "sparkyard-system";

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{API_ADDRESS, NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site};
+use super::site::{API_ADDRESS, NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site};
 use crate::api::Api;
 use crate::control_plane::{kubeconfig, random_token, words, write_certificates};
 

@@ -16,6 +16,8 @@ pub const PAUSE: &str = "localhost/pause:e2e";
 pub const SPARKYARD: (&str, &str) = ("localhost/sparkyard", "e2e");
 /// The policy's default image.
 pub const SPARK: &str = "localhost/spark:e2e";
+/// Many short-lived JVMs share few cores.
+pub const JVM_OPTIONS: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData";
 /// Where the job is in that image.
 pub const JOB_JAR: &str = "/opt/job.jar";
 /// Native code inside Spark's jars asks for these, which ldd cannot see.
@@ -71,7 +73,7 @@ fn spark(dir: &Path, programs: &Programs) -> Result<()> {
         "PATH=/usr/bin:/bin",
         "SPARK_HOME=/opt/spark",
         &format!("JAVA_HOME={}", java_home.display()),
-        &format!("JAVA_TOOL_OPTIONS={}", super::job::JVM_OPTIONS),
+        &format!("JAVA_TOOL_OPTIONS={JVM_OPTIONS}"),
     ];
     let entrypoint = ["catatonit", "--", "bash", "/opt/entrypoint.sh"];
     image.save(SPARK, &json!({"Entrypoint": entrypoint, "Env": env, "User": "185:185", "WorkingDir": "/tmp"}))

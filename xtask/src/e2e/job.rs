@@ -9,12 +9,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::control_plane::USER;
-use super::{Site, images};
+use super::images;
+use super::site::Site;
 use crate::spark::{NAMESPACE, PODS};
 use crate::{output, retry};
 
-/// Many short-lived JVMs share few cores.
-pub const JVM_OPTIONS: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData";
 const PATIENCE: Duration = Duration::from_secs(240);
 
 pub struct Job<'a> {
@@ -93,7 +92,7 @@ impl Job<'_> {
             .env("KUBECONFIG", site.dir.join(format!("pki/{USER}.kubeconfig")))
             .env("SPARK_HOME", &site.programs.spark_home)
             .env("JAVA_HOME", &site.programs.java_home)
-            .env("JAVA_TOOL_OPTIONS", format!("{JVM_OPTIONS} -Djava.io.tmpdir=/run"))
+            .env("JAVA_TOOL_OPTIONS", format!("{} -Djava.io.tmpdir=/run", images::JVM_OPTIONS))
             .args([
                 "--master",
                 &format!("k8s://{}", site.api.url),

@@ -13,28 +13,21 @@ mod outage;
 mod programs;
 mod sandbox;
 mod scenario;
+mod site;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::api::Api;
 use crate::processes::Processes;
 use crate::{output, repository, tools};
 use programs::Programs;
-
-/// The node's address, on the bridge that the pods share.
-const NODE_ADDRESS: &str = "10.88.0.1";
-/// The address of the `kubernetes` Service. The API server listens on it, so no kube-proxy is needed.
-const API_ADDRESS: &str = "10.96.0.1";
-const SERVICE_RANGE: &str = "10.96.0.0/24";
-const NODE_NAME: &str = "e2e";
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use sandbox::INTERRUPTED;
+use site::Site;
 
 /// The command's options.
 #[derive(clap::Args)]
@@ -45,16 +38,6 @@ pub struct Args {
     /// Run the part that belongs inside the sandbox, in this folder
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
-}
-
-/// The cluster inside the sandbox. Nothing here stops it: its processes end with the sandbox.
-struct Site {
-    dir: PathBuf,
-    programs: Programs,
-    processes: Processes,
-    /// The API server, as an administrator.
-    api: Api,
-    began: Instant,
 }
 
 /// Runs the test.
@@ -116,30 +99,4 @@ fn inside(dir: PathBuf) -> Result<()> {
     chart::uninstall(&site)?;
     site.report("PASSED");
     Ok(())
-}
-
-impl Site {
-    fn report(&self, line: &str) {
-        println!("[{:>4} s] {line}", self.began.elapsed().as_secs());
-    }
-
-    /// A client program that finds this cluster, and none of the caller's settings.
-    fn client(&self, program: &Path) -> Command {
-        let mut command = Command::new(program);
-        command
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .env("HOME", &self.dir)
-            .env("KUBECONFIG", self.dir.join("pki/admin.kubeconfig"))
-            .current_dir(&self.dir);
-        command
-    }
-
-    fn kubectl(&self) -> Command {
-        self.client(&self.programs.kubernetes.join("kubectl"))
-    }
-
-    fn sparkyard(&self) -> Command {
-        self.client(&self.dir.join("sparkyard"))
-    }
 }

@@ -7,7 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site, images};
+use super::images;
+use super::site::{NODE_ADDRESS, NODE_NAME, SERVICE_RANGE, Site};
 use crate::control_plane::words;
 use crate::output;
 

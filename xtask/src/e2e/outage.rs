@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::job::Job;
-use super::{Site, chart, images};
+use super::site::Site;
+use super::{chart, images};
 use crate::output;
 
 const OUTAGE: Duration = Duration::from_secs(60);

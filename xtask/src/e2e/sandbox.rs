@@ -7,13 +7,16 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{API_ADDRESS, INTERRUPTED, NODE_ADDRESS};
+use super::site::{API_ADDRESS, NODE_ADDRESS};
 use crate::retry;
+
+/// Set by Ctrl-C.
+pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Runs the rest of the test in the sandbox, and removes the sandbox however that ends.
 pub fn run(dir: &Path) -> Result<()> {

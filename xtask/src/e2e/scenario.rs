@@ -6,9 +6,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::Site;
 use super::job::Job;
 use super::node::condition;
+use super::site::Site;
 use crate::spark::NAMESPACE;
 
 pub fn play(site: &Site) -> Result<()> {
