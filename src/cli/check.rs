@@ -58,7 +58,7 @@ pub fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     for (partition, size) in policy.partitions.iter().zip(sizes(args, &policy, connection)?) {
         let nominal: Resources = [(MEMORY, NOMINAL)].into_iter().collect();
-        let tree = Tree { partition: &partition.name, is_sized: size.is_some() };
+        let tree = RowBuilder { partition: &partition.name, is_sized: size.is_some() };
         tree.add(&policy.root, Some(Bounds::whole(&size.unwrap_or(nominal))), &mut rows);
     }
     args.output.print_items(&rows, || table(&rows))
@@ -99,12 +99,12 @@ fn sizes(
 /// Stands for a partition of unknown size, of which only percentages are shown.
 const NOMINAL: crate::resources::Amount = 1_000_000_000_000;
 
-struct Tree<'a> {
+struct RowBuilder<'a> {
     partition: &'a str,
     is_sized: bool,
 }
 
-impl Tree<'_> {
+impl RowBuilder<'_> {
     /// `bounds` is `None` where they depend on a size that is not known.
     fn add(&self, queue: &Queue, bounds: Option<Bounds>, rows: &mut Vec<Row>) {
         let Some(share) = queue.shares.get(self.partition) else { return };

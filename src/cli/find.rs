@@ -5,7 +5,7 @@ use anyhow::{anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::operators::NAME_LABELS;
-use super::session::{NoReport, Scope, Session, failure, is_stale};
+use super::session::{Namespaces, NoReport, Session, failure, is_stale};
 use crate::allocator::AppView;
 use crate::cluster::{CallError, DEADLINE, now, within};
 use crate::policy::names::{is_label_value, is_object_name};
@@ -22,11 +22,11 @@ pub struct Search<'a> {
     pub report: Result<Report, NoReport>,
 }
 
-pub struct Wanted {
+pub struct AppName {
     pub name: String,
     pub namespace: String,
     /// Whether the namespace was asked for, and is not just the kubeconfig's.
-    is_pinned: bool,
+    has_explicit_namespace: bool,
 }
 
 #[derive(Default)]
@@ -38,16 +38,20 @@ pub struct Found {
     /// All pods with those applications' ids.
     pub pods: Vec<Pod>,
     /// Whether Kubernetes refused to show pods.
-    pub is_barred: bool,
+    pub is_forbidden: bool,
 }
 
-impl Wanted {
+impl AppName {
     /// Reads `NAME`, `KIND/NAME` or `NAMESPACE/NAME`.
-    pub fn new(text: &str, scope: &Scope, session: &Session) -> anyhow::Result<Self> {
+    pub fn new(text: &str, scope: &Namespaces, session: &Session) -> anyhow::Result<Self> {
         let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
         let is_kind = |prefix: &&str| KINDS.contains(&prefix.split('.').next().unwrap_or_default());
         let given = prefix.filter(|prefix| !is_kind(prefix)).or(scope.namespace.as_deref());
-        Ok(Self { name: name.to_owned(), namespace: session.namespace(given)?, is_pinned: given.is_some() })
+        Ok(Self {
+            name: name.to_owned(),
+            namespace: session.namespace(given)?,
+            has_explicit_namespace: given.is_some(),
+        })
     }
 }
 
@@ -70,9 +74,9 @@ impl<'a> Search<'a> {
     }
 
     /// What is in the wanted namespace. Failing that, unless it is pinned, what one other namespace has.
-    pub async fn find(&self, wanted: &Wanted) -> anyhow::Result<Found> {
+    pub async fn find(&self, wanted: &AppName) -> anyhow::Result<Found> {
         let here = self.find_in(&wanted.namespace, &wanted.name).await?;
-        if !here.apps.is_empty() || here.pod.is_some() || wanted.is_pinned {
+        if !here.apps.is_empty() || here.pod.is_some() || wanted.has_explicit_namespace {
             return Ok(here);
         }
         let mut others: Vec<_> = self.listed(&wanted.name, None).iter().map(|app| &*app.namespace).collect();
@@ -89,9 +93,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn nothing_called(&self, wanted: &Wanted, found: &Found) -> anyhow::Error {
+    pub fn not_found(&self, wanted: &AppName, found: &Found) -> anyhow::Error {
         let (name, namespace) = (quoted(&wanted.name), &wanted.namespace);
-        match (&self.report, found.is_barred) {
+        match (&self.report, found.is_forbidden) {
             _ if found.pod.as_ref().and_then(pod::role).is_some() => {
                 anyhow!("pod {name} is in none of Sparkyard's queues; try kubectl describe pod")
             }
@@ -121,7 +125,7 @@ impl<'a> Search<'a> {
     async fn find_in(&self, namespace: &str, name: &str) -> anyhow::Result<Found> {
         let (listed, mut found) = (self.listed(name, Some(namespace)), Found::default());
         match self.read_pods(namespace, name, listed.first().copied(), &mut found).await {
-            Err(error) if error.code() == Some(403) => found.is_barred = true,
+            Err(error) if error.code() == Some(403) => found.is_forbidden = true,
             Err(error) => return Err(failure("read pods", &error)),
             Ok(()) => {}
         }

@@ -6,7 +6,7 @@ use anyhow::{anyhow, ensure};
 
 use super::files;
 use crate::policy::CONFIG_MAP_KEY;
-use crate::yarn::{self, File, Note, Place};
+use crate::yarn::{self, Note, SourceFile, SourceLine};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,8 +21,8 @@ pub struct Args {
 }
 
 impl Args {
-    fn locate(&self, Place { file, line }: Place) -> String {
-        let path = self.yarn_site.as_ref().filter(|_| file == File::Site).unwrap_or(&self.file);
+    fn locate(&self, SourceLine { file, line }: SourceLine) -> String {
+        let path = self.yarn_site.as_ref().filter(|_| file == SourceFile::YarnSite).unwrap_or(&self.file);
         format!("{}, line {line}", path.display())
     }
 }

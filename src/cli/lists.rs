@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::kubeconfig::Connection;
 use super::screen::{self, Output};
-use super::session::{self, Home, NoReport, Session, failure};
+use super::session::{self, NoReport, Session, SparkyardNamespace, failure};
 use super::tables;
 use crate::allocator::{AppState, AppView, Name, Spent};
 use crate::cluster::now;
@@ -17,9 +17,9 @@ use crate::report::{Filter, Usage};
 use crate::spark::{app_from_pods, observe};
 
 #[derive(clap::Args)]
-pub struct Common {
+pub struct ListFlags {
     #[command(flatten)]
-    pub home: Home,
+    pub home: SparkyardNamespace,
     #[command(flatten)]
     pub output: Output,
 }
@@ -29,11 +29,11 @@ pub struct Queues {
     /// Only this queue and those below it, with their users
     queue: Option<String>,
     #[command(flatten)]
-    common: Common,
+    common: ListFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Whose {
+pub struct OwnerFlags {
     /// Only these queues and those below them
     #[arg(short, long, value_name = "QUEUE", value_delimiter = ',')]
     queue: Vec<String>,
@@ -45,7 +45,7 @@ pub struct Whose {
 #[derive(clap::Args)]
 pub struct Selection {
     #[command(flatten)]
-    whose: Whose,
+    owners: OwnerFlags,
     /// Only this namespace [default: all]
     #[arg(short, long, value_name = "NAME", value_parser = session::namespace)]
     namespace: Option<String>,
@@ -72,7 +72,7 @@ pub struct Apps {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    common: Common,
+    common: ListFlags,
 }
 
 #[derive(clap::Args)]
@@ -84,9 +84,9 @@ pub struct Costs {
     #[arg(long, value_name = "COLUMN", value_parser = ["queue", "user"])]
     by: Option<String>,
     #[command(flatten)]
-    whose: Whose,
+    owners: OwnerFlags,
     #[command(flatten)]
-    common: Common,
+    common: ListFlags,
 }
 
 fn month(text: &str) -> Result<String, &'static str> {
@@ -94,7 +94,7 @@ fn month(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("write it as 2026-03")
 }
 
-impl Whose {
+impl OwnerFlags {
     fn filter(&self) -> Filter {
         Filter { queues: self.queue.clone(), users: self.user.clone(), ..Filter::default() }
     }
@@ -102,7 +102,7 @@ impl Whose {
 
 impl Selection {
     pub fn filter(&self) -> Filter {
-        Filter { namespace: self.namespace.clone(), ..self.whose.filter() }
+        Filter { namespace: self.namespace.clone(), ..self.owners.filter() }
     }
 }
 
@@ -125,7 +125,7 @@ pub async fn queues(args: &Queues, connection: &Connection) -> anyhow::Result<()
     })
 }
 
-pub async fn nodes(args: &Common, connection: &Connection) -> anyhow::Result<()> {
+pub async fn nodes(args: &ListFlags, connection: &Connection) -> anyhow::Result<()> {
     let report = Session::open(connection, &args.home).await?.report(false).await?;
     args.output.print_items(&report.nodes, || tables::nodes(&report.nodes))
 }
@@ -174,7 +174,7 @@ async fn apps_of_pods(
 
 pub async fn usage(args: &Costs, connection: &Connection) -> anyhow::Result<()> {
     let report = Session::open(connection, &args.common.home).await?.report(true).await?;
-    let filter = args.whose.filter();
+    let filter = args.owners.filter();
     let is_wanted = |row: &Usage| {
         args.month.as_ref().is_none_or(|month| *month == row.month)
             && filter.admits_queue(&row.queue)

@@ -16,7 +16,7 @@ pub fn refusal_of(error: &CallError) -> Option<&str> {
 }
 
 /// The one line that matters in a message that may be all of spark-submit's output.
-pub fn gist(message: &str) -> String {
+pub fn key_line(message: &str) -> String {
     // Operators quote that output, some of them twice.
     let unquoted = message.replace("\\\"", "\"").replace("\\n", "\n");
     let lines = || message.lines().map(str::trim).filter(|line| !line.is_empty());

@@ -53,7 +53,7 @@ enum Command {
     /// List queues, with their guarantees and use
     Queues(lists::Queues),
     /// List nodes, with their use and held room
-    Nodes(lists::Common),
+    Nodes(lists::ListFlags),
     /// Watch the busy queues and the largest applications
     Top(top::Args),
     /// List what each queue and user has used, by month

@@ -4,7 +4,7 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
-use super::messages::gist;
+use super::messages::key_line;
 use super::session::Session;
 use crate::cluster::{DEADLINE, within};
 use crate::policy::names::is_object_name;
@@ -43,13 +43,13 @@ const OPERATORS: [Operator; 2] = [
     },
 ];
 
-pub struct Resource {
+pub struct SparkApplication {
     operator: &'static Operator,
     pub uid: String,
     data: Value,
 }
 
-impl Resource {
+impl SparkApplication {
     /// Those of this name. An operator whose CRD is absent, or closed to the user, has none.
     pub async fn find(session: &Session, namespace: &str, name: &str) -> Vec<Self> {
         let mut found = Vec::new();
@@ -92,8 +92,8 @@ impl Resource {
     }
 
     /// The operator's own account.
-    pub fn standing(&self) -> Option<String> {
-        let message = self.text(self.operator.message).map(|message| format!(": {}", gist(message)));
+    pub fn state_summary(&self) -> Option<String> {
+        let message = self.text(self.operator.message).map(|message| format!(": {}", key_line(message)));
         Some(format!(
             "its operator has it in state {}{}",
             self.text(self.operator.state)?,
@@ -103,16 +103,16 @@ impl Resource {
 
     /// For a resource that has no driver.
     pub fn why(&self) -> Why {
-        let (reason, summary, remedy) = match (self.failed_submit(), self.standing()) {
+        let (reason, summary, remedy) = match (self.failed_submit(), self.state_summary()) {
             (Some(message), _) => (
                 "SubmissionFailed",
-                format!("its operator could not submit it: {}", gist(message)),
+                format!("its operator could not submit it: {}", key_line(message)),
                 Some("applying it again with that mended"),
             ),
             _ if self.data["spec"]["suspend"] == true => {
                 ("Suspended", "it is suspended".to_owned(), Some("setting spec.suspend to false"))
             }
-            (None, Some(standing)) => ("NoDriver", format!("it has no driver pod; {standing}"), None),
+            (None, Some(state)) => ("NoDriver", format!("it has no driver pod; {state}"), None),
             (None, None) => (
                 "NotSubmitted",
                 "no operator has taken it up yet".to_owned(),

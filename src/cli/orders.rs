@@ -7,12 +7,12 @@ use kube::api::{Patch, PatchParams};
 use serde::Serialize;
 use serde_json::json;
 
-use super::find::{Found, Search, Wanted};
+use super::find::{AppName, Found, Search};
 use super::kubeconfig::Connection;
 use super::messages::refusal_of;
-use super::operators::{KIND, Resource};
+use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, plain};
-use super::session::{Scope, Session, failure};
+use super::session::{Namespaces, Session, failure};
 use crate::allocator::{Amendment, AppView, Name, Order, Uid};
 use crate::cluster::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
@@ -23,9 +23,9 @@ use crate::spark::{observe, pod};
 const PODS_TRIED: usize = 5;
 
 #[derive(clap::Args)]
-pub struct Common {
+pub struct OrderFlags {
     #[command(flatten)]
-    scope: Scope,
+    scope: Namespaces,
     #[command(flatten)]
     output: Output,
 }
@@ -36,7 +36,7 @@ pub struct Kill {
     #[arg(required = true, value_name = "NAME")]
     pub names: Vec<String>,
     #[command(flatten)]
-    pub common: Common,
+    pub common: OrderFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct Move {
     /// The leaf queue to move it to
     pub queue: String,
     #[command(flatten)]
-    pub common: Common,
+    pub common: OrderFlags,
 }
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub struct Priority {
     #[arg(allow_negative_numbers = true)]
     pub priority: i32,
     #[command(flatten)]
-    pub common: Common,
+    pub common: OrderFlags,
 }
 
 #[derive(Serialize)]
@@ -75,14 +75,14 @@ struct Receipt {
 pub async fn run(
     names: &[String],
     order: Order,
-    common: &Common,
+    common: &OrderFlags,
     connection: &Connection,
 ) -> anyhow::Result<()> {
     let session = Session::open(connection, &common.scope.home).await?;
     let search = Search::new(&session, true).await?;
     let (mut receipts, mut errors) = (Vec::new(), Vec::new());
     for name in names {
-        match give(&search, name, &order, &common.scope).await {
+        match send_order(&search, name, &order, &common.scope).await {
             Ok(receipt) => receipts.push(receipt),
             Err(error) if names.len() > 1 => errors.push(plain(&format!("{name}: {error:#}"))),
             Err(error) => return Err(error),
@@ -94,13 +94,18 @@ pub async fn run(
     Ok(())
 }
 
-async fn give(search: &Search<'_>, name: &str, order: &Order, scope: &Scope) -> anyhow::Result<Receipt> {
-    let wanted = Wanted::new(name, scope, search.session)?;
+async fn send_order(
+    search: &Search<'_>,
+    name: &str,
+    order: &Order,
+    scope: &Namespaces,
+) -> anyhow::Result<Receipt> {
+    let wanted = AppName::new(name, scope, search.session)?;
     let found = search.find(&wanted).await?;
-    let app = the_live_one(search, &wanted, &found)?;
+    let app = only_live_app(search, &wanted, &found)?;
     let (amendment, target) = write(search.session, &found, app, order).await?;
     if *order == Order::Kill {
-        warn_of_survivors(search.session, app, &target).await;
+        warn_of_restart(search.session, app, &target).await;
     }
     Ok(Receipt {
         namespace: app.namespace.clone(),
@@ -114,8 +119,8 @@ async fn give(search: &Search<'_>, name: &str, order: &Order, scope: &Scope) -> 
 }
 
 /// An order never goes to a guess.
-fn the_live_one<'a>(search: &Search, wanted: &Wanted, found: &'a Found) -> anyhow::Result<&'a AppView> {
-    let latest = found.apps.first().ok_or_else(|| search.nothing_called(wanted, found))?;
+fn only_live_app<'a>(search: &Search, wanted: &AppName, found: &'a Found) -> anyhow::Result<&'a AppView> {
+    let latest = found.apps.first().ok_or_else(|| search.not_found(wanted, found))?;
     let live: Vec<_> = found.apps.iter().filter(|app| !app.state.has_ended()).collect();
     let (name, namespace) = (quoted(&wanted.name), &latest.namespace);
     // An id that Spark made up cannot be somebody else's by chance.
@@ -157,7 +162,7 @@ async fn write(
     };
     let targets: Vec<(Name, Uid)> = match &app.driver_pod {
         Some(driver) => vec![(driver.clone(), Uid::from(&*app.uid))],
-        None if found.is_barred => return Err(lacks_right("list")),
+        None if found.is_forbidden => return Err(lacks_right("list")),
         None => {
             let live =
                 found.pods_of(app).filter(|pod| observe::is_live_spark_pod(pod)).map(observe::reference);
@@ -195,7 +200,7 @@ fn is_another_pod(error: &CallError) -> bool {
 }
 
 /// Says what a kill does not end.
-async fn warn_of_survivors(session: &Session, app: &AppView, target: &Pod) {
+async fn warn_of_restart(session: &Session, app: &AppView, target: &Pod) {
     if app.client_mode {
         return screen::note(
             "Its driver runs in client mode: Sparkyard ends its executors and refuses new ones.",
@@ -208,8 +213,10 @@ async fn warn_of_survivors(session: &Session, app: &AppView, target: &Pod) {
     else {
         return;
     };
-    let resource =
-        Resource::find(session, &app.namespace, name).await.into_iter().find(|found| found.uid == uid);
+    let resource = SparkApplication::find(session, &app.namespace, name)
+        .await
+        .into_iter()
+        .find(|found| found.uid == uid);
     let (kind, cause) = match &resource {
         None => ("sparkapplication".to_owned(), "may have a restart policy".to_owned()),
         Some(resource) => match resource.restart_policy() {

@@ -21,7 +21,7 @@ use crate::spark::patch::gate_removal;
 use crate::spark::{observe, pod};
 
 /// API servers notice within this time that the webhooks and the guard are gone.
-const SETTLING: Duration = Duration::from_secs(2);
+const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 const CONCURRENT_PATCHES: usize = 16;
 
 #[derive(clap::Args)]
@@ -35,18 +35,18 @@ pub struct Args {
     scheduler_name: String,
 }
 
-fn gone_is_fine<T>(result: Result<T, CallError>) -> Result<(), CallError> {
+fn ignore_gone<T>(result: Result<T, CallError>) -> Result<(), CallError> {
     result.map(drop).or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let (client, params) = (connection.client().await?, DeleteParams::default());
     for api in webhook_apis(&client) {
-        gone_is_fine(within(DEADLINE, api.delete(INSTALL_NAME, &params)).await)
+        ignore_gone(within(DEADLINE, api.delete(INSTALL_NAME, &params)).await)
             .context("cannot remove the webhooks")?;
     }
     let guard = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    gone_is_fine(within(DEADLINE, guard.delete(INSTALL_NAME, &params)).await)
+    ignore_gone(within(DEADLINE, guard.delete(INSTALL_NAME, &params)).await)
         .context("cannot remove the admission policy's binding")?;
     eprintln!(
         "The webhooks and the guard are removed: new Spark pods no longer pass through Sparkyard, and it ends and evicts no job."
@@ -57,7 +57,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
 
     let (deadline, mut released) = (Instant::now() + args.wait.unwrap_or_default(), 0);
     let stranded = loop {
-        sleep(SETTLING).await;
+        sleep(REMOVAL_DELAY).await;
         let (held, others): (Vec<_>, Vec<_>) =
             unbound(&client).await?.into_iter().partition(|pod| !observe::is_released(pod));
         let patches: Vec<_> = held.iter().map(|pod| let_through(&client, pod)).collect();
@@ -116,7 +116,7 @@ async fn unbound(client: &Client) -> anyhow::Result<Vec<Pod>> {
 async fn delete(client: &Client, pod: &Pod) -> Result<(), CallError> {
     let pod = observe::reference(pod);
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
-    gone_is_fine(within(DEADLINE, api.delete(&pod.name, &only(&pod))).await)
+    ignore_gone(within(DEADLINE, api.delete(&pod.name, &only(&pod))).await)
 }
 
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
@@ -127,7 +127,7 @@ async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
     let pod = observe::reference(pod);
     let patch =
         Patch::Strategic(json!({"metadata": {"annotations": {RELEASED: "true"}}, "spec": gate_removal()}));
-    gone_is_fine(
+    ignore_gone(
         within(
             DEADLINE,
             Api::<Pod>::namespaced(client.clone(), &pod.namespace).patch_metadata(

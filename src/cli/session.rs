@@ -23,7 +23,7 @@ const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);
 const MOST_EVENTS: u32 = 500;
 
 #[derive(clap::Args)]
-pub struct Home {
+pub struct SparkyardNamespace {
     /// The namespace in which Sparkyard is installed
     #[arg(long, value_name = "NAME", env = "SPARKYARD_NAMESPACE", default_value = "sparkyard-system")]
     #[arg(value_parser = namespace, help_heading = "Cluster")]
@@ -31,12 +31,12 @@ pub struct Home {
 }
 
 #[derive(clap::Args)]
-pub struct Scope {
+pub struct Namespaces {
     /// The job's namespace [default: the kubeconfig's]
     #[arg(short, long, value_name = "NAME", value_parser = namespace, help_heading = "Cluster")]
     pub namespace: Option<String>,
     #[command(flatten)]
-    pub home: Home,
+    pub home: SparkyardNamespace,
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
@@ -81,7 +81,7 @@ pub fn is_stale(report: &Report) -> bool {
 }
 
 /// What a reader of this report should know.
-pub fn caveats(report: &Report) -> Vec<String> {
+pub fn status_warnings(report: &Report) -> Vec<String> {
     let stale = is_stale(report).then(|| {
         let age = span(now().since(report.at).as_secs());
         format!("Sparkyard's status is {age} old, so it may have no leader; check its pods")
@@ -92,11 +92,11 @@ pub fn caveats(report: &Report) -> Vec<String> {
 }
 
 impl Session {
-    pub fn new(client: Client, home: &Home) -> Self {
+    pub fn new(client: Client, home: &SparkyardNamespace) -> Self {
         Self { client, home: home.sparkyard_namespace.clone() }
     }
 
-    pub async fn open(connection: &Connection, home: &Home) -> anyhow::Result<Self> {
+    pub async fn open(connection: &Connection, home: &SparkyardNamespace) -> anyhow::Result<Self> {
         Ok(Self::new(connection.client().await?, home))
     }
 
@@ -127,7 +127,7 @@ impl Session {
     }
 
     pub async fn report(&self, with_history: bool) -> Result<Report, NoReport> {
-        self.read(with_history).await.inspect(|report| caveats(report).into_iter().for_each(warn))
+        self.read(with_history).await.inspect(|report| status_warnings(report).into_iter().for_each(warn))
     }
 
     pub fn pods(&self, namespace: &str) -> Api<Pod> {
@@ -155,7 +155,7 @@ impl Session {
             within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(MOST_EVENTS))).await;
         let moment = |event: Event| {
             let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
-            let message = super::messages::gist(&event.message.unwrap_or_default());
+            let message = super::messages::key_line(&event.message.unwrap_or_default());
             Some(Moment {
                 at: Time(at.0.as_millisecond()),
                 reason: event.reason?.into(),

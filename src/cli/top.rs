@@ -11,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::kubeconfig::Connection;
-use super::lists::{Common, Selection};
+use super::lists::{ListFlags, Selection};
 use super::screen::{amounts, plain};
-use super::session::{Session, caveats};
+use super::session::{Session, status_warnings};
 use super::tables;
 use crate::allocator::{AppView, NodeState};
 use crate::cluster::now;
@@ -36,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    common: Common,
+    common: ListFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,7 +46,7 @@ enum Sort {
     Age,
 }
 
-struct View {
+struct TopView {
     report: Report,
     filter: Filter,
     sort: Sort,
@@ -55,7 +55,7 @@ struct View {
     fault: Option<String>,
 }
 
-impl View {
+impl TopView {
     fn apps(&self) -> Vec<&AppView> {
         let live = self.report.apps.iter().map(|app| &**app).filter(|app| !app.state.has_ended());
         let mut apps: Vec<_> = live.filter(|app| self.filter.admits(app)).collect();
@@ -88,8 +88,8 @@ impl View {
             amounts(&nodes.iter().map(|node| &node.used).sum::<Resources>()),
             amounts(&ready().map(|node| &node.free).sum::<Resources>()),
         );
-        for caveat in self.fault.iter().cloned().chain(caveats(&self.report)) {
-            text += &format!("warning: {}\n", plain(&caveat));
+        for warning in self.fault.iter().cloned().chain(status_warnings(&self.report)) {
+            text += &format!("warning: {}\n", plain(&warning));
         }
         let shown = queues.len().min(height / 3);
         text += &format!("\n{}", tables::queues(&queues[..shown]));
@@ -112,7 +112,7 @@ impl View {
     }
 
     /// False to quit.
-    fn obey(&mut self, event: &Event) -> bool {
+    fn handle_key(&mut self, event: &Event) -> bool {
         let Event::Key(key) = event else { return true };
         let (down, right) = self.scroll;
         match key.code {
@@ -134,9 +134,9 @@ impl View {
 }
 
 /// The terminal, for as long as `top` has it.
-struct Screen;
+struct RawTerminal;
 
-impl Screen {
+impl RawTerminal {
     fn take() -> std::io::Result<Self> {
         terminal::enable_raw_mode()?;
         let screen = Self;
@@ -145,7 +145,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for RawTerminal {
     fn drop(&mut self) {
         let _ = execute!(stdout(), cursor::Show, terminal::EnableLineWrap, terminal::LeaveAlternateScreen);
         let _ = terminal::disable_raw_mode();
@@ -156,16 +156,16 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     let session = Session::open(connection, &args.common.home).await?;
     let report = session.status().await?;
     let mut view =
-        View { report, filter: args.selection.filter(), sort: args.sort, scroll: (0, 0), fault: None };
+        TopView { report, filter: args.selection.filter(), sort: args.sort, scroll: (0, 0), fault: None };
     if args.once || args.common.output.is_json() || !stdout().is_terminal() {
         if args.common.output.is_json() {
-            caveats(&view.report).into_iter().for_each(super::screen::warn);
+            status_warnings(&view.report).into_iter().for_each(super::screen::warn);
         }
         let value = json!({"at": view.report.at, "queues": view.queues(), "apps": view.apps()});
         return args.common.output.print(&value, || view.frame(usize::MAX));
     }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let _screen = Screen::take()?;
+    let _screen = RawTerminal::take()?;
     let (sender, mut events) = mpsc::channel(16);
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
     let read = || async {
@@ -181,7 +181,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
                 view.fault = report.map(|report| view.report = report).err().map(|cause| cause.to_string());
                 next = Box::pin(read());
             }
-            event = events.recv() => if !event.is_some_and(|event| view.obey(&event)) {
+            event = events.recv() => if !event.is_some_and(|event| view.handle_key(&event)) {
                 return Ok(());
             },
             _ = terminate.recv() => return Ok(()),

@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
-use super::find::{Found, Search, Wanted};
+use super::find::{AppName, Found, Search};
 use super::kubeconfig::Connection;
-use super::operators::{KIND, Resource};
+use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, labelled, plain};
-use super::session::{Scope, Session};
+use super::session::{Namespaces, Session};
 use crate::allocator::{AppState, AppView, Moment};
 use crate::policy::Role;
 use crate::policy::names::is_object_name;
@@ -25,13 +25,13 @@ pub struct Args {
     #[arg(long)]
     timeline: bool,
     #[command(flatten)]
-    scope: Scope,
+    scope: Namespaces,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Default, Serialize)]
-struct Answer {
+struct Explanation {
     #[serde(skip)]
     heading: String,
     #[serde(flatten)]
@@ -47,7 +47,7 @@ struct Answer {
 
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     let session = Session::open(connection, &args.scope.home).await?;
-    let wanted = Wanted::new(&args.name, &args.scope, &session)?;
+    let wanted = AppName::new(&args.name, &args.scope, &session)?;
     let search = Search::new(&session, true).await?;
     let found = search.find(&wanted).await?;
     let of_app = match found.apps.first() {
@@ -56,9 +56,9 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     };
     let answer = match with_resource(&session, &wanted, &found, of_app).await {
         Some(answer) => answer,
-        None => of_events(&session, &wanted, &found)
-            .await
-            .ok_or_else(|| search.nothing_called(&wanted, &found))?,
+        None => {
+            of_events(&session, &wanted, &found).await.ok_or_else(|| search.not_found(&wanted, &found))?
+        }
     };
     args.output.print(&answer, || answer.text(args.timeline))?;
     if found.apps.len() > 1 {
@@ -80,18 +80,18 @@ pub fn heading(app: &AppView) -> String {
     format!("{}/{}{name} of user {user} in queue {} is {state}", app.namespace, app.id, app.queue)
 }
 
-async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Answer {
+async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Explanation {
     let mut app = app.clone();
     let lacks_cause = app.state == AppState::Killed && app.diagnostics.is_none();
     if !app.client_mode && (search.report.is_err() || lacks_cause) {
         recall_events(search.session, &mut app).await;
     }
     let executor = found.pod.as_ref().filter(|pod| pod::role(pod) == Some(Role::Executor));
-    Answer {
+    Explanation {
         heading: heading(&app),
         why: search.report.as_ref().unwrap_or(&Report::default()).why(&app),
         pod: match executor {
-            Some(pod) => Some(standing(search.session, pod).await),
+            Some(pod) => Some(executor_state(search.session, pod).await),
             None => None,
         },
         driver: found.driver_of(&app).and_then(app_from_pods::ending),
@@ -119,7 +119,7 @@ fn cause_in(events: &[Moment]) -> Option<String> {
 }
 
 /// One executor's own state.
-async fn standing(session: &Session, executor: &Pod) -> String {
+async fn executor_state(session: &Session, executor: &Pod) -> String {
     let own = observe::reference(executor);
     let name = &own.name;
     if !observe::is_live_spark_pod(executor) {
@@ -143,41 +143,42 @@ async fn standing(session: &Session, executor: &Pod) -> String {
 /// Unless a run is live, a SparkApplication's own status may be later news than its last run.
 async fn with_resource(
     session: &Session,
-    wanted: &Wanted,
+    wanted: &AppName,
     found: &Found,
-    run: Option<Answer>,
-) -> Option<Answer> {
+    run: Option<Explanation>,
+) -> Option<Explanation> {
     let app = found.apps.first();
     if found.pod.is_some() || app.is_some_and(|app| !app.state.has_ended()) {
         return run;
     }
-    let is_its_run = |resource: &Resource, app: &AppView| {
+    let is_its_run = |resource: &SparkApplication, app: &AppView| {
         let owners = found.driver_of(app).and_then(|driver| driver.metadata.owner_references.as_ref());
         app.source.as_ref().is_some_and(|source| *source.uid == *resource.uid)
             || owners.into_iter().flatten().any(|owner| owner.uid == resource.uid)
     };
     let namespace = app.map_or(&*wanted.namespace, |app| &app.namespace);
-    let Some(resource) = Resource::find(session, namespace, &wanted.name).await.into_iter().next() else {
+    let Some(resource) = SparkApplication::find(session, namespace, &wanted.name).await.into_iter().next()
+    else {
         return run;
     };
     let run = run.filter(|_| app.is_some_and(|app| is_its_run(&resource, app)));
     if resource.failed_submit().is_none()
         && let Some(run) = run
     {
-        return Some(Answer { operator: resource.standing(), ..run });
+        return Some(Explanation { operator: resource.state_summary(), ..run });
     }
     let mut timeline = run.map(|run| run.why.timeline).unwrap_or_default();
     timeline.extend(session.events(namespace, &format!("involvedObject.uid={}", resource.uid)).await);
     timeline.sort_by_key(|moment| moment.at);
-    Some(Answer {
+    Some(Explanation {
         heading: format!("{KIND} {namespace}/{} is not running", wanted.name),
         why: Why { timeline, ..resource.why() },
-        ..Answer::default()
+        ..Explanation::default()
     })
 }
 
 /// Events outlive their pod by an hour or so.
-async fn of_events(session: &Session, wanted: &Wanted, found: &Found) -> Option<Answer> {
+async fn of_events(session: &Session, wanted: &AppName, found: &Found) -> Option<Explanation> {
     if found.pod.is_some() || !is_object_name(&wanted.name) {
         return None;
     }
@@ -186,14 +187,14 @@ async fn of_events(session: &Session, wanted: &Wanted, found: &Found) -> Option<
     // Sparkyard's kube-scheduler signs with the same name, and a binding says nothing of the end.
     let last = timeline.iter().rfind(|event| *event.reason != *"Scheduled")?;
     let summary = format!("the last that Sparkyard said of it: {}", last.message);
-    Some(Answer {
+    Some(Explanation {
         heading: format!("{}/{} is gone", wanted.namespace, wanted.name),
         why: Why { reason: "Gone".to_owned(), summary, timeline, ..Why::default() },
-        ..Answer::default()
+        ..Explanation::default()
     })
 }
 
-impl Answer {
+impl Explanation {
     fn text(&self, with_timeline: bool) -> String {
         let own = [("Pod", &self.pod), ("Driver", &self.driver), ("Operator", &self.operator)];
         let mut lines: Vec<_> =

@@ -36,7 +36,7 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
         .with_state(cluster)
 }
 
-struct Call<'a> {
+struct VerbCall<'a> {
     body: &'a str,
     /// Set by `filterVerb: filter?choose`: the scheduler's own scores may be skipped.
     may_choose: bool,
@@ -50,12 +50,12 @@ fn reply(result: &impl Serialize, nodes: usize) -> Reply {
     serde_json::to_writer(&mut json, result).map(|()| json)
 }
 
-fn verb(answer: fn(&Cluster, &Call<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> {
+fn verb(answer: fn(&Cluster, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> {
     post(move |State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bytes| async move {
         // Checked once, which spares the parser a check of each name.
         let body = str::from_utf8(&body).map_err(serde::de::Error::custom);
         match body
-            .and_then(|body| answer(&cluster, &Call { body, may_choose: uri.query() == Some("choose") }))
+            .and_then(|body| answer(&cluster, &VerbCall { body, may_choose: uri.query() == Some("choose") }))
         {
             Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
             Err(error) => {
@@ -88,7 +88,7 @@ fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), St
 }
 
 /// What becomes of the offered nodes.
-enum Verdict {
+enum FilterOutcome {
     /// The pod may not run, for this reason.
     Refused(String),
     /// With only one left, kube-scheduler skips its scoring and the call to prioritize.
@@ -96,35 +96,35 @@ enum Verdict {
     ByNode(Vec<Result<(), NodeVeto>>),
 }
 
-fn judge(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool) -> Verdict {
+fn filter_nodes(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool) -> FilterOutcome {
     let (uid, may_choose) = (observe::uid(pod), may_choose && !has_preference(pod));
     cluster.update(|ledger| match (decide(cluster, ledger, pod), queued_role(pod)) {
-        (Err(reason), _) => Verdict::Refused(reason),
+        (Err(reason), _) => FilterOutcome::Refused(reason),
         (Ok(()), Some(_)) => match may_choose.then(|| ledger.choose_node(&uid, offered, now())).flatten() {
-            Some(index) => Verdict::Only(index),
-            None => Verdict::ByNode(ledger.filter_nodes(&uid, offered, now())),
+            Some(index) => FilterOutcome::Only(index),
+            None => FilterOutcome::ByNode(ledger.filter_nodes(&uid, offered, now())),
         },
-        (Ok(()), None) if observe::is_released(pod) => Verdict::ByNode(vec![Ok(()); offered.len()]),
+        (Ok(()), None) if observe::is_released(pod) => FilterOutcome::ByNode(vec![Ok(()); offered.len()]),
         (Ok(()), None) => {
             let requests = pod::requests(pod);
-            Verdict::ByNode(offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect())
+            FilterOutcome::ByNode(offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect())
         }
     })
 }
 
-fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
+fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let mut args: Args<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let verdict = judge(cluster, &args.pod, &offered, call.may_choose);
+    let verdict = filter_nodes(cluster, &args.pod, &offered, call.may_choose);
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
     match &verdict {
-        Verdict::Refused(reason) => {
+        FilterOutcome::Refused(reason) => {
             failed.extend(offered.iter().map(|node| (*node, reason.as_str())));
             error = Some(NO_LEADER).filter(|no_leader| no_leader == reason);
         }
-        Verdict::Only(index) => passing.push(*index),
-        Verdict::ByNode(verdicts) => {
+        FilterOutcome::Only(index) => passing.push(*index),
+        FilterOutcome::ByNode(verdicts) => {
             for (index, verdict) in verdicts.iter().enumerate() {
                 match verdict {
                     Ok(()) => passing.push(index),
@@ -143,7 +143,7 @@ fn filter(cluster: &Cluster, call: &Call<'_>) -> Reply {
     reply(&result, passing.len())
 }
 
-fn prioritize(cluster: &Cluster, call: &Call<'_>) -> Reply {
+fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let mut args: Args<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
@@ -153,7 +153,7 @@ fn prioritize(cluster: &Cluster, call: &Call<'_>) -> Reply {
 
 /// kube-scheduler does not call filter when the nodes are full, so it would evict for a pod that
 /// filter then refuses. Nor does it know that a driver takes its whole job with it.
-fn preempt(cluster: &Cluster, call: &Call<'_>) -> Reply {
+fn preempt(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let args: PreemptArgs = serde_json::from_str(call.body)?;
     let whole = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| (node, victims.into()));
     let mut candidates: std::collections::BTreeMap<_, _> =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Call, Reply};
+use super::{Reply, VerbCall};
 use crate::allocator::tests::world::node;
 use crate::cluster::{Cluster, now};
 use crate::spark::observe;
@@ -33,8 +33,14 @@ fn args<T: serde::de::DeserializeOwned>(call: &Value) -> T {
     serde_json::from_str(&call.to_string()).unwrap()
 }
 
-fn ask(verb: fn(&Cluster, &Call<'_>) -> Reply, cluster: &Cluster, call: &Value, may_choose: bool) -> Value {
-    serde_json::from_slice(&verb(cluster, &Call { body: &call.to_string(), may_choose }).unwrap()).unwrap()
+fn ask(
+    verb: fn(&Cluster, &VerbCall<'_>) -> Reply,
+    cluster: &Cluster,
+    call: &Value,
+    may_choose: bool,
+) -> Value {
+    serde_json::from_slice(&verb(cluster, &VerbCall { body: &call.to_string(), may_choose }).unwrap())
+        .unwrap()
 }
 
 fn filter(cluster: &Cluster, call: &Value) -> (Vec<String>, Value) {
@@ -182,7 +188,7 @@ async fn a_name_with_escapes_is_understood_and_one_that_is_no_string_is_refused(
     let (cluster, call) = (cluster("scoring: pack"), offering("pod", "1", &["n0", "n2"]));
     let with_name = |name: &str| {
         let body = call.to_string().replace(r#""n0""#, name);
-        super::filter(&cluster, &Call { body: &body, may_choose: false })
+        super::filter(&cluster, &VerbCall { body: &body, may_choose: false })
     };
     assert_eq!(
         outcome(&call, &serde_json::from_slice(&with_name(r#""\u006e0""#).unwrap()).unwrap()).0,

@@ -83,7 +83,8 @@ impl Policy {
         }
         Self {
             trusted_submitters: trusted.map(|name| name.value.0.clone()).collect(),
-            root: tree::Builder { partitions: &partitions, calculator, preempts, found, count: 0 }.root(file),
+            root: tree::TreeBuilder { partitions: &partitions, calculator, preempts, found, count: 0 }
+                .root(file),
             calculator,
             minimum_allocation: file.minimum_allocation.iter().flat_map(|step| step.0.clone()).collect(),
             kept_room: file.kept_room.unwrap_or(KeptRoom::Request),

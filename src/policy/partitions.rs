@@ -101,8 +101,8 @@ pub(super) fn build(
                 "scalesTo leaves out cpu or memory; give both, so that the pool can grow from no nodes",
             );
         }
-        let twin = partitions.iter().skip(1).find(|other| other.pool.selector == selector);
-        match (name == DEFAULT_PARTITION, selector.is_empty(), twin) {
+        let duplicate = partitions.iter().skip(1).find(|other| other.pool.selector == selector);
+        match (name == DEFAULT_PARTITION, selector.is_empty(), duplicate) {
             (true, false, _) => found.error(
                 *at,
                 "the default partition is the nodes that match no other; remove its nodeSelector",
@@ -110,9 +110,8 @@ pub(super) fn build(
             (false, true, _) => {
                 found.error(*at, format!("partition {} selects no nodes; add a nodeSelector", quoted(name)))
             }
-            (false, _, Some(twin)) => {
-                found.error(*at, format!("partition {} has the same nodeSelector; merge the two", twin.name))
-            }
+            (false, _, Some(duplicate)) => found
+                .error(*at, format!("partition {} has the same nodeSelector; merge the two", duplicate.name)),
             _ => {}
         }
         let tolerations = value.tolerations.iter().flatten().map(|file| toleration(file, found)).collect();

@@ -59,11 +59,11 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
             .problem("the file is larger than 1 MiB, which is all a ConfigMap holds; shorten it"));
     }
     stacker::grow(STACK_BYTES, || serde_saphyr::from_str_with_options(text, options()))
-        .map_err(|error| pasted(text, explain(&error)))
+        .map_err(|error| explain_pasted_text(text, explain(&error)))
 }
 
 /// Names what a web page or a chat leaves in copied text, which the parser only calls unexpected.
-fn pasted(text: &str, problem: Problem) -> Problem {
+fn explain_pasted_text(text: &str, problem: Problem) -> Problem {
     let line = text.lines().nth(problem.at.line.saturating_sub(1) as usize).unwrap_or_default();
     if line.starts_with("```") {
         problem.at.problem("this is a Markdown fence, not YAML; remove it and the closing one")
@@ -120,7 +120,7 @@ pub struct Source {
 }
 
 #[derive(Deserialize)]
-struct Manifest {
+struct Document {
     kind: Option<String>,
     data: Option<BTreeMap<String, Spanned<String>>>,
     queues: Option<IgnoredAny>,
@@ -129,7 +129,7 @@ struct Manifest {
 impl Source {
     /// Takes a bare policy as it is, and finds the policy inside Kubernetes manifests.
     pub fn find(text: String) -> Result<Self, Problem> {
-        let documents: Vec<Manifest> =
+        let documents: Vec<Document> =
             serde_saphyr::from_multiple_with_options(&text, options()).unwrap_or_default();
         if !documents.iter().any(|document| document.kind.is_some() && document.queues.is_none()) {
             return Ok(Self { text, offset: (0, 0) });

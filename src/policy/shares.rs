@@ -84,19 +84,20 @@ impl Shares {
 pub struct Bounds {
     pub guarantee: Resources,
     pub maximum: Resources,
-    /// The guarantee and the maximum in [`grains`], from which the children's are worked out.
-    fine: [Resources; 2],
+    /// The guarantee and the maximum in [`precision`], from which the children's are worked out.
+    precise: [Resources; 2],
 }
 
 /// Devices are few, so cutting off their fractions at every level of the tree would lose whole ones.
-fn grains(resource: &str) -> Amount {
+fn precision(resource: &str) -> Amount {
     if is_extended(resource) { 1_000_000 } else { 1 }
 }
 
 impl Bounds {
     pub fn whole(total: &Resources) -> Self {
-        let fine: Resources = total.iter().map(|(name, amount)| (name, amount * grains(name))).collect();
-        Self { guarantee: total.clone(), maximum: total.clone(), fine: [fine.clone(), fine] }
+        let precise: Resources =
+            total.iter().map(|(name, amount)| (name, amount * precision(name))).collect();
+        Self { guarantee: total.clone(), maximum: total.clone(), precise: [precise.clone(), precise] }
     }
 
     /// The bounds of each child; `None` is a child to which the partition is closed.
@@ -105,15 +106,15 @@ impl Bounds {
     /// divide the rest. Amounts or percentages that promise more than there is shrink in proportion.
     pub fn divide(&self, children: &[Option<&Share>]) -> Vec<Self> {
         let mut bounds = vec![Self::default(); children.len()];
-        for (resource, parent_max) in self.fine[1].iter() {
-            let grains = grains(resource);
+        for (resource, parent_max) in self.precise[1].iter() {
+            let precision = precision(resource);
             let part = |capacity: &Capacity| match capacity.part(resource) {
-                Some(Part::Absolute(amount)) => Some(Part::Absolute(amount * grains)),
+                Some(Part::Absolute(amount)) => Some(Part::Absolute(amount * precision)),
                 relative => relative,
             };
             let parts: Vec<_> =
                 children.iter().map(|share| share.and_then(|share| part(&share.capacity))).collect();
-            let guarantees = split(self.fine[0].get(resource), &parts);
+            let guarantees = split(self.precise[0].get(resource), &parts);
             for ((child, share), guarantee) in bounds.iter_mut().zip(children).zip(guarantees) {
                 let maximum = match share.map(|share| part(&share.max)) {
                     None => 0,
@@ -121,10 +122,10 @@ impl Bounds {
                     Some(Some(Part::Absolute(amount))) => amount.min(parent_max),
                     Some(Some(Part::Weight(_)) | None) => parent_max,
                 };
-                child.fine[0].set(resource, guarantee.min(maximum));
-                child.fine[1].set(resource, maximum);
-                child.guarantee.set(resource, guarantee.min(maximum) / grains);
-                child.maximum.set(resource, maximum / grains);
+                child.precise[0].set(resource, guarantee.min(maximum));
+                child.precise[1].set(resource, maximum);
+                child.guarantee.set(resource, guarantee.min(maximum) / precision);
+                child.maximum.set(resource, maximum / precision);
             }
         }
         bounds

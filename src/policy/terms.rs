@@ -16,9 +16,9 @@ use super::values::Amounts;
 use crate::resources::{Amount, CPU, Resources, format_amount, is_extended, scale};
 
 /// Amounts as they are stored in annotations.
-pub type Stored = BTreeMap<String, i64>;
+pub type StoredAmounts = BTreeMap<String, i64>;
 
-fn stored(amounts: &Amounts) -> Stored {
+fn stored(amounts: &Amounts) -> StoredAmounts {
     amounts
         .0
         .iter()
@@ -33,11 +33,11 @@ pub struct SizeRules {
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu_limit_factor: Option<f64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    requests: Stored,
+    requests: StoredAmounts,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    limits: Stored,
+    limits: StoredAmounts,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    max: Stored,
+    max: StoredAmounts,
 }
 
 /// A container's requests and limits, in which a missing resource differs from zero.
@@ -129,7 +129,7 @@ impl SizeSettings {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ceiling {
     pub queue: String,
-    pub max: Stored,
+    pub max: StoredAmounts,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -191,7 +191,7 @@ impl Terms {
 }
 
 /// The request and the bound of the first resource that passes its bound.
-fn first_excess(requests: &Resources, bounds: &Stored) -> Option<(String, String)> {
+fn first_excess(requests: &Resources, bounds: &StoredAmounts) -> Option<(String, String)> {
     let (name, bound) = bounds.iter().find(|(name, bound)| requests.get(name) > Amount::from(**bound))?;
     Some((
         format!("{name} {}", format_amount(name, requests.get(name))),

@@ -19,7 +19,7 @@ const DEFAULT_MAX_CREATED: u32 = 1000;
 /// Percentages may miss 100 by this much, as in YARN, so that thirds can be written.
 const TOLERANCE: f64 = 0.000_501;
 
-pub(super) struct Builder<'a> {
+pub(super) struct TreeBuilder<'a> {
     pub partitions: &'a [Partition],
     pub calculator: Calculator,
     pub preempts: bool,
@@ -28,7 +28,7 @@ pub(super) struct Builder<'a> {
 }
 
 /// A queue whose own keys are read, and whose children are still to come.
-struct Level<'a> {
+struct UnbuiltQueue<'a> {
     at: Position,
     path: String,
     shares: Shares,
@@ -39,7 +39,7 @@ struct Level<'a> {
     children: &'a [At<format::Queue>],
 }
 
-impl Builder<'_> {
+impl TreeBuilder<'_> {
     pub fn root(mut self, file: &format::File) -> Arc<Queue> {
         let common = file.common();
         if file.queues.value.is_empty() && common.child_template.is_none() {
@@ -50,7 +50,7 @@ impl Builder<'_> {
         }
         let shares = Shares::of_root(self.partitions);
         let (at, children) = (file.queues.at, &file.queues.value);
-        let level = Level {
+        let level = UnbuiltQueue {
             at,
             path: ROOT.to_owned(),
             shares,
@@ -62,7 +62,7 @@ impl Builder<'_> {
         self.queue(level, &Settings::default())
     }
 
-    fn queue(&mut self, level: Level<'_>, inherited: &Settings) -> Arc<Queue> {
+    fn queue(&mut self, level: UnbuiltQueue<'_>, inherited: &Settings) -> Arc<Queue> {
         let own = &level.common;
         let settings = inherited.overlaid(own, self.found);
         let (mut children, mut template) = (BTreeMap::new(), None);
@@ -110,7 +110,7 @@ impl Builder<'_> {
 
     fn below(
         &mut self,
-        parent: &Level<'_>,
+        parent: &UnbuiltQueue<'_>,
         settings: &Settings,
     ) -> (BTreeMap<String, Arc<Queue>>, Option<Arc<Queue>>) {
         let template = parent.common.child_template;
@@ -143,7 +143,7 @@ impl Builder<'_> {
             if file.name.is_some() || file.queues.is_some() {
                 self.found.error(*at, "a childTemplate cannot have `name` or `queues`; remove them");
             }
-            let level = Level { children: &[], ..self.level(file, *at, "*", parent, &listed) };
+            let level = UnbuiltQueue { children: &[], ..self.level(file, *at, "*", parent, &listed) };
             self.queue(level, settings)
         });
         (children, template)
@@ -156,9 +156,9 @@ impl Builder<'_> {
         file: &'f format::Queue,
         at: Position,
         name: &str,
-        parent: &Level<'_>,
+        parent: &UnbuiltQueue<'_>,
         listed: &BTreeSet<&str>,
-    ) -> Level<'f> {
+    ) -> UnbuiltQueue<'f> {
         let path = format!("{}.{name}", parent.path);
         let share = self.share(&file.capacity, &file.max_capacity, at);
         let mut shares = BTreeMap::new();
@@ -204,7 +204,7 @@ impl Builder<'_> {
         let lists = |name: &str| file.partitions.iter().flatten().any(|(own, _)| own.0 == name);
         let shares = parent.shares.of_child(share, shares, |name| !listed.contains(name) || lists(name));
         let children = file.queues.as_deref().unwrap_or_default();
-        Level {
+        UnbuiltQueue {
             at,
             path,
             shares,
@@ -271,7 +271,7 @@ impl Builder<'_> {
         share
     }
 
-    fn check_sums(&mut self, parent: &Level<'_>, children: &BTreeMap<String, Arc<Queue>>) {
+    fn check_sums(&mut self, parent: &UnbuiltQueue<'_>, children: &BTreeMap<String, Arc<Queue>>) {
         let Some(last) = parent.children.last() else { return };
         let at = last.value.capacity.as_ref().map_or(last.at, |capacity| capacity.at);
         for (partition, parent_share) in parent.shares.iter() {

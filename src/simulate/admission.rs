@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::workload::{Job, Sender};
+use super::workload::{Submitter, WorkloadJob};
 use crate::allocator::{Allocator, Name};
 use crate::policy::text::some_of;
 use crate::policy::{MinExecutors, Refusal, Role, Submission, Terms};
 
 #[derive(Default)]
-pub(super) struct Admission {
+pub(super) struct SimulatedAdmission {
     // Finding a leaf by its short name takes a search, so the answers that cannot change are kept.
-    placed: HashMap<Arc<Sender>, Name>,
+    placed: HashMap<Arc<Submitter>, Name>,
     recorded: HashMap<Name, Option<Name>>,
     /// For the driver and for executors, by queue and partition.
     terms: HashMap<(Name, Name), [Terms; 2]>,
@@ -21,25 +21,25 @@ pub(super) struct Admission {
     pub replaced: u64,
 }
 
-impl Admission {
-    pub fn place(&mut self, ledger: &Allocator, sender: &Arc<Sender>) -> Result<Name, Refusal> {
+impl SimulatedAdmission {
+    pub fn place(&mut self, ledger: &Allocator, submitter: &Arc<Submitter>) -> Result<Name, Refusal> {
         let policy = ledger.policy();
-        if let Some(queue) = sender.queue.as_ref().filter(|_| sender.is_recorded) {
+        if let Some(queue) = submitter.queue.as_ref().filter(|_| submitter.is_recorded) {
             let find = || policy.find_leaf(queue, &|_| true).ok().map(Name::from);
             if let Some(path) = self.recorded.entry(queue.clone()).or_insert_with(find) {
                 return Ok(path.clone());
             }
             self.replaced += 1;
         }
-        if let Some(path) = self.placed.get(sender) {
+        if let Some(path) = self.placed.get(submitter) {
             return Ok(path.clone());
         }
         let submission = Submission {
-            requested: sender.queue.as_deref().filter(|_| !sender.is_recorded),
-            user: &sender.user,
-            groups: &policy.groups_of(&sender.user, &sender.groups),
-            namespace: &sender.namespace,
-            app: &sender.app,
+            requested: submitter.queue.as_deref().filter(|_| !submitter.is_recorded),
+            user: &submitter.user,
+            groups: &policy.groups_of(&submitter.user, &submitter.groups),
+            namespace: &submitter.namespace,
+            app: &submitter.app,
         };
         let may_change = Cell::new(false);
         let exists = |path: &str| {
@@ -48,7 +48,7 @@ impl Admission {
         };
         let path = Name::from(policy.place(&submission, &exists)?);
         if !may_change.get() {
-            self.placed.insert(sender.clone(), path.clone());
+            self.placed.insert(submitter.clone(), path.clone());
         }
         Ok(path)
     }
@@ -57,15 +57,19 @@ impl Admission {
     pub fn check(
         &mut self,
         ledger: &Allocator,
-        job: &Job,
+        job: &WorkloadJob,
         queue: &Name,
         partition: &Name,
     ) -> Result<(), Refusal> {
-        let (policy, sender) = (ledger.policy(), &job.sender);
-        if sender.is_recorded {
-            ledger.check_room_for_app(queue, &sender.user, None)?;
+        let (policy, submitter) = (ledger.policy(), &job.submitter);
+        if submitter.is_recorded {
+            ledger.check_room_for_app(queue, &submitter.user, None)?;
         } else {
-            ledger.check_new_app(queue, &sender.user, &policy.groups_of(&sender.user, &sender.groups))?;
+            ledger.check_new_app(
+                queue,
+                &submitter.user,
+                &policy.groups_of(&submitter.user, &submitter.groups),
+            )?;
         }
         let spec = policy.lineage(queue).queue;
         if !spec.shares.contains_key(partition) {

@@ -11,7 +11,7 @@ pub(super) struct Tick {
     pub label: String,
 }
 
-pub(super) struct Figure {
+pub(super) struct Polyline {
     pub class: String,
     pub label: String,
     pub points: String,
@@ -21,7 +21,7 @@ pub(super) struct Chart {
     pub title: String,
     pub across: Vec<Tick>,
     pub up: Vec<Tick>,
-    pub figures: Vec<Figure>,
+    pub figures: Vec<Polyline>,
     seconds: i64,
     top: f64,
 }
@@ -90,6 +90,6 @@ impl Chart {
         corners.push((series.until, 0.0));
         let points =
             corners.into_iter().map(|(second, value)| format!("{:.1},{:.1} ", self.x(second), self.y(value)));
-        self.figures.push(Figure { class, label, points: points.collect() });
+        self.figures.push(Polyline { class, label, points: points.collect() });
     }
 }

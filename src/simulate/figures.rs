@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::workload::{Job, Workload};
+use super::workload::{Workload, WorkloadJob};
 use crate::allocator::Name;
 use crate::policy::text::quoted;
 use crate::resources::{CPU, Resources};
@@ -50,7 +50,7 @@ pub struct JobFigures {
 }
 
 impl JobFigures {
-    pub(super) fn of(job: &Job) -> Self {
+    pub(super) fn of(job: &WorkloadJob) -> Self {
         Self {
             name: job.name.clone(),
             queue: None,
@@ -66,9 +66,9 @@ impl JobFigures {
     }
 }
 
-/// What a queue has at one moment or, as in a [`Tally`], the sum of that over seconds.
+/// What a queue has at one moment or, as in a [`QueueHistory`], the sum of that over seconds.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Level {
+pub struct QueueUsage {
     pub used: Resources,
     pub guarantee: Resources,
     /// Jobs that have not started.
@@ -76,7 +76,7 @@ pub struct Level {
     pub below_guarantee: i64,
 }
 
-impl Level {
+impl QueueUsage {
     pub fn add(&mut self, other: &Self, times: i64) {
         self.used += &other.used.times(times);
         self.guarantee += &other.guarantee.times(times);
@@ -87,16 +87,16 @@ impl Level {
 
 /// What the meter has gathered of one queue in one partition.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct QueueHistory {
     pub queue: Name,
     pub partition: Name,
     pub jobs: Vec<usize>,
-    pub steps: Vec<Level>,
+    pub steps: Vec<QueueUsage>,
 }
 
-impl Tally {
-    pub fn sum(steps: &[Level]) -> Level {
-        let mut sum = Level::default();
+impl QueueHistory {
+    pub fn sum(steps: &[QueueUsage]) -> QueueUsage {
+        let mut sum = QueueUsage::default();
         steps.iter().for_each(|step| sum.add(step, 1));
         sum
     }
@@ -168,7 +168,7 @@ impl Figures {
         name: &str,
         (seconds, step_seconds): (i64, i64),
         sizes: &BTreeMap<Name, Resources>,
-        mut tallies: Vec<Tally>,
+        mut histories: Vec<QueueHistory>,
         jobs: Vec<JobFigures>,
         replaced: u64,
     ) -> Self {
@@ -178,30 +178,34 @@ impl Figures {
         }
         let mut figures =
             Self { policy: name.to_owned(), seconds, step_seconds, queues: Vec::new(), notes, jobs };
-        tallies.sort_by(|a, b| (&a.partition, &a.queue).cmp(&(&b.partition, &b.queue)));
-        for tallies in tallies.chunk_by(|a, b| a.partition == b.partition) {
-            let mut all =
-                Tally { queue: ALL.into(), partition: tallies[0].partition.clone(), ..Tally::default() };
-            for tally in tallies {
-                all.jobs.extend(&tally.jobs);
-                all.steps.resize(tally.steps.len(), Level::default());
-                all.steps.iter_mut().zip(&tally.steps).for_each(|(sum, step)| sum.add(step, 1));
+        histories.sort_by(|a, b| (&a.partition, &a.queue).cmp(&(&b.partition, &b.queue)));
+        for histories in histories.chunk_by(|a, b| a.partition == b.partition) {
+            let mut all = QueueHistory {
+                queue: ALL.into(),
+                partition: histories[0].partition.clone(),
+                ..QueueHistory::default()
+            };
+            for history in histories {
+                all.jobs.extend(&history.jobs);
+                all.steps.resize(history.steps.len(), QueueUsage::default());
+                all.steps.iter_mut().zip(&history.steps).for_each(|(sum, step)| sum.add(step, 1));
             }
             let (size, used) =
-                (sizes.get(&all.partition).cloned().unwrap_or_default(), Tally::sum(&all.steps).used);
+                (sizes.get(&all.partition).cloned().unwrap_or_default(), QueueHistory::sum(&all.steps).used);
             let share = |name: &str| used.get(name) as f64 / size.get(name) as f64;
             let names = size.iter().map(|(name, _)| name);
             let busiest = names.reduce(|a, b| if share(b) > share(a) { b } else { a }).unwrap_or(CPU);
-            for tally in std::iter::once(&all).chain(tallies) {
-                figures.queues.push(figures.row(tally, busiest, size.get(busiest).max(1) as f64));
+            for history in std::iter::once(&all).chain(histories) {
+                figures.queues.push(figures.row(history, busiest, size.get(busiest).max(1) as f64));
             }
         }
         figures
     }
 
-    fn row(&self, tally: &Tally, resource: &str, size: f64) -> QueueFigures {
-        let (jobs, sum) = (|| tally.jobs.iter().map(|index| &self.jobs[*index]), Tally::sum(&tally.steps));
-        let point = |(step, index): (&Level, i64)| {
+    fn row(&self, history: &QueueHistory, resource: &str, size: f64) -> QueueFigures {
+        let (jobs, sum) =
+            (|| history.jobs.iter().map(|index| &self.jobs[*index]), QueueHistory::sum(&history.steps));
+        let point = |(step, index): (&QueueUsage, i64)| {
             let seconds = self.step_seconds.min(self.seconds - index * self.step_seconds) as f64;
             let share = |amounts: &Resources| amounts.get(resource) as f64 / size / seconds;
             Point {
@@ -211,17 +215,17 @@ impl Figures {
             }
         };
         QueueFigures {
-            queue: tally.queue.clone(),
-            partition: tally.partition.clone(),
-            jobs: tally.jobs.len(),
+            queue: history.queue.clone(),
+            partition: history.partition.clone(),
+            jobs: history.jobs.len(),
             unfinished: jobs().filter(|job| job.fate != Fate::Finished).count(),
             wait_seconds: Spread::of(jobs().filter_map(|job| Some(job.started? - job.submitted))),
             delay_seconds: Spread::of(jobs().filter_map(|job| job.delay_seconds)),
             utilisation: (sum.used.get(resource) as f64 / size / self.seconds as f64 * 1e4).round() / 1e4,
             resource: resource.to_owned(),
-            below_guarantee_seconds: (&*tally.queue != ALL).then_some(sum.below_guarantee),
+            below_guarantee_seconds: (&*history.queue != ALL).then_some(sum.below_guarantee),
             preemptions: jobs().map(|job| job.preemptions).sum(),
-            points: tally.steps.iter().zip(0..).map(point).collect(),
+            points: history.steps.iter().zip(0..).map(point).collect(),
         }
     }
 

@@ -1,25 +1,25 @@
 //! What-if runs: a workload on the production allocator, with a virtual clock. Pure.
 //!
-//! `written` and `trace` read a [`Workload`], `world` plays it under one policy while `meter` keeps
+//! `handwritten` and `trace` read a [`Workload`], `simulation` plays it under one policy while `recorder` keeps
 //! the figures, and `table` and `html` show those of one or two policies side by side.
 
 mod admission;
 mod chart;
 mod figures;
+mod handwritten;
 mod html;
-mod meter;
 mod read;
+mod recorder;
+mod simulation;
 mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod workload;
-mod world;
-mod written;
 
 pub use figures::{Comparison, Figures};
+pub use simulation::play;
 pub use workload::{MAX_BYTES, NodeGroup, Workload};
-pub use world::play;
 
 /// What runs when no files are given: one workload under two policies.
 pub const EXAMPLE_WORKLOAD: &str = include_str!("example/workload.yaml");

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use super::workload::{MAX_JOBS, Workload};
-use super::{trace, written};
+use super::{handwritten, trace};
 use crate::resources::Resources;
 
 const MAX_PODS: u64 = 100_000_000;
@@ -18,7 +18,7 @@ impl Workload {
         );
         let mut workload = match trace::read(text, largest)? {
             Some(trace) => trace,
-            None => written::read(text)?,
+            None => handwritten::read(text)?,
         };
         ensure!(workload.jobs.len() <= MAX_JOBS, "it has more than {MAX_JOBS} jobs; take a shorter time");
         let pods: u64 = workload.jobs.iter().map(|job| u64::from(job.executors) + 1).sum();

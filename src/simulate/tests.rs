@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::figures::{Fate, QueueFigures};
-use super::world::World;
+use super::simulation::Simulation;
 use super::*;
 use crate::allocator::tests::world as cluster;
 use crate::policy::Policy;
@@ -81,7 +81,7 @@ fn skipping_idle_seconds_changes_nothing() {
              queues: [{{name: a}}, {{name: b}}, {{name: c, childTemplate: {{}}}}]"
         );
         let skipping = run(&text, &workload);
-        let mut world = World::new(policy(&text), &workload);
+        let mut world = Simulation::new(policy(&text), &workload);
         (0..=skipping.seconds).for_each(|second| world.step(second).unwrap());
         assert_eq!(world.into_figures("p"), skipping, "{keys}");
         assert!(skipping.jobs.iter().all(|job| matches!(job.fate, Fate::Finished | Fate::Killed)));

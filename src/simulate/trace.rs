@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::workload::{Job, MAX_EXECUTORS, MAX_SECONDS, Sender, Workload, pod};
+use super::workload::{MAX_EXECUTORS, MAX_SECONDS, Submitter, Workload, WorkloadJob, pod};
 use crate::allocator::Name;
 use crate::policy::MinExecutors;
 use crate::policy::text::quoted;
@@ -24,7 +24,7 @@ pub(super) fn read(text: &str, largest: &Resources) -> anyhow::Result<Option<Wor
     }
     let keys: BTreeMap<String, IgnoredAny> = parse(text, "this JSON is cut off or damaged; export it again")?;
     let (found, note) = if keys.contains_key("items") {
-        let list: List = parse(text, "export it with `sparkyard apps --state all -o json`")?;
+        let list: RecordedApps = parse(text, "export it with `sparkyard apps --state all -o json`")?;
         let note = "Each job asks for the most executors that it had, and ends when it has used as many core-seconds as it did.".to_owned();
         (list.items.into_iter().map(Recorded::job).collect::<Vec<_>>(), note)
     } else if keys.contains_key("apps") {
@@ -54,9 +54,9 @@ fn parse<T: DeserializeOwned>(text: &str, remedy: &str) -> anyhow::Result<T> {
 }
 
 /// A job whose `at` is still in milliseconds since 1970, and whether it had ended.
-type Found = Option<(Job, bool)>;
+type TraceJob = Option<(WorkloadJob, bool)>;
 
-fn gather(found: Vec<Found>, note: String) -> anyhow::Result<Workload> {
+fn gather(found: Vec<TraceJob>, note: String) -> anyhow::Result<Workload> {
     let (all, unfinished) = (found.len(), found.iter().flatten().filter(|(_, has_ended)| !has_ended).count());
     let mut jobs: Vec<_> = found.into_iter().flatten().map(|(job, _)| job).collect();
     // Both lists have the newest first, and Kubernetes' stamps have whole seconds.
@@ -92,8 +92,8 @@ fn gather(found: Vec<Found>, note: String) -> anyhow::Result<Workload> {
     Ok(Workload { nodes: Vec::new(), jobs, notes })
 }
 
-fn sender(user: Name, namespace: Name, app: &Name, queue: Name) -> Arc<Sender> {
-    Arc::new(Sender {
+fn submitter(user: Name, namespace: Name, app: &Name, queue: Name) -> Arc<Submitter> {
+    Arc::new(Submitter {
         user,
         groups: Vec::new(),
         namespace,
@@ -104,7 +104,7 @@ fn sender(user: Name, namespace: Name, app: &Name, queue: Name) -> Arc<Sender> {
 }
 
 #[derive(Deserialize)]
-struct List {
+struct RecordedApps {
     items: Vec<Recorded>,
 }
 
@@ -129,7 +129,7 @@ struct Recorded {
 }
 
 impl Recorded {
-    fn job(self) -> Found {
+    fn job(self) -> TraceJob {
         let sized =
             |size: Option<Resources>| size.filter(|size| size.cpu() > 0 || size.memory() > 0).map(pod);
         let (driver, executor) = (sized(self.driver_size), sized(self.executor_size));
@@ -145,8 +145,8 @@ impl Recorded {
         };
         let by_driver = driver.as_ref().map_or(0, |driver| driver.get(name)) as f64 * run;
         let work = if executors == 0 { run } else { (spent - by_driver) / executor.get(name) as f64 };
-        let job = Job {
-            sender: sender(self.user, self.namespace, &self.name, self.queue),
+        let job = WorkloadJob {
+            submitter: submitter(self.user, self.namespace, &self.name, self.queue),
             name: self.name,
             at: self.submitted,
             partition: self.partition,
@@ -199,7 +199,7 @@ struct YarnApp {
 }
 
 impl YarnApp {
-    fn job(self, largest: &Resources) -> Found {
+    fn job(self, largest: &Resources) -> TraceJob {
         if self.started_time <= 0 || self.vcore_seconds <= 0 || self.memory_seconds <= 0 {
             return None;
         }
@@ -218,8 +218,8 @@ impl YarnApp {
             let whole = |amount: f64| amount.clamp(1.0, 1e12).round() as Amount;
             pod([(CPU, whole(cpu)), (MEMORY, whole(memory) * MIB)].into_iter().collect())
         };
-        let job = Job {
-            sender: sender(self.user, "default".into(), &self.name, self.queue),
+        let job = WorkloadJob {
+            submitter: submitter(self.user, "default".into(), &self.name, self.queue),
             name: self.name,
             at: self.started_time,
             // YARN writes `<Not set>` and `<DEFAULT_PARTITION>`.

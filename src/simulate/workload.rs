@@ -23,7 +23,7 @@ const PODS_PER_NODE: Amount = 110;
 pub struct Workload {
     pub nodes: Vec<NodeGroup>,
     /// In the order of submission.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<WorkloadJob>,
     /// What reading had to assume or leave out.
     pub notes: Vec<String>,
 }
@@ -36,9 +36,9 @@ pub struct NodeGroup {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Job {
+pub struct WorkloadJob {
     pub name: Name,
-    pub sender: Arc<Sender>,
+    pub submitter: Arc<Submitter>,
     /// Seconds after the start.
     pub at: i64,
     pub partition: Option<Name>,
@@ -54,7 +54,7 @@ pub struct Job {
 
 /// What placement goes by.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Sender {
+pub struct Submitter {
     pub user: Name,
     pub groups: Vec<String>,
     pub namespace: Name,
@@ -64,7 +64,7 @@ pub struct Sender {
     pub is_recorded: bool,
 }
 
-impl Job {
+impl WorkloadJob {
     /// How long it runs if it has all its executors from the start.
     pub(super) fn best_seconds(&self) -> i64 {
         seconds_for(self.work, self.executors.max(1))

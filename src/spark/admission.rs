@@ -129,8 +129,8 @@ pub fn decide(
         DriverLookup::None => None,
     };
     // A follower that got no answer in time sends the same pod again, which is counted by then.
-    let counts = if ledger.pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
-    let admission = admit(ledger, pod, role, requester, driver, counts);
+    let app_limits = if ledger.pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
+    let admission = admit(ledger, pod, role, requester, driver, app_limits);
     // A running job has its terms on its pods, so its executors need no policy.
     if !installation.has_policy && !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
         return Err(Refusal::NoPolicy);
@@ -145,7 +145,7 @@ pub fn admit(
     role: Role,
     requester: &Requester,
     driver: Option<&Arc<Job>>,
-    counts: Counts,
+    app_limits: Counts,
 ) -> Result<Admission, Refusal> {
     let policy = ledger.policy();
     if let Some(job) = driver {
@@ -175,7 +175,7 @@ pub fn admit(
     match ledger.check_new_app(&queue, user, &groups) {
         Err(
             Refusal::TooManyApps { .. } | Refusal::TooManyAppsOfUser { .. } | Refusal::TooManyQueues { .. },
-        ) if counts == Counts::Ignored => {}
+        ) if app_limits == Counts::Ignored => {}
         verdict => verdict?,
     }
     let partition = choose_partition(policy, &queue, pod)?;

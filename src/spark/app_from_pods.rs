@@ -16,11 +16,11 @@ use crate::policy::Role;
 use crate::resources::{CPU, Resources};
 
 /// A pod, and the facts in it.
-type Member<'a> = (&'a Pod, allocator::Pod);
+type AppPod<'a> = (&'a Pod, allocator::Pod);
 
 /// Newest first.
 pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppView> {
-    let mut by_app = BTreeMap::<AppKey, Vec<Member>>::new();
+    let mut by_app = BTreeMap::<AppKey, Vec<AppPod>>::new();
     for (pod, role) in pods.into_iter().filter_map(|pod| Some((pod, pod::role(pod)?))) {
         // Nothing on it says yet which application it belongs to.
         if role == Role::Executor && !observe::is_admitted(pod) {
@@ -29,7 +29,7 @@ pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppVi
         let facts = observe::spark_pod(pod, role, None);
         by_app.entry(facts.job.key.clone()).or_default().push((pod, facts));
     }
-    let view = |mut members: Vec<Member>| {
+    let view = |mut members: Vec<AppPod>| {
         members.sort_by_key(|(_, facts)| (facts.role != Role::Driver, facts.arrival));
         app(&members, now)
     };
@@ -51,7 +51,7 @@ pub fn belongs_to(pod: &Pod, app: &AppView) -> bool {
 }
 
 /// `members` begin with the driver, or else with the oldest executor.
-fn app(members: &[Member], now: Time) -> Option<AppView> {
+fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     let (first, head) = members.first()?;
     let job = members
         .iter()
@@ -66,11 +66,11 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
         leads().filter_map(|facts| facts.started).min(),
     );
     let outcome = if has_driver { outcome(first, head) } else { None };
-    let killer = job.amendment.as_ref().filter(|last| last.order == Order::Kill);
-    let killer =
-        killer.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.leaving.is_some());
+    let kill_order = job.amendment.as_ref().filter(|last| last.order == Order::Kill);
+    let kill_order =
+        kill_order.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.leaving.is_some());
     let (state, final_status) = match outcome {
-        _ if killer.is_some() => AppState::after(Some(Outcome::Killed)),
+        _ if kill_order.is_some() => AppState::after(Some(Outcome::Killed)),
         Some(_) => AppState::after(outcome),
         None if !has_driver && (!client_mode || live().next().is_none()) => AppState::after(None),
         None if started.is_some() => (AppState::Running, "UNDEFINED"),
@@ -78,7 +78,7 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
     };
     let finished =
         termination(first).and_then(|end| Some(Time(end.finished_at.as_ref()?.0.as_millisecond())));
-    let ended = killer.map(|order| order.at).or(finished).filter(|_| state.has_ended());
+    let ended = kill_order.map(|order| order.at).or(finished).filter(|_| state.has_ended());
     let end = ended.or(started.or(granted).filter(|_| state.has_ended())).unwrap_or(now);
     let sizes = |is_waiting: bool| -> Vec<Resources> {
         live()
@@ -104,7 +104,7 @@ fn app(members: &[Member], now: Time) -> Option<AppView> {
         source: head.job.source.clone(),
         state,
         final_status: final_status.into(),
-        diagnostics: (killer.map(|order| Ending::Killed { by: order.by.clone() }.to_string()))
+        diagnostics: (kill_order.map(|order| Ending::Killed { by: order.by.clone() }.to_string()))
             .or(wait.as_ref().filter(|_| !state.has_ended()).map(|wait| wait.message.clone())),
         wait,
         trouble: live()
@@ -174,7 +174,7 @@ pub fn ending(pod: &Pod) -> Option<String> {
 fn wait(pod: &Pod) -> Option<WaitView> {
     let condition = observe::condition(pod, WAITING_CONDITION).filter(|found| found.status == "True")?;
     let (reason, message) = (condition.reason.clone()?, condition.message.clone()?);
-    let kind = kind_of(&reason, &message);
+    let kind = wait_from_condition(&reason, &message);
     Some(WaitView {
         key: kind.as_ref().and_then(Wait::key).map(Into::into),
         remedy: kind.as_ref().map_or("what its reason names", Wait::remedy).into(),
@@ -186,7 +186,7 @@ fn wait(pod: &Pod) -> Option<WaitView> {
 }
 
 /// The wait that a condition was written for, without its figures.
-fn kind_of(reason: &str, message: &str) -> Option<Wait> {
+fn wait_from_condition(reason: &str, message: &str) -> Option<Wait> {
     let (name, text) = (|| -> Name { Arc::default() }, || Resources::default().portion(CPU));
     let (queue, user, limit) = (name(), name(), text());
     Some(match reason {
@@ -244,7 +244,7 @@ mod tests {
             Wait::UserLimit { queue: queue(), user: user(), key: "userLimitFactor", limit: limit() },
             Wait::DriverGone,
         ] {
-            let kind = kind_of(wait.reason(), &wait.to_string()).unwrap();
+            let kind = wait_from_condition(wait.reason(), &wait.to_string()).unwrap();
             assert_eq!((kind.key(), kind.remedy()), (wait.key(), wait.remedy()), "{wait}");
         }
     }

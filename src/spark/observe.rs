@@ -17,7 +17,7 @@ use crate::allocator::{
 use crate::policy::{DEFAULT_PARTITION, Role, Terms, names};
 
 /// What the kubelet says of a container that waits for no fault.
-const HARMLESS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+const NORMAL_WAITING_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 fn time(stamp: &meta::Time) -> Time {
     Time(stamp.0.as_millisecond())
@@ -162,9 +162,9 @@ pub fn trouble(pod: &Pod) -> Option<Trouble> {
     let mut waiting = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
     let (reason, (message, since)) = if let Some(unscheduled) = unschedulable(pod) {
         (Trouble::NO_NODE, of_condition(unscheduled))
-    } else if let Some((reason, state)) = waiting
-        .find_map(|state| Some((state.reason.as_deref().filter(|reason| !HARMLESS.contains(reason))?, state)))
-    {
+    } else if let Some((reason, state)) = waiting.find_map(|state| {
+        Some((state.reason.as_deref().filter(|reason| !NORMAL_WAITING_REASONS.contains(reason))?, state))
+    }) {
         (reason, (state.message.clone(), status.start_time.as_ref().map(time)))
     } else {
         (Trouble::EXECUTORS_REFUSED, of_condition(condition(pod, annotations::REFUSED_CONDITION)?))
@@ -238,7 +238,8 @@ fn startup(pod: &Pod) -> Startup {
     Startup {
         progress: succeeded.filter_map(|end| end.finished_at.as_ref()).map(time).max().unwrap_or_default(),
         is_running_init: inits().any(|state| state.running.is_some()),
-        is_creating: !reasons.is_empty() && reasons.iter().all(|reason| HARMLESS.contains(reason)),
+        is_creating: !reasons.is_empty()
+            && reasons.iter().all(|reason| NORMAL_WAITING_REASONS.contains(reason)),
     }
 }
 

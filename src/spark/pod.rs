@@ -76,7 +76,7 @@ pub fn node_name(pod: &Pod) -> Option<&str> {
 
 /// The signs that a container is Spark's own, the surest first. Under a pod template it has the
 /// template's name, so it is known by its first argument and its environment.
-fn likeness(container: &Container, role: Role) -> [bool; 3] {
+fn spark_container_signs(container: &Container, role: Role) -> [bool; 3] {
     let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
     let has_app_id = container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
     let starts_server = container.args.iter().flatten().any(|line| line.contains("start-connect-server.sh"));
@@ -89,13 +89,19 @@ fn likeness(container: &Container, role: Role) -> [bool; 3] {
 
 /// Spark's own container and its index. With no sign of it, the last, which is where Spark puts it.
 pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
-    pod.spec.as_ref()?.containers.iter().enumerate().max_by_key(|(_, container)| likeness(container, role))
+    pod.spec
+        .as_ref()?
+        .containers
+        .iter()
+        .enumerate()
+        .max_by_key(|(_, container)| spark_container_signs(container, role))
 }
 
 /// False where [`spark_container`] is a guess among several, and its end is no proof of Spark's.
 pub fn is_spark_container_certain(pod: &Pod, role: Role) -> bool {
     let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
-    containers.len() == 1 || containers.iter().any(|container| likeness(container, role).contains(&true))
+    containers.len() == 1
+        || containers.iter().any(|container| spark_container_signs(container, role).contains(&true))
 }
 
 /// The name and image of every container: init, regular and ephemeral.

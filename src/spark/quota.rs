@@ -83,7 +83,7 @@ pub fn floor(ranges: &[LimitRange]) -> Resources {
 }
 
 /// Lowers every request and limit to `floor`. They stay, as a quota denies a pod that leaves them out.
-pub fn take_least(spec: &mut Value, floor: &Resources) {
+pub fn lower_to_floor(spec: &mut Value, floor: &Resources) {
     let clear = |owner: &mut Value| {
         for list in ["/resources/requests", "/resources/limits"] {
             let amounts = owner.pointer_mut(list).and_then(Value::as_object_mut).into_iter().flatten();

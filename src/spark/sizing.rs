@@ -89,7 +89,7 @@ pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resou
     let own_name = format!("spark-kubernetes-{role}");
     let containers = |list: &str| {
         let written = template[list].as_array().into_iter().flatten();
-        written.map(|container| essentials(container, &own_name)).collect::<Vec<_>>()
+        written.map(|container| relevant_fields(container, &own_name)).collect::<Vec<_>>()
     };
     let mut others = containers("containers");
     let named = conf.text(&format!("spark.kubernetes.{role}.podTemplateContainerName"));
@@ -130,16 +130,16 @@ pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resou
 }
 
 /// A container as the API server will default it: a limit stands in for a missing request.
-fn essentials(container: &Value, default_name: &str) -> Value {
+fn relevant_fields(container: &Value, default_name: &str) -> Value {
     let name = container["name"].as_str().unwrap_or(default_name);
-    let mut essentials =
+    let mut relevant_fields =
         json!({"name": name, "image": container["image"], "restartPolicy": container["restartPolicy"]});
     for (from, to) in [("limits", "limits"), ("limits", "requests"), ("requests", "requests")] {
         for (resource, amount) in container["resources"][from].as_object().into_iter().flatten() {
-            *entry(&mut essentials, &["resources", to, resource]) = as_text(amount);
+            *entry(&mut relevant_fields, &["resources", to, resource]) = as_text(amount);
         }
     }
-    essentials
+    relevant_fields
 }
 
 /// Spark reads `cpu: 1` and `spot: true` in a template as strings.

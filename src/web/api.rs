@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::apps;
 use super::call::Call;
-use super::problem::Problem;
+use super::error::ApiError;
 use super::site::Site;
 use crate::cluster::now;
 use crate::policy::names::full_path;
@@ -51,7 +51,7 @@ async fn status(State(site): State<Arc<Site>>) -> Json<Value> {
 }
 
 /// Who the caller is, and what every page has to warn of.
-async fn session(call: Call) -> Result<Json<Value>, Problem> {
+async fn session(call: Call) -> Result<Json<Value>, ApiError> {
     let (sees_all, cluster) = (call.sees_all().await?, &call.site.cluster);
     let identity = call.identity().await.ok();
     let has_policy_error = cluster.policy_state.lock().error.is_some();
@@ -66,8 +66,8 @@ async fn session(call: Call) -> Result<Json<Value>, Problem> {
     })))
 }
 
-async fn queues(call: Call) -> Result<Response, Problem> {
-    let report = call.everything().await?;
+async fn queues(call: Call) -> Result<Response, ApiError> {
+    let report = call.full_report().await?;
     call.site.readers.json(move || List { items: report.queues.clone() }).await
 }
 
@@ -76,12 +76,12 @@ struct InPartition {
     partition: Option<String>,
 }
 
-async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, Problem> {
-    let (report, path, site) = (call.everything().await?, full_path(&name), call.site.clone());
+async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, ApiError> {
+    let (report, path, site) = (call.full_report().await?, full_path(&name), call.site.clone());
     let partition = call.query::<InPartition>()?.partition.unwrap_or_else(|| DEFAULT_PARTITION.to_owned());
     let found = report.queue(&path, &partition).cloned().ok_or_else(|| {
         let (name, partition) = (quoted(&name), quoted(&partition));
-        Problem::not_found(format!("partition {partition} has no queue {name}; /api/v1/queues lists them"))
+        ApiError::not_found(format!("partition {partition} has no queue {name}; /api/v1/queues lists them"))
     })?;
     let make = move || {
         let policy = site.policy();
@@ -106,17 +106,17 @@ async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, Problem
     call.site.readers.json(make).await
 }
 
-async fn nodes(call: Call) -> Result<Response, Problem> {
-    let report = call.everything().await?;
+async fn nodes(call: Call) -> Result<Response, ApiError> {
+    let report = call.full_report().await?;
     call.site.readers.json(move || List { items: report.nodes.clone() }).await
 }
 
-async fn usage(call: Call) -> Result<Response, Problem> {
-    let report = call.everything().await?;
+async fn usage(call: Call) -> Result<Response, ApiError> {
+    let report = call.full_report().await?;
     call.site.readers.json(move || List { items: report.usage.clone() }).await
 }
 
-async fn policy(call: Call) -> Result<Response, Problem> {
+async fn policy(call: Call) -> Result<Response, ApiError> {
     call.require_viewer().await?;
     let (state, policy) = (call.site.cluster.policy_state.lock().clone(), call.site.policy());
     let make = move || {

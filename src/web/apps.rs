@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use strum::{VariantArray, VariantNames};
 
 use super::call::{Call, may_order};
-use super::problem::Problem;
+use super::error::ApiError;
 use crate::allocator::{AppState, AppView, Order};
 use crate::policy::text::quoted;
 use crate::report::Filter;
@@ -78,7 +78,7 @@ pub fn at_most_one(text: &str) -> Vec<String> {
     Some(text.to_owned()).filter(|text| !text.is_empty()).into_iter().collect()
 }
 
-struct Selection {
+struct AppQuery {
     filter: Filter,
     states: Vec<AppState>,
     only_waiting: bool,
@@ -89,7 +89,7 @@ struct Selection {
 }
 
 #[derive(Serialize)]
-struct Page {
+struct AppPage {
     items: Vec<Arc<AppView>>,
     /// Before `offset` and `limit`.
     total: usize,
@@ -97,10 +97,10 @@ struct Page {
     counts: BTreeMap<&'static str, usize>,
 }
 
-impl Selection {
-    fn new(asked: Parameters) -> Result<Self, Problem> {
+impl AppQuery {
+    fn new(asked: Parameters) -> Result<Self, ApiError> {
         let unknown = |what: &str, value: &str, known: &[&str]| {
-            Problem::bad_request(format!(
+            ApiError::bad_request(format!(
                 "{what} {} is not known; use one of {}",
                 quoted(value),
                 known.join(", ")
@@ -126,7 +126,7 @@ impl Selection {
         })
     }
 
-    fn page<'a>(&self, apps: impl Iterator<Item = &'a Arc<AppView>>) -> Page {
+    fn page<'a>(&self, apps: impl Iterator<Item = &'a Arc<AppView>>) -> AppPage {
         let (mut picked, mut counts) = (Vec::new(), BTreeMap::new());
         for app in apps.filter(|app| self.filter.admits(app)) {
             *counts.entry(app.state.into()).or_default() += 1;
@@ -137,11 +137,11 @@ impl Selection {
                 picked.push(app);
             }
         }
-        if let Some((key, falls)) = self.sort {
-            picked.sort_by(|a, b| if falls { key.compare(b, a) } else { key.compare(a, b) });
+        if let Some((key, is_descending)) = self.sort {
+            picked.sort_by(|a, b| if is_descending { key.compare(b, a) } else { key.compare(a, b) });
         }
         let total = picked.len();
-        Page {
+        AppPage {
             items: picked.into_iter().skip(self.offset).take(self.limit).cloned().collect(),
             total,
             counts,
@@ -149,18 +149,19 @@ impl Selection {
     }
 }
 
-pub async fn list(call: Call) -> Result<Response, Problem> {
-    let (report, sight) = call.apps().await?;
-    let selection = Selection::new(call.query()?)?;
-    let make = move || selection.page(report.apps.iter().filter(|app| sight.covers(&app.namespace)));
+pub async fn list(call: Call) -> Result<Response, ApiError> {
+    let (report, visible) = call.apps().await?;
+    let selection = AppQuery::new(call.query()?)?;
+    let make = move || selection.page(report.apps.iter().filter(|app| visible.covers(&app.namespace)));
     call.site.readers.json(make).await
 }
 
-pub async fn one(call: Call, Path(name): Path<String>) -> Result<Response, Problem> {
+pub async fn one(call: Call, Path(name): Path<String>) -> Result<Response, ApiError> {
     let (report, app) = call.app(&name, None).await?;
     let mut why = report.why(&app);
-    let sight = call.sight(why.holders.iter().map(|holder| holder.namespace.clone()).collect()).await?;
-    why.more_holders += why.holders.extract_if(.., |holder| !sight.covers(&holder.namespace)).count();
+    let visible =
+        call.visible_namespaces(why.holders.iter().map(|holder| holder.namespace.clone()).collect()).await?;
+    why.more_holders += why.holders.extract_if(.., |holder| !visible.covers(&holder.namespace)).count();
     let (site, identity) = (call.site.clone(), call.identity().await.ok());
     let make = move || {
         let is_live = !app.state.has_ended();
@@ -177,10 +178,10 @@ pub async fn order(
     call: Call,
     Path(name): Path<String>,
     order: Result<Json<Order>, JsonRejection>,
-) -> Result<Json<Value>, Problem> {
+) -> Result<Json<Value>, ApiError> {
     let who = call.identity().await?;
     let Json(order) = order.map_err(|_| {
-        Problem::bad_request(
+        ApiError::bad_request(
             r#"send {"action": "kill"}, {"action": "move", "queue": NAME} or {"action": "priority", "priority": N}, as application/json"#,
         )
     })?;
@@ -196,14 +197,14 @@ pub async fn order(
 mod tests {
     use super::*;
 
-    fn page(query: &str) -> Result<Page, String> {
+    fn page(query: &str) -> Result<AppPage, String> {
         let app = |(name, state, run_seconds): (&str, _, _)| {
             Arc::new(AppView { name: name.into(), state, run_seconds, ..AppView::default() })
         };
         let apps =
             [("b-etl", AppState::Running, 9), ("c", AppState::Failed, 10), ("a-ETL", AppState::Failed, 2)];
         let asked = axum::extract::Query::try_from_uri(&format!("/?{query}").parse().unwrap()).unwrap().0;
-        Ok(Selection::new(asked).map_err(|problem| problem.message)?.page(apps.map(app).iter()))
+        Ok(AppQuery::new(asked).map_err(|error| error.message)?.page(apps.map(app).iter()))
     }
 
     #[test]

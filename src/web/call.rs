@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::problem::Problem;
+use super::error::ApiError;
 use super::site::Site;
 use crate::allocator::{AppView, Name};
 use crate::cluster::{Identity, Right};
@@ -49,12 +49,12 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// The namespaces whose applications a caller may see.
-pub enum Sight {
+pub enum VisibleNamespaces {
     All,
     Only(HashSet<Name>),
 }
 
-impl Sight {
+impl VisibleNamespaces {
     pub fn covers(&self, namespace: &str) -> bool {
         match self {
             Self::All => true,
@@ -64,7 +64,7 @@ impl Sight {
 }
 
 #[derive(Deserialize)]
-struct Scope {
+struct NamespaceParameter {
     namespace: Option<String>,
 }
 
@@ -74,15 +74,15 @@ pub fn may_order(policy: &Policy, Requester { user, groups, .. }: &Requester, ap
 }
 
 impl Call {
-    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         let read = Query::try_from_uri(&self.uri).map(|Query(query)| query);
-        read.map_err(|error| Problem::bad_request(error.body_text()))
+        read.map_err(|error| ApiError::bad_request(error.body_text()))
     }
 
     /// The `namespace` parameter, which every route for applications takes.
-    fn namespace(&self) -> Result<Option<Name>, Problem> {
-        match self.query::<Scope>()?.namespace.filter(|name| !name.is_empty()) {
-            Some(name) if !is_object_name(&name) => Err(Problem::bad_request(format!(
+    fn namespace(&self) -> Result<Option<Name>, ApiError> {
+        match self.query::<NamespaceParameter>()?.namespace.filter(|name| !name.is_empty()) {
+            Some(name) if !is_object_name(&name) => Err(ApiError::bad_request(format!(
                 "{} is no namespace's name; check its spelling",
                 quoted(&name)
             ))),
@@ -90,8 +90,8 @@ impl Call {
         }
     }
 
-    pub async fn identity(&self) -> Result<Arc<Identity>, Problem> {
-        let unknown = |message| Problem::new(StatusCode::UNAUTHORIZED, message);
+    pub async fn identity(&self) -> Result<Arc<Identity>, ApiError> {
+        let unknown = |message| ApiError::new(StatusCode::UNAUTHORIZED, message);
         let token = self.token.as_ref().ok_or_else(|| {
             unknown("this needs a Kubernetes token; send it over HTTPS or a port-forward, in the header Authorization: Bearer TOKEN")
         })?;
@@ -99,16 +99,16 @@ impl Call {
         identity.ok_or_else(|| unknown("the API server does not accept this token; it may have expired"))
     }
 
-    pub async fn sees_all(&self) -> Result<bool, Problem> {
+    pub async fn sees_all(&self) -> Result<bool, ApiError> {
         Ok(self.site.anonymous_read
             || self.site.cluster.allows(&*self.identity().await?, Right::SeeAll).await?)
     }
 
-    pub async fn require_viewer(&self) -> Result<(), Problem> {
+    pub async fn require_viewer(&self) -> Result<(), ApiError> {
         if self.sees_all().await? {
             return Ok(());
         }
-        Err(Problem::forbidden(format!(
+        Err(ApiError::forbidden(format!(
             "user {} may see only the applications of namespaces in which they may list pods; \
              ask an administrator for the Role sparkyard-viewer in namespace {}",
             quoted(&self.identity().await?.requester.user),
@@ -116,60 +116,63 @@ impl Call {
         )))
     }
 
-    async fn report(&self) -> Result<Arc<Report>, Problem> {
+    async fn report(&self) -> Result<Arc<Report>, ApiError> {
         self.site.require_serving()?;
         Ok(self.site.cluster.report_now().await)
     }
 
     /// The report, for a caller who may see all of it.
-    pub async fn everything(&self) -> Result<Arc<Report>, Problem> {
+    pub async fn full_report(&self) -> Result<Arc<Report>, ApiError> {
         self.require_viewer().await?;
         self.report().await
     }
 
     /// Which of these namespaces the caller may see.
-    pub async fn sight(&self, namespaces: BTreeSet<Name>) -> Result<Sight, Problem> {
+    pub async fn visible_namespaces(
+        &self,
+        namespaces: BTreeSet<Name>,
+    ) -> Result<VisibleNamespaces, ApiError> {
         if self.sees_all().await? {
-            return Ok(Sight::All);
+            return Ok(VisibleNamespaces::All);
         }
         let (cluster, who) = (&self.site.cluster, self.identity().await?);
         if cluster.allows(&who, Right::ListPods(None)).await? {
-            return Ok(Sight::All);
+            return Ok(VisibleNamespaces::All);
         }
         if namespaces.len() > MAX_NAMESPACES_ASKED {
-            return Err(Problem::bad_request(format!(
+            return Err(ApiError::bad_request(format!(
                 "more than {MAX_NAMESPACES_ASKED} namespaces have applications; name yours in the filter namespace"
             )));
         }
         let asked =
             namespaces.iter().map(|name| cluster.allows(&who, Right::ListPods(Some(name.to_string()))));
         let answers = try_join_all(asked).await?;
-        Ok(Sight::Only(
+        Ok(VisibleNamespaces::Only(
             namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name)).collect(),
         ))
     }
 
     /// The report, and the part of its applications that the caller may see and asks for.
-    pub async fn apps(&self) -> Result<(Arc<Report>, Sight), Problem> {
+    pub async fn apps(&self) -> Result<(Arc<Report>, VisibleNamespaces), ApiError> {
         let sees_all = self.sees_all().await?;
         let report = self.report().await?;
-        let sight = match self.namespace()? {
-            Some(name) if self.sight([name.clone()].into()).await?.covers(&name) => {
-                Sight::Only([name].into())
+        let visible = match self.namespace()? {
+            Some(name) if self.visible_namespaces([name.clone()].into()).await?.covers(&name) => {
+                VisibleNamespaces::Only([name].into())
             }
             Some(name) => {
-                return Err(Problem::forbidden(format!(
+                return Err(ApiError::forbidden(format!(
                     "user {} may not list pods in namespace {name}, and so cannot see its applications",
                     quoted(&self.identity().await?.requester.user)
                 )));
             }
-            None if sees_all => Sight::All,
+            None if sees_all => VisibleNamespaces::All,
             None => {
                 let namespaces: HashSet<_> = report.apps.iter().map(|app| &app.namespace).collect();
-                self.sight(namespaces.into_iter().cloned().collect()).await?
+                self.visible_namespaces(namespaces.into_iter().cloned().collect()).await?
             }
         };
-        Ok((report, sight))
+        Ok((report, visible))
     }
 
     /// The one application of this name. One that is out of sight is not found, unless it is `by`'s to order.
@@ -177,7 +180,7 @@ impl Call {
         &self,
         name: &str,
         by: Option<&Requester>,
-    ) -> Result<(Arc<Report>, Arc<AppView>), Problem> {
+    ) -> Result<(Arc<Report>, Arc<AppView>), ApiError> {
         self.sees_all().await?;
         let (report, namespace, policy) = (self.report().await?, self.namespace()?, self.site.policy());
         let mut found: Vec<_> = report.find(name).cloned().collect();
@@ -186,30 +189,35 @@ impl Call {
             found.retain(|app| *app.uid == *name);
         }
         found.retain(|app| namespace.as_ref().is_none_or(|namespace| app.namespace == *namespace));
-        let sight = self.sight(found.iter().map(|app| app.namespace.clone()).collect()).await?;
-        found.retain(|app| sight.covers(&app.namespace) || by.is_some_and(|by| may_order(&policy, by, app)));
-        Ok((report, the_one(name, found)?))
+        let visible =
+            self.visible_namespaces(found.iter().map(|app| app.namespace.clone()).collect()).await?;
+        found
+            .retain(|app| visible.covers(&app.namespace) || by.is_some_and(|by| may_order(&policy, by, app)));
+        Ok((report, only_match(name, found)?))
     }
 }
 
 /// Within a namespace, a name that was used again means its live run, or else its latest. Across
 /// namespaces nothing is guessed: a repeated kill would go on to somebody else's job.
-fn the_one(name: &str, found: Vec<Arc<AppView>>) -> Result<Arc<AppView>, Problem> {
+fn only_match(name: &str, found: Vec<Arc<AppView>>) -> Result<Arc<AppView>, ApiError> {
     let first = found.first().ok_or_else(|| {
-        Problem::not_found(format!("there is no application {} that you may see; check its id", quoted(name)))
+        ApiError::not_found(format!(
+            "there is no application {} that you may see; check its id",
+            quoted(name)
+        ))
     })?;
-    let rivals: Vec<_> = found[1..]
+    let others: Vec<_> = found[1..]
         .iter()
         .filter(|other| other.namespace != first.namespace || !other.state.has_ended())
         .collect();
-    if rivals.is_empty() {
+    if others.is_empty() {
         return Ok(first.clone());
     }
-    let listed = [first].into_iter().chain(rivals).take(CANDIDATES_SHOWN);
+    let listed = [first].into_iter().chain(others).take(CANDIDATES_SHOWN);
     let listed: Vec<_> = listed.map(|app| format!("{} in namespace {}", app.uid, app.namespace)).collect();
     let message =
         format!("several applications are called {}; use a uid: {}", quoted(name), listed.join(", "));
-    Err(Problem::new(StatusCode::CONFLICT, message))
+    Err(ApiError::new(StatusCode::CONFLICT, message))
 }
 
 #[cfg(test)]
@@ -228,8 +236,8 @@ mod tests {
                     ..AppView::default()
                 })
             };
-            the_one("job", apps.iter().map(app).collect())
-                .map_or_else(|problem| problem.message, |app| app.uid.to_string())
+            only_match("job", apps.iter().map(app).collect())
+                .map_or_else(|error| error.message, |app| app.uid.to_string())
         };
         assert_eq!(pick(&[("1", "a", Running), ("2", "a", Killed)]), "1");
         assert!(

@@ -16,7 +16,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::problem::Problem;
+use super::error::ApiError;
 use super::site::Site;
 use crate::allocator::QueueView;
 use crate::cluster::{Cluster, configured_queue};
@@ -30,7 +30,7 @@ const MAX_QUEUE_ROWS: usize = 1000;
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
-pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, Problem> {
+pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, ApiError> {
     let (cluster, policy) = (site.cluster.clone(), site.policy());
     // Were followers to report queues too, every sum would count them twice.
     let report = if cluster.is_deciding() { Some(cluster.report_now().await) } else { None };

@@ -1,15 +1,15 @@
 //! The HTTP port: the dashboard, the JSON API, YARN's REST API, the metrics and the probes.
 //!
 //! A handler gets a [`call::Call`], which is the only way to the report and checks who asks. Large
-//! answers are made at a [`desk::Desk`], away from the threads that serve admission.
+//! answers are made at a [`renderer::Renderer`], away from the threads that serve admission.
 
 mod api;
 mod apps;
 mod call;
-mod desk;
+mod error;
 mod metrics;
 mod pages;
-mod problem;
+mod renderer;
 mod sampler;
 mod site;
 mod trend;
@@ -27,7 +27,7 @@ use axum::routing::get;
 pub use sampler::run as keep_trends;
 pub use site::Site;
 
-use problem::Problem;
+use error::ApiError;
 
 /// The largest body is an order that names a queue.
 pub const MAX_BODY_BYTES: usize = 16 << 10;
@@ -46,20 +46,20 @@ pub fn is_leaders(path: &str) -> bool {
 pub fn refuse_token(request: &Request) -> Option<Response> {
     let path = request.uri().path();
     call::bearer_token(request.headers()).filter(|_| is_leaders(path))?;
-    let problem = Problem::forbidden(
+    let error = ApiError::forbidden(
         "this token came over plain HTTP, where the network can read it, and was not used; \
          use https:// on this same port, or kubectl port-forward, and replace the token",
     );
     Some(if path.starts_with("/ws/") {
-        yarn::Remote::from(problem).into_response()
+        yarn::RemoteException::from(error).into_response()
     } else {
-        problem.into_response()
+        error.into_response()
     })
 }
 
 pub fn router(site: Arc<Site>) -> Router {
     let ready = async |State(site): State<Arc<Site>>| {
-        site.require_serving().map(|()| "ok\n").map_err(|problem| (problem.status, problem.message + "\n"))
+        site.require_serving().map(|()| "ok\n").map_err(|error| (error.status, error.message + "\n"))
     };
     Router::new()
         .route("/healthz", get("ok\n"))
@@ -68,13 +68,13 @@ pub fn router(site: Arc<Site>) -> Router {
         .merge(pages::router())
         .merge(api::router())
         .merge(yarn::router())
-        .fallback(async || Problem::not_found("there is no such route; docs/reference.md lists them"))
-        .layer(map_response(harden))
+        .fallback(async || ApiError::not_found("there is no such route; docs/reference.md lists them"))
+        .layer(map_response(add_security_headers))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(site)
 }
 
-async fn harden(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::desk::Desk;
-use super::problem::Problem;
+use super::error::ApiError;
+use super::renderer::Renderer;
 use super::trend::Trends;
 use crate::allocator::Time;
 use crate::cluster::{Cluster, now};
@@ -16,9 +16,9 @@ pub struct Site {
     pub(super) cluster: Arc<Cluster>,
     pub(super) anonymous_read: bool,
     pub(super) started: Time,
-    pub(super) readers: Desk,
+    pub(super) readers: Renderer,
     /// Apart, so that neither people nor scrapers can crowd the others out.
-    pub(super) scrapers: Desk,
+    pub(super) scrapers: Renderer,
     pub(super) trends: Mutex<Trends>,
 }
 
@@ -32,7 +32,7 @@ impl Site {
         self.cluster.ledger().policy().clone()
     }
 
-    pub(super) fn require_serving(&self) -> Result<(), Problem> {
-        self.cluster.is_serving().then_some(()).ok_or_else(|| Problem::unavailable("starting or stopping"))
+    pub(super) fn require_serving(&self) -> Result<(), ApiError> {
+        self.cluster.is_serving().then_some(()).ok_or_else(|| ApiError::unavailable("starting or stopping"))
     }
 }

@@ -4,15 +4,15 @@
 use serde_json::{Value, json};
 
 use super::driver::LOOKUP_DEADLINE;
-use super::review::{Answer, Request};
+use super::review::{Allowed, Request};
 use crate::cluster::{Cluster, within};
 use crate::policy::names::is_object_name;
 
-pub async fn drop_copies(cluster: &Cluster, request: &Request) -> Answer {
+pub async fn drop_copies(cluster: &Cluster, request: &Request) -> Allowed {
     let name = request.object["metadata"]["name"].as_str().filter(|name| is_object_name(name));
-    let Some(name) = name else { return Answer::default() };
+    let Some(name) = name else { return Allowed::default() };
     let Ok(pod) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get_metadata(name)).await else {
-        return Answer::default();
+        return Allowed::default();
     };
     let (own, mut binding) = (json!(pod.metadata), request.object.clone());
     for map in ["labels", "annotations"] {
@@ -20,5 +20,5 @@ pub async fn drop_copies(cluster: &Cluster, request: &Request) -> Answer {
             entries.retain(|key, value| own[map][key] != *value);
         }
     }
-    Answer::changing(&request.object, &binding)
+    Allowed::changing(&request.object, &binding)
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::driver::{self, LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::operators::drivers::record_refusal;
-use super::review::{Answer, Request, Verdict};
+use super::review::{Allowed, Request, Verdict};
 use crate::allocator::{AppKey, Job, Name};
 use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
 use crate::policy::{Refusal, Role};
@@ -27,13 +27,13 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
     {
         // A bad policy that got in must not block changes to the ConfigMap's metadata.
         if request.operation == "UPDATE" && request.object["data"] == request.old_object["data"] {
-            return Ok(Answer::default());
+            return Ok(Allowed::default());
         }
         let policy =
             Cluster::read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
-        return Ok(Answer {
+        return Ok(Allowed {
             warnings: policy.warnings.iter().map(ToString::to_string).collect(),
-            ..Answer::default()
+            ..Allowed::default()
         });
     }
     if request.operation == "CREATE"
@@ -45,7 +45,7 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
         job.source.iter().for_each(|source| record_refusal(cluster, request, source, &refusal));
         return Err(refusal);
     }
-    Ok(Answer::default())
+    Ok(Allowed::default())
 }
 
 async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
@@ -59,7 +59,7 @@ async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap
 /// Writes the job's terms into its configuration or its executors' template.
 pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Answer::default()) };
+    let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Allowed::default()) };
     let terms = terms::executor_terms(&job, cluster.ledger().policy());
     let quotas = cluster.ledger().quotas_of(&job.namespace).to_vec();
     let floor = if quotas.is_empty() {
@@ -84,7 +84,7 @@ pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
             completed["data"][key] = text.into();
         }
     }
-    Ok(Answer::changing(&request.object, &completed))
+    Ok(Allowed::changing(&request.object, &completed))
 }
 
 /// Whatever cannot be found out here lets the job through.

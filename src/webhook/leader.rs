@@ -31,21 +31,21 @@ const FOR_EXECUTOR: LeaderTimeouts = LeaderTimeouts::once(Duration::from_millis(
 const FOR_DRIVER_NEAR_LIMIT: LeaderTimeouts = LeaderTimeouts { for_leader: Duration::from_secs(6), ..USUAL };
 
 #[derive(Deserialize)]
-struct Review {
-    request: Request,
+struct ReviewSummary {
+    request: RequestSummary,
 }
 
 #[derive(Deserialize)]
-struct Request {
+struct RequestSummary {
     operation: String,
     #[serde(default)]
     namespace: String,
     resource: super::review::Resource,
-    object: Option<Object>,
+    object: Option<ObjectSummary>,
 }
 
 #[derive(Deserialize)]
-struct Object {
+struct ObjectSummary {
     #[serde(default)]
     metadata: kube::api::ObjectMeta,
 }
@@ -57,8 +57,8 @@ pub fn may_need_leader(cluster: &Cluster, path: &str) -> bool {
 
 /// `None` for a review that any replica can answer.
 pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
-    let Request { operation, namespace, resource, object } =
-        serde_json::from_slice::<Review>(body).ok()?.request;
+    let RequestSummary { operation, namespace, resource, object } =
+        serde_json::from_slice::<ReviewSummary>(body).ok()?.request;
     let pod = Pod { metadata: object?.metadata, ..Pod::default() };
     let (role, ledger) = (pod::role(&pod).filter(|_| resource.resource == "pods"), cluster.ledger());
     let (has_quota, is_validation) = (!ledger.quotas_of(&namespace).is_empty(), path == "/validate");

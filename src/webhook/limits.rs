@@ -17,7 +17,7 @@ use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
 use crate::spark::{observe, patch, pod, quota, terms};
 
 /// A replica that has just taken the Lease decides after about this long.
-const TAKING_OVER: Duration = Duration::from_millis(1500);
+const TAKEOVER_TIME: Duration = Duration::from_millis(1500);
 
 /// Lets in the first pod of an application, and counts it at once where a limit is near.
 pub async fn reserve(
@@ -34,7 +34,7 @@ pub async fn reserve(
         return Ok(());
     }
     // A client-mode driver runs already, and takes a refusal for a failure.
-    if is_near_limit && role == Role::Driver && !cluster.decides_within(TAKING_OVER).await {
+    if is_near_limit && role == Role::Driver && !cluster.decides_within(TAKEOVER_TIME).await {
         return Err(Refusal::NoLeader);
     }
     let _turn = if has_quota { Some(cluster.quota_turn.lock().await) } else { None };
@@ -74,6 +74,6 @@ pub async fn defer_if_short(
         patch::add_gate(raw, QUOTA_GATE);
     }
     let floor = cluster.request_floor(&request.namespace, QUICK_DEADLINE).await;
-    quota::take_least(entry(raw, &["spec"]), &floor);
+    quota::lower_to_floor(entry(raw, &["spec"]), &floor);
     Ok(true)
 }

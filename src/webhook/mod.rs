@@ -34,7 +34,7 @@ pub use settle::run as file_pods;
 use crate::cluster::Cluster;
 use crate::json::{MAX_VALUES, count_values};
 use crate::spark::workloads;
-use review::{Answer, Request, Review, Verdict};
+use review::{Allowed, Request, Review, Verdict};
 
 /// An update's review holds two objects, and the API server takes up to 3 MiB for each.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
@@ -58,7 +58,7 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
         .route(
             "/orders",
             post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&cluster, "/orders", &body, async |request| orders::judge(&cluster, request)).await
+                handle(&cluster, "/orders", &body, async |request| orders::authorise(&cluster, request)).await
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -105,13 +105,13 @@ async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
             let (object, is_replica_set) = (&request.object, request.resource.resource == "replicasets");
             let stamped = workloads::stamped(object, &request.old_object, is_replica_set, &request.sender());
-            Ok(stamped.map(|stamped| Answer::changing(object, &stamped)).unwrap_or_default())
+            Ok(stamped.map(|stamped| Allowed::changing(object, &stamped)).unwrap_or_default())
         }
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::complete(cluster, request).await,
         ("pods", "binding", "CREATE") | ("bindings", "", "CREATE") => {
             Ok(bindings::drop_copies(cluster, request).await)
         }
-        _ => Ok(Answer::default()),
+        _ => Ok(Allowed::default()),
     }
 }
 
@@ -125,6 +125,6 @@ async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
         }
         ("pods", _, "UPDATE") => validate::changed_pod(cluster, request),
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
-        _ => Ok(Answer::default()),
+        _ => Ok(Allowed::default()),
     }
 }

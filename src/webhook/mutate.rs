@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::operators::drivers::Origin;
-use super::review::{Answer, Request, Verdict};
+use super::operators::drivers::OperatorResource;
+use super::review::{Allowed, Request, Verdict};
 use super::{identify, limits, seal};
 use crate::allocator::Shape;
 use crate::cluster::Cluster;
@@ -16,9 +16,11 @@ use crate::spark::{annotations, patch, pod, terms, workloads};
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     seal::remove(&mut raw);
-    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::changing(&request.object, &raw)) };
-    let Some(origin) = Origin::of(cluster, request, &pod, role).await? else { return Ok(Answer::default()) };
-    let pod = if origin.pass_on(&mut raw) { request.pod_in(&raw)? } else { pod };
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Allowed::changing(&request.object, &raw)) };
+    let Some(origin) = OperatorResource::of(cluster, request, &pod, role).await? else {
+        return Ok(Allowed::default());
+    };
+    let pod = if origin.copy_to_driver(&mut raw) { request.pod_in(&raw)? } else { pod };
     let verdict = admit(cluster, request, raw, &pod, role, &origin).await;
     origin.report_refusal(cluster, request, &pod, verdict).await
 }
@@ -29,7 +31,7 @@ async fn admit(
     mut raw: Value,
     pod: &Pod,
     role: Role,
-    origin: &Origin,
+    origin: &OperatorResource,
 ) -> Verdict {
     // Identify the job.
     let sender = request.sender();
@@ -38,7 +40,7 @@ async fn admit(
     let admission = match identify::decide(cluster, pod, role, requester).await? {
         Decision::Admitted(admission) => Some(*admission),
         Decision::Unsettled => None,
-        Decision::LeftAlone => return Ok(Answer::default()),
+        Decision::LeftAlone => return Ok(Allowed::default()),
     };
 
     // Apply the policy. The API server would refuse a gated pod with a node too, but less clearly.
@@ -59,7 +61,7 @@ async fn admit(
     }
     gate_and_seal(cluster, request, &mut raw, pod, admission.filter(|_| role == Role::Executor), submitted)
         .await?;
-    Ok(Answer::changing(&request.object, &raw))
+    Ok(Allowed::changing(&request.object, &raw))
 }
 
 /// Adds the gates that the pod must wait behind. `executor` is the admission of an executor, which

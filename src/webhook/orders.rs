@@ -1,6 +1,6 @@
 //! Turns the order that a person writes on a pod into an amendment that names them, or refuses it.
 
-use super::review::{Answer, Request, Verdict};
+use super::review::{Allowed, Request, Verdict};
 use crate::allocator::Order;
 use crate::cluster::Cluster;
 use crate::json::entry;
@@ -8,16 +8,18 @@ use crate::policy::Refusal;
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::pod::annotation;
 
-pub fn judge(cluster: &Cluster, request: &Request) -> Verdict {
+pub fn authorise(cluster: &Cluster, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     let is_unchanged =
         raw["metadata"]["annotations"][ORDER] == request.old_object["metadata"]["annotations"][ORDER];
-    let Some((pod, _)) = request.spark_pod()?.filter(|_| !is_unchanged) else { return Ok(Answer::default()) };
+    let Some((pod, _)) = request.spark_pod()?.filter(|_| !is_unchanged) else {
+        return Ok(Allowed::default());
+    };
     let order: Order = annotation(&pod, ORDER).and_then(decode).ok_or_else(|| Refusal::BadAnnotation {
         key: ORDER,
         problem: "it is no order; use sparkyard kill, move or priority".to_owned(),
     })?;
     let amendment = cluster.authorise(&pod, order, &request.sender(), !request.dry_run)?;
     *entry(&mut raw, &["metadata", "annotations", ORDER]) = encode(&amendment).into();
-    Ok(Answer::changing(&request.object, &raw))
+    Ok(Allowed::changing(&request.object, &raw))
 }

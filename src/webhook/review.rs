@@ -50,18 +50,18 @@ pub struct Resource {
 
 /// Leave to go ahead.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct Allowed {
     pub patch: json_patch::Patch,
     pub warnings: Vec<String>,
 }
 
-impl Answer {
+impl Allowed {
     pub fn changing(before: &Value, after: &Value) -> Self {
         Self { patch: json_patch::diff(before, after), warnings: Vec::new() }
     }
 }
 
-pub type Verdict = Result<Answer, Refusal>;
+pub type Verdict = Result<Allowed, Refusal>;
 
 impl Request {
     pub fn sender(&self) -> Requester {
@@ -93,7 +93,7 @@ impl Request {
     pub fn respond(&self, verdict: Verdict) -> Value {
         let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
         match verdict {
-            Ok(Answer { patch, warnings }) => {
+            Ok(Allowed { patch, warnings }) => {
                 if !patch.0.is_empty() {
                     response["patchType"] = "JSONPatch".into();
                     response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));

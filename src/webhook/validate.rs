@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::identify::{decide, require_policy};
 use super::limits;
-use super::operators::drivers::Origin;
-use super::review::{Answer, Request, Verdict};
+use super::operators::drivers::OperatorResource;
+use super::review::{Allowed, Request, Verdict};
 use crate::allocator::AppKey;
 use crate::cluster::{Cluster, now};
 use crate::policy::{Refusal, Role, Terms};
@@ -16,8 +16,10 @@ use crate::spark::pod::{self, annotation};
 use crate::spark::{annotations, observe, terms, workloads};
 
 pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
-    let Some((pod, role)) = request.spark_pod()? else { return Ok(Answer::default()) };
-    let Some(origin) = Origin::of(cluster, request, &pod, role).await? else { return Ok(Answer::default()) };
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(Allowed::default()) };
+    let Some(origin) = OperatorResource::of(cluster, request, &pod, role).await? else {
+        return Ok(Allowed::default());
+    };
     let verdict = check_new(cluster, request, &pod, role, &origin).await;
     if verdict.is_ok() {
         origin.note_unknown_user(cluster, request);
@@ -25,7 +27,13 @@ pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
     origin.report_refusal(cluster, request, &pod, verdict).await
 }
 
-async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, origin: &Origin) -> Verdict {
+async fn check_new(
+    cluster: &Cluster,
+    request: &Request,
+    pod: &Pod,
+    role: Role,
+    origin: &OperatorResource,
+) -> Verdict {
     let sender = request.sender();
     let requester = workloads::creator(&sender, pod).or(origin.applier.clone()).unwrap_or(sender);
     let intact = |is_intact: bool, what: &str| {
@@ -36,7 +44,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     if annotation(pod, annotations::UNSETTLED).is_none() {
         let job = observe::job(pod, role);
         match decide(cluster, pod, role, &requester).await? {
-            Decision::LeftAlone => return Ok(Answer::default()),
+            Decision::LeftAlone => return Ok(Allowed::default()),
             Decision::Admitted(admission) => {
                 terms::check(pod, role, &admission.terms)?;
                 // A move can come between the two calls. The leader relabels the pod then.
@@ -70,7 +78,7 @@ async fn check_new(cluster: &Cluster, request: &Request, pod: &Pod, role: Role, 
     if let Some(admission) = new_app {
         limits::reserve(cluster, request, pod, role, &admission).await?;
     }
-    Ok(Answer::default())
+    Ok(Allowed::default())
 }
 
 /// The terms of a pod that has been admitted: for an executor, those settled for its job.
@@ -88,7 +96,7 @@ fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
 /// Judges only what changes, so that a stricter policy never blocks an unrelated update.
 pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let admitted = request.spark_pod()?.filter(|(pod, _)| observe::is_admitted(pod));
-    let Some((pod, role)) = admitted else { return Ok(Answer::default()) };
+    let Some((pod, role)) = admitted else { return Ok(Allowed::default()) };
     require_policy(cluster)?;
     let old: Pod = typed(&request.old_object)?;
     let terms = terms_of(cluster, &pod, role);
@@ -109,7 +117,7 @@ pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
         }
         cluster.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
     }
-    Ok(Answer::default())
+    Ok(Allowed::default())
 }
 
 fn check_memory_kept(old: &Pod, new: &Pod, role: Role) -> Result<(), Refusal> {

@@ -1,7 +1,7 @@
 //! Who may submit to a queue, and who administers it.
 
-use super::properties::{Properties, Property, Scope};
-use super::report::Kind;
+use super::notes::NoteKind;
+use super::properties::{Properties, Property, QueueProperties};
 use super::yaml::Yaml;
 
 /// Whether everyone may submit by now: rights add up from root down.
@@ -11,7 +11,7 @@ pub type Open = bool;
 ///
 /// Where YARN lets everyone administer, the policy only lets everyone submit: in Kubernetes, everyone
 /// includes each pod's service account.
-pub fn read(scope: &Scope<'_>, above: Option<Open>, is_enforced: bool) -> (Option<Yaml>, Open) {
+pub fn read(scope: &QueueProperties<'_>, above: Option<Open>, is_enforced: bool) -> (Option<Yaml>, Open) {
     let (properties, was_open, is_root) = (scope.properties, above.unwrap_or(false), above.is_none());
     let own = ["acl_submit_applications", "acl_administer_queue"].map(|key| scope.get(key));
     if !is_enforced {
@@ -26,11 +26,11 @@ pub fn read(scope: &Scope<'_>, above: Option<Open>, is_enforced: bool) -> (Optio
     if admin.is_none() {
         let reason = "YARN let everyone administer, and so submit; everyone may still submit, but only those that you name in acl.admin may kill or move others' jobs";
         let subject = own[1].map_or("the admin ACL of root", |property| &property.name);
-        properties.note(Kind::Changed, own[1].map(|property| property.place), subject, reason);
+        properties.note(NoteKind::Changed, own[1].map(|property| property.place), subject, reason);
     }
     if let Some(property) = own[0].filter(|_| is_open && submit.is_some()) {
         let reason = "it keeps nobody out, here as in YARN, while an ACL on the way from root is \"*\"";
-        properties.about(Kind::Warning, property, reason);
+        properties.note_on(NoteKind::Warning, property, reason);
     }
     let submit = match is_open && !was_open {
         true => Some(Yaml::text("*")),
@@ -55,11 +55,11 @@ fn people(property: &Property, properties: &Properties) -> Option<Vec<(&'static 
         && (is_padded || users.ends_with(',') || groups.trim().contains(' ') && !groups.contains(", "))
     {
         let reason = "YARN reads all that follows the first space as groups, and so does the policy; check that this was meant";
-        properties.about(Kind::Warning, property, reason);
+        properties.note_on(NoteKind::Warning, property, reason);
     }
     if property.raw.contains("${") {
-        properties.about(
-            Kind::Warning,
+        properties.note_on(
+            NoteKind::Warning,
             property,
             "these files do not resolve its ${...}, which stays as a name; replace it",
         );
@@ -73,7 +73,7 @@ fn people(property: &Property, properties: &Properties) -> Option<Vec<(&'static 
         if names.len() < all {
             let reason =
                 "a * inside a list matches nobody in YARN, and ~name is for proxy users; both are left out";
-            properties.about(Kind::Changed, property, reason);
+            properties.note_on(NoteKind::Changed, property, reason);
         }
         lists.extend((!names.is_empty()).then(|| (key, Yaml::texts(&names))));
     }

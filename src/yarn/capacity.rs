@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::properties::{Properties, Property, Scope, number};
-use super::report::{Error, Kind};
-use super::site::Site;
+use super::notes::{ImportError, NoteKind};
+use super::properties::{Properties, Property, QueueProperties, number};
+use super::site::ClusterSettings;
 use super::yaml::{Keys, Yaml, amount, decimal, percent};
 use crate::policy::text::quoted;
 use crate::resources::{CPU, MEMORY, MIB, is_extended};
@@ -13,13 +13,13 @@ use crate::resources::{CPU, MEMORY, MIB, is_extended};
 const TOLERANCE: f64 = 0.0501;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Capacity {
+pub enum YarnCapacity {
     Percent(f64),
     Weight(f64),
     Each(BTreeMap<String, Yaml>),
 }
 
-impl Capacity {
+impl YarnCapacity {
     fn yaml(&self) -> Yaml {
         match self {
             Self::Percent(value) => percent(*value),
@@ -28,7 +28,12 @@ impl Capacity {
         }
     }
 
-    fn read(property: &Property, site: &Site, properties: &Properties, is_max: bool) -> Result<Self, Error> {
+    fn read(
+        property: &Property,
+        site: &ClusterSettings,
+        properties: &Properties,
+        is_max: bool,
+    ) -> Result<Self, ImportError> {
         let Some(vector) = property.text().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
             return match relative(property.text()) {
                 Some(Self::Weight(_)) | None if is_max => {
@@ -48,8 +53,8 @@ impl Capacity {
             parts.extend((site.is_dominant && !parts.contains_key(CPU)).then(|| (CPU.to_owned(), zero)));
         }
         if !site.is_dominant && parts.keys().any(|name| name != MEMORY) {
-            properties.about(
-                Kind::Changed,
+            properties.note_on(
+                NoteKind::Changed,
                 property,
                 "only memory is kept, as the default calculator counts nothing else",
             );
@@ -59,14 +64,14 @@ impl Capacity {
     }
 }
 
-fn relative(text: &str) -> Option<Capacity> {
+fn relative(text: &str) -> Option<YarnCapacity> {
     match text.strip_suffix(['w', 'W']) {
         Some(weight) => {
-            number(weight).filter(|weight| (0.0..=10_000.0).contains(weight)).map(Capacity::Weight)
+            number(weight).filter(|weight| (0.0..=10_000.0).contains(weight)).map(YarnCapacity::Weight)
         }
         None => number(text.trim_end_matches(['%', 'f']))
             .filter(|value| (0.0..=100.0).contains(value))
-            .map(Capacity::Percent),
+            .map(YarnCapacity::Percent),
     }
 }
 
@@ -76,7 +81,7 @@ pub fn amounts(
     text: &str,
     properties: &Properties,
     may_be_relative: bool,
-) -> Result<BTreeMap<String, Yaml>, Error> {
+) -> Result<BTreeMap<String, Yaml>, ImportError> {
     let mut parts = BTreeMap::new();
     for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
         let invalid =
@@ -94,7 +99,7 @@ pub fn amounts(
             _ => {
                 let reason =
                     format!("{} is left out, as Kubernetes names such a resource vendor/name", quoted(name));
-                properties.about(Kind::Changed, property, &reason);
+                properties.note_on(NoteKind::Changed, property, &reason);
                 continue;
             }
         };
@@ -123,17 +128,23 @@ pub fn amounts(
 
 /// A queue's guarantee and maximum in one partition.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Share {
-    pub capacity: Capacity,
-    pub max: Capacity,
+pub struct YarnShare {
+    pub capacity: YarnCapacity,
+    pub max: YarnCapacity,
 }
 
-impl Share {
-    pub const WHOLE: Self = Self { capacity: Capacity::Percent(100.0), max: Capacity::Percent(100.0) };
+impl YarnShare {
+    pub const WHOLE: Self =
+        Self { capacity: YarnCapacity::Percent(100.0), max: YarnCapacity::Percent(100.0) };
 
     /// `label` is empty, or the start of one label's keys. `unset` stands for a missing capacity.
-    pub fn read(scope: &Scope<'_>, label: &str, site: &Site, unset: Capacity) -> Result<Self, Error> {
-        let read = |property, is_max| Capacity::read(property, site, scope.properties, is_max);
+    pub fn read(
+        scope: &QueueProperties<'_>,
+        label: &str,
+        site: &ClusterSettings,
+        unset: YarnCapacity,
+    ) -> Result<Self, ImportError> {
+        let read = |property, is_max| YarnCapacity::read(property, site, scope.properties, is_max);
         let capacity =
             scope.get(&format!("{label}capacity")).map_or(Ok(unset), |property| read(property, false))?;
         let property = scope.get(&format!("{label}maximum-capacity"));
@@ -141,7 +152,7 @@ impl Share {
             return Ok(Self { capacity, ..Self::WHOLE });
         };
         let max = read(property, true)?;
-        let is_absolute = |capacity: &Capacity| matches!(capacity, Capacity::Each(_));
+        let is_absolute = |capacity: &YarnCapacity| matches!(capacity, YarnCapacity::Each(_));
         if site.is_legacy && is_absolute(&capacity) != is_absolute(&max) && max != Self::WHOLE.max {
             scope.properties.skip(
                 property,
@@ -160,34 +171,34 @@ impl Share {
 
 /// Each sibling's part of the parent's guarantee, where that does not depend on the cluster's size.
 /// In 32 bits, because YARN cuts the limits that it derives from these to whole numbers.
-pub fn fractions(siblings: &[&Share]) -> Option<Vec<f32>> {
+pub fn fractions(siblings: &[&YarnShare]) -> Option<Vec<f32>> {
     let (percents, weights) = sums(siblings);
-    let fraction = |share: &&Share| match share.capacity {
-        Capacity::Percent(value) => Some(value as f32 / 100.0),
-        Capacity::Weight(weight) if weight > 0.0 => {
+    let fraction = |share: &&YarnShare| match share.capacity {
+        YarnCapacity::Percent(value) => Some(value as f32 / 100.0),
+        YarnCapacity::Weight(weight) if weight > 0.0 => {
             Some(weight as f32 / weights as f32 * (1.0 - percents / 100.0).max(0.0) as f32)
         }
-        Capacity::Weight(_) => Some(0.0),
-        Capacity::Each(_) => None,
+        YarnCapacity::Weight(_) => Some(0.0),
+        YarnCapacity::Each(_) => None,
     };
     siblings.iter().map(fraction).collect()
 }
 
-fn sums(siblings: &[&Share]) -> (f64, f64) {
+fn sums(siblings: &[&YarnShare]) -> (f64, f64) {
     siblings.iter().fold((0.0, 0.0), |(percents, weights), share| match share.capacity {
-        Capacity::Percent(value) => (percents + value, weights),
-        Capacity::Weight(weight) => (percents, weights + weight),
-        Capacity::Each(_) => (percents, weights),
+        YarnCapacity::Percent(value) => (percents + value, weights),
+        YarnCapacity::Weight(weight) => (percents, weights + weight),
+        YarnCapacity::Each(_) => (percents, weights),
     })
 }
 
 /// What a ResourceManager would refuse to start with, as the end of a sentence about the capacities.
-pub fn check_siblings(siblings: &[&Share], is_legacy: bool, may_be_zero: bool) -> Result<(), String> {
+pub fn check_siblings(siblings: &[&YarnShare], is_legacy: bool, may_be_zero: bool) -> Result<(), String> {
     let (percents, _) = sums(siblings);
-    let has = |is_kind: fn(&Capacity) -> bool| siblings.iter().any(|share| is_kind(&share.capacity));
+    let has = |is_kind: fn(&YarnCapacity) -> bool| siblings.iter().any(|share| is_kind(&share.capacity));
     let others = [
-        has(|capacity| matches!(capacity, Capacity::Weight(_))),
-        has(|capacity| matches!(capacity, Capacity::Each(_))),
+        has(|capacity| matches!(capacity, YarnCapacity::Weight(_))),
+        has(|capacity| matches!(capacity, YarnCapacity::Each(_))),
     ];
     let others = others.into_iter().filter(|is_there| *is_there).count();
     if is_legacy && others + usize::from(percents > 0.0) > 1 {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::properties::{Properties, Scope};
-use super::report::Error;
+use super::notes::ImportError;
+use super::properties::{Properties, QueueProperties};
 use super::yaml::Yaml;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, names};
@@ -14,11 +14,11 @@ const NODE_LABEL: &str = "sparkyard.io/partition";
 const MAX_LABELS: usize = 63;
 
 #[derive(Clone, Default)]
-pub struct Labels(pub BTreeSet<String>);
+pub struct NodeLabels(pub BTreeSet<String>);
 
-impl Labels {
+impl NodeLabels {
     /// YARN keeps its list of labels elsewhere, so these are the ones that the file mentions.
-    pub fn find(properties: &Properties, are_enabled: bool) -> Result<Self, Error> {
+    pub fn find(properties: &Properties, are_enabled: bool) -> Result<Self, ImportError> {
         let mut labels = BTreeSet::new();
         for (key, property) in properties.below("root.") {
             let mentioned: Vec<_> = match key.split_once(ACCESSIBLE) {
@@ -50,7 +50,7 @@ impl Labels {
     }
 
     /// Those that a child of a queue with these labels may use.
-    pub fn open_to(&self, child: &Scope<'_>, all: &Self) -> Result<Self, Error> {
+    pub fn open_to(&self, child: &QueueProperties<'_>, all: &Self) -> Result<Self, ImportError> {
         let Some(property) = child.get(ACCESSIBLE).filter(|_| !all.0.is_empty()) else {
             return Ok(self.clone());
         };

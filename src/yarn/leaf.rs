@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use super::properties::{Properties, Property, Scope};
-use super::report::{Error, Kind};
-use super::site::{self, Site};
+use super::notes::{ImportError, NoteKind};
+use super::properties::{Properties, Property, QueueProperties};
+use super::site::{self, ClusterSettings};
 use super::yaml::{Keys, Yaml, decimal, percent};
 
 /// What a leaf does inherit from its parents.
 #[derive(Clone, Default)]
-pub struct Inherited {
+pub struct InheritedLimits {
     is_protected: bool,
     max_lifetime: i64,
     default_lifetime: i64,
     pub label: Option<String>,
 }
 
-impl Inherited {
-    pub fn overlaid(&self, scope: &Scope<'_>) -> Result<Self, Error> {
+impl InheritedLimits {
+    pub fn overlaid(&self, scope: &QueueProperties<'_>) -> Result<Self, ImportError> {
         let seconds = |key, above| {
             let own = scope.get(key).map(Property::integer).transpose()?;
-            Ok::<_, Error>(own.filter(|seconds| *seconds >= 0).unwrap_or(above))
+            Ok::<_, ImportError>(own.filter(|seconds| *seconds >= 0).unwrap_or(above))
         };
         let next = Self {
             is_protected: scope.get("disable_preemption").map_or(Ok(self.is_protected), Property::flag)?,
@@ -35,7 +35,7 @@ impl Inherited {
             scope.get("default-application-lifetime").filter(|_| next.default_lifetime > 0)
         {
             let reason = "it becomes maxLifetime, as a job cannot ask for a longer life";
-            scope.properties.about(Kind::Changed, property, reason);
+            scope.properties.note_on(NoteKind::Changed, property, reason);
         }
         Ok(next)
     }
@@ -49,7 +49,7 @@ impl Inherited {
     }
 }
 
-/// Sparkyard's defaults for the keys that [`Limits::settings`] gives, in the order to write them.
+/// Sparkyard's defaults for the keys that [`LeafLimits::settings`] gives, in the order to write them.
 pub const DEFAULTS: [(&str, &str); 8] = [
     ("ordering", "fifo"),
     ("maxDriverShare", "50%"),
@@ -61,16 +61,16 @@ pub const DEFAULTS: [(&str, &str); 8] = [
     ("defaultPartition", "default"),
 ];
 
-pub struct Limits<'a> {
-    scope: &'a Scope<'a>,
+pub struct LeafLimits<'a> {
+    scope: &'a QueueProperties<'a>,
     user_percent: f64,
     factor: Option<f64>,
     driver_share: f64,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> LeafLimits<'a> {
     /// A queue made by `auto-queue-creation-v2` starts with no limit on users and drivers.
-    pub fn read(scope: &'a Scope<'a>, is_flexible: bool) -> Result<Self, Error> {
+    pub fn read(scope: &'a QueueProperties<'a>, is_flexible: bool) -> Result<Self, ImportError> {
         let find = |key| if is_flexible { scope.get(key) } else { scope.or_global(key) };
         let within = |property: &Property, most: f64| {
             let value = match property.text().strip_suffix('%').and_then(super::properties::number) {
@@ -80,9 +80,9 @@ impl<'a> Limits<'a> {
             if !(0.0..=most).contains(&value) {
                 let reason =
                     format!("{} is outside 0 to {most}, and acts as the nearer of the two", decimal(value));
-                scope.properties.about(Kind::Changed, property, &reason);
+                scope.properties.note_on(NoteKind::Changed, property, &reason);
             }
-            Ok::<_, Error>(value.clamp(0.0, most))
+            Ok::<_, ImportError>(value.clamp(0.0, most))
         };
         let factor = match find("user-limit-factor") {
             None => (!is_flexible).then_some(1.0),
@@ -101,14 +101,18 @@ impl<'a> Limits<'a> {
         })
     }
 
-    pub fn settings(&self, inherited: &Inherited, site: &Site) -> Result<Keys, Error> {
+    pub fn settings(&self, inherited: &InheritedLimits, site: &ClusterSettings) -> Result<Keys, ImportError> {
         let ordering = match self.scope.get("ordering-policy") {
             None => "fifo",
             Some(property) => match property.text().rsplit('.').next().unwrap_or_default() {
                 "fifo" | "FifoOrderingPolicy" => "fifo",
                 "fair" | "FairOrderingPolicy" => "fair",
                 name if name.starts_with("fifo-") || name != property.text() => {
-                    self.scope.properties.about(Kind::Changed, property, "this ordering becomes plain fifo");
+                    self.scope.properties.note_on(
+                        NoteKind::Changed,
+                        property,
+                        "this ordering becomes plain fifo",
+                    );
                     "fifo"
                 }
                 _ => return Err(property.invalid("fifo or fair for a leaf queue")),
@@ -118,7 +122,7 @@ impl<'a> Limits<'a> {
         let priority = property.map_or(Ok(0), site::priority)?;
         if let Some(property) = property.filter(|_| priority > site.max_priority) {
             let reason = format!("it counts as {} until maxPriority is raised", site.max_priority);
-            self.scope.properties.about(Kind::Warning, property, &reason);
+            self.scope.properties.note_on(NoteKind::Warning, property, &reason);
         }
         let label = inherited.label.as_deref().filter(|label| site.has_labels && !label.is_empty());
         let values = [
@@ -135,7 +139,12 @@ impl<'a> Limits<'a> {
     }
 
     /// `fraction` is the queue's largest guarantee as a part of a partition, where that is fixed.
-    pub fn app_counts(&self, path: &str, fraction: Option<f32>, is_absolute: bool) -> Result<Keys, Error> {
+    pub fn app_counts(
+        &self,
+        path: &str,
+        fraction: Option<f32>,
+        is_absolute: bool,
+    ) -> Result<Keys, ImportError> {
         let properties = self.scope.properties;
         let read = |property: Option<&Property>| property.map_or(Ok(-1), Property::integer);
         let (own, system) = (read(self.scope.get("maximum-applications"))?, system_max(properties)?);
@@ -155,7 +164,7 @@ impl<'a> Limits<'a> {
         let per_user = self.factor.map_or(max, |factor| (max as f32 * share * factor as f32) as i64);
         if max.min(per_user) == 0 {
             let reason = "it comes to 0 for a user, so the queue refuses every job, here as in YARN";
-            properties.note(Kind::Warning, None, &format!("maximum-applications of {path}"), reason);
+            properties.note(NoteKind::Warning, None, &format!("maximum-applications of {path}"), reason);
         }
         let counts = [("maxApps", max, system), ("maxAppsPerUser", per_user, max.min(system))];
         Ok(counts
@@ -167,7 +176,7 @@ impl<'a> Limits<'a> {
 }
 
 /// How many applications the whole cluster takes.
-pub fn system_max(properties: &Properties) -> Result<i64, Error> {
+pub fn system_max(properties: &Properties) -> Result<i64, ImportError> {
     properties.get("maximum-applications").map_or(Ok(10_000), |property| match property.integer()? {
         max @ 0.. => Ok(max.min(i32::MAX.into())),
         _ => Err(property.invalid("0 or more")),
@@ -175,15 +184,15 @@ pub fn system_max(properties: &Properties) -> Result<i64, Error> {
 }
 
 /// A user-limit factor or a user's weight.
-pub fn multiplier(property: &Property, properties: &Properties) -> Result<f64, Error> {
+pub fn multiplier(property: &Property, properties: &Properties) -> Result<f64, ImportError> {
     let value = property.number()?;
     if value < 0.0 {
         return Err(property.invalid("a number above 0"));
     }
     let allowed = value.clamp(1e-6, 1e6);
     if allowed != value {
-        properties.about(
-            Kind::Changed,
+        properties.note_on(
+            NoteKind::Changed,
             property,
             &format!("it becomes {}, the nearest that a policy takes", decimal(allowed)),
         );

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
+use super::notes::{ImportError, printable};
 use super::properties::{Properties, Property};
-use super::report::{Error, printable};
 use crate::policy::text::quoted;
 
 pub const DEFAULT: &str = "%default";
@@ -27,9 +27,9 @@ pub enum Fallback {
     PlaceDefault,
 }
 
-pub enum Action {
+pub enum MappingAction {
     /// To a queue's name, which may hold YARN's `%` variables.
-    Place(String),
+    ToQueue(String),
     SetDefault(String),
     Reject,
 }
@@ -38,7 +38,7 @@ pub struct Mapping<'a> {
     pub source: &'a Property,
     /// `None` matches every job.
     pub matches: Option<(Subject, String)>,
-    pub action: Action,
+    pub action: MappingAction,
     pub create: bool,
     pub fallback: Fallback,
 }
@@ -52,12 +52,12 @@ pub struct Mappings<'a> {
 impl Mappings<'_> {
     pub fn targets(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().filter_map(|rule| {
-            if let Action::Place(target) = &rule.action { Some(target.as_str()) } else { None }
+            if let MappingAction::ToQueue(target) = &rule.action { Some(target.as_str()) } else { None }
         })
     }
 }
 
-pub fn read(properties: &Properties) -> Result<Mappings<'_>, Error> {
+pub fn read(properties: &Properties) -> Result<Mappings<'_>, ImportError> {
     let rules = match properties.get("mapping-rule-format") {
         Some(format) if format.text() == "json" => {
             match (properties.get("mapping-rule-json"), properties.peek("mapping-rule-json-file")) {
@@ -81,10 +81,10 @@ pub fn read(properties: &Properties) -> Result<Mappings<'_>, Error> {
     Ok(Mappings { rules, overrides })
 }
 
-fn legacy(properties: &Properties) -> Result<Vec<Mapping<'_>>, Error> {
+fn legacy(properties: &Properties) -> Result<Vec<Mapping<'_>>, ImportError> {
     let mut rules = Vec::new();
     let by_name = properties.site("yarn.scheduler.queue-placement-rules.app-name");
-    let by_name = properties.stray("yarn.scheduler.queue-placement-rules.app-name").or(by_name);
+    let by_name = properties.unprefixed("yarn.scheduler.queue-placement-rules.app-name").or(by_name);
     for (source, is_by_name) in [(properties.get("queue-mappings"), false), (by_name, true)] {
         let Some(source) = source else { continue };
         for item in source.list() {
@@ -102,7 +102,7 @@ fn legacy(properties: &Properties) -> Result<Vec<Mapping<'_>>, Error> {
             rules.push(Mapping {
                 source,
                 matches: matches.map(|(subject, name)| (subject, (*name).to_owned())),
-                action: Action::Place((*target).to_owned()),
+                action: MappingAction::ToQueue((*target).to_owned()),
                 create: true,
                 fallback: Fallback::PlaceDefault,
             });
@@ -129,30 +129,31 @@ struct JsonRule {
     fallback_result: Option<Fallback>,
 }
 
-fn json(source: &Property) -> Result<Vec<Mapping<'_>>, Error> {
+fn json(source: &Property) -> Result<Vec<Mapping<'_>>, ImportError> {
     let JsonRules { rules } = serde_json::from_str(source.text()).map_err(|error| {
         source.error(&format!("the JSON is not valid ({}); repair it", printable(&error.to_string())))
     })?;
     let convert = |(rule, number): (JsonRule, usize)| {
         let error = |problem: &str| source.error(&format!("rule {number} {problem}"));
         let parent = rule.parent_queue.as_deref().filter(|parent| !parent.is_empty());
-        let below =
-            |end: &str| Action::Place(parent.map_or(end.to_owned(), |parent| format!("{parent}.{end}")));
+        let below = |end: &str| {
+            MappingAction::ToQueue(parent.map_or(end.to_owned(), |parent| format!("{parent}.{end}")))
+        };
         let action = match rule.policy.as_str() {
-            "reject" => Action::Reject,
-            "specified" => Action::Place(SPECIFIED.to_owned()),
-            "defaultQueue" => Action::Place(DEFAULT.to_owned()),
+            "reject" => MappingAction::Reject,
+            "specified" => MappingAction::ToQueue(SPECIFIED.to_owned()),
+            "defaultQueue" => MappingAction::ToQueue(DEFAULT.to_owned()),
             "user" => below("%user"),
             "applicationName" => below("%application"),
             "primaryGroup" => below("%primary_group"),
             "secondaryGroup" => below("%secondary_group"),
             "primaryGroupUser" => below("%primary_group.%user"),
             "secondaryGroupUser" => below("%secondary_group.%user"),
-            "custom" => {
-                Action::Place(rule.custom_placement.ok_or_else(|| error("has no customPlacement; add one"))?)
-            }
+            "custom" => MappingAction::ToQueue(
+                rule.custom_placement.ok_or_else(|| error("has no customPlacement; add one"))?,
+            ),
             "setDefaultQueue" => {
-                Action::SetDefault(rule.value.ok_or_else(|| error("has no value; add one"))?)
+                MappingAction::SetDefault(rule.value.ok_or_else(|| error("has no value; add one"))?)
             }
             other => {
                 return Err(error(&format!(

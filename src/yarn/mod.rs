@@ -2,33 +2,33 @@
 //!
 //! `source` reads the files and `properties` tracks which of their keys were used. `tree` walks the
 //! queues with the help of `capacity`, `labels`, `leaf` and `acl`; `mappings` and `site` add the
-//! rest; `layout` and `yaml` write it down, and `leftovers` explains whatever nothing has read.
+//! rest; `layout` and `yaml` write it down, and `unused` explains whatever nothing has read.
 
 mod acl;
 mod capacity;
 mod labels;
 mod layout;
 mod leaf;
-mod leftovers;
 mod mappings;
+mod notes;
 mod placement;
 mod properties;
 mod queue;
 mod reader;
-mod report;
 mod site;
 mod source;
 mod templates;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unused;
 mod yaml;
 
-pub use report::{Error, File, Note, Place};
+pub use notes::{ImportError, Note, SourceFile, SourceLine};
 
 use crate::policy::Policy;
+use notes::NoteKind;
 use properties::Properties;
-use report::Kind;
 use yaml::Yaml;
 
 #[derive(Debug)]
@@ -40,12 +40,12 @@ pub struct Imported {
 }
 
 /// Takes the text of each file, as XML or as Ambari's `key=value` lines.
-pub fn import(capacity_scheduler: &str, yarn_site: Option<&str>) -> Result<Imported, Error> {
+pub fn import(capacity_scheduler: &str, yarn_site: Option<&str>) -> Result<Imported, ImportError> {
     let properties = Properties::read(capacity_scheduler, yarn_site)?;
-    let site = site::Site::read(&properties)?;
+    let site = site::ClusterSettings::read(&properties)?;
     let mappings = mappings::read(&properties)?;
-    let labels = labels::Labels::find(&properties, site.has_labels)?;
-    let mut root = reader::Reader::new(&properties, &site, &labels, &mappings).root()?;
+    let labels = labels::NodeLabels::find(&properties, site.has_labels)?;
+    let mut root = reader::QueueReader::new(&properties, &site, &labels, &mappings).root()?;
     let placement = placement::rules(&properties, &mappings, &root)?;
 
     let mut keys = vec![("version", Yaml::plain(1))];
@@ -63,16 +63,16 @@ pub fn import(capacity_scheduler: &str, yarn_site: Option<&str>) -> Result<Impor
 
     let parsed = Policy::parse(&policy).map_err(|problems| {
         let causes: Vec<_> = problems.0.iter().take(3).map(|problem| problem.message.as_str()).collect();
-        Error::whole(format!("no valid policy says the same, as {}", causes.join(" | ")))
+        ImportError::whole(format!("no valid policy says the same, as {}", causes.join(" | ")))
     })?;
     for warning in &parsed.warnings {
         properties.note(
-            Kind::Warning,
+            NoteKind::Warning,
             None,
             &format!("line {} of the policy", warning.at.line),
             &warning.message,
         );
     }
-    leftovers::explain(&properties, &root);
+    unused::explain(&properties, &root);
     Ok(Imported { policy, notes: properties.into_notes() })
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::mappings::{Action, DEFAULT, Fallback, Mapping, Mappings, SPECIFIED, Subject};
+use super::mappings::{DEFAULT, Fallback, Mapping, MappingAction, Mappings, SPECIFIED, Subject};
+use super::notes::{ImportError, NoteKind};
 use super::properties::Properties;
-use super::queue::{Queue, policy_name};
-use super::report::{Error, Kind};
+use super::queue::{YarnQueue, policy_name};
 use super::yaml::{Keys, Yaml};
 use crate::policy::names::last_name;
 use crate::policy::text::quoted;
@@ -23,10 +23,10 @@ const VARIABLES: [(&str, &str); 4] = [
 /// Lists of names by key (`users`, `groups`, `apps`); a job must match each list.
 type Condition = BTreeMap<&'static str, Vec<String>>;
 
-struct Writer<'a> {
+struct RuleWriter<'a> {
     properties: &'a Properties,
     /// By full path and by last name; `None` where that is ambiguous.
-    queues: HashMap<&'a str, Option<&'a Queue>>,
+    queues: HashMap<&'a str, Option<&'a YarnQueue>>,
     creates_on_request: bool,
     /// What `setDefaultQueue` rules have made of the default queue, and for whom; the last wins.
     defaults: Vec<(Condition, String)>,
@@ -34,10 +34,17 @@ struct Writer<'a> {
 }
 
 /// `None` where a policy without `placement` does the same.
-pub fn rules(properties: &Properties, mappings: &Mappings<'_>, root: &Queue) -> Result<Option<Yaml>, Error> {
+pub fn rules(
+    properties: &Properties,
+    mappings: &Mappings<'_>,
+    root: &YarnQueue,
+) -> Result<Option<Yaml>, ImportError> {
     let (all, mut queues) = (root.descendants(), HashMap::new());
     for queue in &all {
-        queues.entry(last_name(&queue.path)).and_modify(|twin| *twin = None).or_insert(Some(*queue));
+        queues
+            .entry(last_name(&queue.path))
+            .and_modify(|ambiguous| *ambiguous = None)
+            .or_insert(Some(*queue));
     }
     queues.extend(all.iter().map(|queue| (queue.path.as_str(), Some(*queue))));
     let creates_on_request = all.iter().any(|queue| queue.creates_on_request);
@@ -45,7 +52,7 @@ pub fn rules(properties: &Properties, mappings: &Mappings<'_>, root: &Queue) -> 
         return Ok(None);
     }
     let mut writer =
-        Writer { properties, queues, creates_on_request, defaults: Vec::new(), rules: Vec::new() };
+        RuleWriter { properties, queues, creates_on_request, defaults: Vec::new(), rules: Vec::new() };
     let rules_come_first = mappings.overrides && !mappings.rules.is_empty();
     if !rules_come_first {
         writer.add(Condition::new(), writer.requested(true, !mappings.rules.is_empty()));
@@ -54,7 +61,7 @@ pub fn rules(properties: &Properties, mappings: &Mappings<'_>, root: &Queue) -> 
     if rules_come_first {
         writer.add(Condition::new(), writer.requested(true, false));
     }
-    if writer.find("default").is_some_and(Queue::is_leaf) {
+    if writer.find("default").is_some_and(YarnQueue::is_leaf) {
         writer.add(Condition::new(), vec![("queue", Yaml::plain("default"))]);
     }
     let written = |(condition, keys): (Condition, Keys)| {
@@ -63,8 +70,8 @@ pub fn rules(properties: &Properties, mappings: &Mappings<'_>, root: &Queue) -> 
     Ok(Some(Yaml::List(writer.rules.into_iter().map(written).collect())))
 }
 
-impl<'a> Writer<'a> {
-    fn find(&self, name: &str) -> Option<&'a Queue> {
+impl<'a> RuleWriter<'a> {
+    fn find(&self, name: &str) -> Option<&'a YarnQueue> {
         self.queues.get(name).copied().flatten()
     }
 
@@ -86,24 +93,26 @@ impl<'a> Writer<'a> {
         keys
     }
 
-    fn mapping(&mut self, mapping: &Mapping<'_>) -> Result<(), Error> {
+    fn mapping(&mut self, mapping: &Mapping<'_>) -> Result<(), ImportError> {
         let Some(condition) = self.condition(mapping) else { return Ok(()) };
         let target = match &mapping.action {
-            Action::Reject => {
+            MappingAction::Reject => {
                 self.refuse(condition);
                 return Ok(());
             }
-            Action::SetDefault(_) if self.defaults.len() >= MAX_DEFAULTS => {
+            MappingAction::SetDefault(_) if self.defaults.len() >= MAX_DEFAULTS => {
                 return Err(mapping.source.error(&format!(
                     "more than {MAX_DEFAULTS} rules set the default queue; place those jobs directly"
                 )));
             }
-            Action::SetDefault(queue) => {
+            MappingAction::SetDefault(queue) => {
                 self.defaults.push((condition, queue.clone()));
                 return Ok(());
             }
-            Action::Place(target) if target == DEFAULT => return self.place_default(mapping, &condition),
-            Action::Place(target) => target,
+            MappingAction::ToQueue(target) if target == DEFAULT => {
+                return self.place_default(mapping, &condition);
+            }
+            MappingAction::ToQueue(target) => target,
         };
         let (mut keys, is_certain) = match target.as_str() {
             SPECIFIED => (
@@ -112,7 +121,7 @@ impl<'a> Writer<'a> {
             ),
             _ => self.target(mapping, target)?.unwrap_or_default(),
         };
-        let has_default = self.find(ROOT_DEFAULT).is_some_and(Queue::is_leaf);
+        let has_default = self.find(ROOT_DEFAULT).is_some_and(YarnQueue::is_leaf);
         let if_missing = match mapping.fallback {
             _ if is_certain || keys.is_empty() || target == SPECIFIED => None,
             Fallback::PlaceDefault if self.defaults.is_empty() && has_default => Some("default"),
@@ -136,7 +145,7 @@ impl<'a> Writer<'a> {
     }
 
     /// YARN refuses a job whose default queue is of no use.
-    fn place_default(&mut self, mapping: &Mapping<'_>, condition: &Condition) -> Result<(), Error> {
+    fn place_default(&mut self, mapping: &Mapping<'_>, condition: &Condition) -> Result<(), ImportError> {
         for (theirs, queue) in self.defaults.clone().into_iter().rev() {
             let clash =
                 theirs.iter().find(|(key, names)| condition.get(*key).is_some_and(|own| own != *names));
@@ -144,7 +153,7 @@ impl<'a> Writer<'a> {
                 if *key == "groups" {
                     let reason =
                         "a default queue that is set for one group does not apply in another group's rule";
-                    self.properties.about(Kind::Changed, mapping.source, reason);
+                    self.properties.note_on(NoteKind::Changed, mapping.source, reason);
                 }
                 continue;
             }
@@ -169,7 +178,7 @@ impl<'a> Writer<'a> {
 
     fn condition(&self, mapping: &Mapping<'_>) -> Option<Condition> {
         let Some((subject, name)) = &mapping.matches else { return Some(Condition::new()) };
-        let changed = |reason: String| self.properties.about(Kind::Changed, mapping.source, &reason);
+        let changed = |reason: String| self.properties.note_on(NoteKind::Changed, mapping.source, &reason);
         if name.contains(['*', '?', '%']) || name.contains("${") {
             changed(format!(
                 "the rule for {} is left out, as that is a plain name to YARN and not to a policy",
@@ -193,13 +202,13 @@ impl<'a> Writer<'a> {
     }
 
     /// A rule's `queue` and `create`, and whether it always finds its queue; `None` if it never does.
-    fn target(&self, mapping: &Mapping<'_>, target: &str) -> Result<Option<(Keys, bool)>, Error> {
+    fn target(&self, mapping: &Mapping<'_>, target: &str) -> Result<Option<(Keys, bool)>, ImportError> {
         let names: Vec<_> = target.split('.').collect();
         let variable =
             |name: &str| VARIABLES.into_iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| ours);
         let left_out = |cause: &str| {
-            self.properties.about(
-                Kind::Changed,
+            self.properties.note_on(
+                NoteKind::Changed,
                 mapping.source,
                 &format!("the target {} is left out, as {cause}", quoted(target)),
             );
@@ -217,7 +226,7 @@ impl<'a> Writer<'a> {
             (known, rest) = (Some(child), &rest[1..]);
         }
         let has_variable = rest.iter().any(|name| variable(name).is_some());
-        let may_create = |queue: &Queue| {
+        let may_create = |queue: &YarnQueue| {
             mapping.create && queue.descendants().iter().any(|below| below.template.is_some())
         };
         let is_usable = match known {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::report::{Error, File, Kind, Note, Place, printable};
+use super::notes::{ImportError, Note, NoteKind, SourceFile, SourceLine, printable};
 use super::source::{self, Entry};
 use crate::policy::text::quoted;
 
@@ -16,7 +16,7 @@ const MAX_SUBSTITUTED_BYTES: usize = 4 << 20;
 pub struct Property {
     pub name: String,
     pub raw: String,
-    pub place: Place,
+    pub place: SourceLine,
     is_final: bool,
     is_used: Cell<bool>,
 }
@@ -26,11 +26,11 @@ impl Property {
         self.raw.trim()
     }
 
-    pub fn error(&self, message: &str) -> Error {
+    pub fn error(&self, message: &str) -> ImportError {
         self.place.error(format!("{}: {message}", printable(&self.name)))
     }
 
-    pub fn invalid(&self, expected: &str) -> Error {
+    pub fn invalid(&self, expected: &str) -> ImportError {
         let value = quoted(self.text());
         self.error(&match self.raw.contains("${") {
             true => format!("{value} refers to a variable that these files do not resolve; write its value"),
@@ -39,17 +39,17 @@ impl Property {
     }
 
     /// Java also reads `0.5f`.
-    pub fn number(&self) -> Result<f64, Error> {
+    pub fn number(&self) -> Result<f64, ImportError> {
         number(self.text().trim_end_matches(['f', 'F', 'd', 'D']))
             .ok_or_else(|| self.invalid("a number, such as 0.5"))
     }
 
-    pub fn integer(&self) -> Result<i64, Error> {
+    pub fn integer(&self) -> Result<i64, ImportError> {
         let whole = number(self.text()).filter(|value| value.fract() == 0.0);
         whole.map(|value| value as i64).ok_or_else(|| self.invalid("a whole number"))
     }
 
-    pub fn flag(&self) -> Result<bool, Error> {
+    pub fn flag(&self) -> Result<bool, ImportError> {
         self.text().to_lowercase().parse().map_err(|_| self.invalid("true or false"))
     }
 
@@ -71,12 +71,12 @@ pub struct Properties {
 }
 
 impl Properties {
-    pub fn read(scheduler: &str, site: Option<&str>) -> Result<Self, Error> {
+    pub fn read(scheduler: &str, site: Option<&str>) -> Result<Self, ImportError> {
         let (scheduler_keys, site_keys, notes) = Default::default();
         let mut this = Self { scheduler: scheduler_keys, site: site_keys, has_site: site.is_some(), notes };
-        let site = source::entries(site.unwrap_or_default(), File::Site)?;
+        let site = source::entries(site.unwrap_or_default(), SourceFile::YarnSite)?;
         site.into_iter()
-            .chain(source::entries(scheduler, File::Scheduler)?)
+            .chain(source::entries(scheduler, SourceFile::Scheduler)?)
             .for_each(|entry| this.add(entry));
         let mut budget = MAX_SUBSTITUTED_BYTES;
         let all = this.scheduler.values().chain(this.site.values());
@@ -90,7 +90,7 @@ impl Properties {
 
     /// As in Hadoop, an empty value sets nothing, and the last one wins unless an earlier one is final.
     fn add(&mut self, Entry { name, value, is_final, place }: Entry) {
-        let is_site = place.file == File::Site && !name.starts_with(PREFIX);
+        let is_site = place.file == SourceFile::YarnSite && !name.starts_with(PREFIX);
         let new = Property { name: name.clone(), raw: value, place, is_final, is_used: Cell::new(false) };
         if new.raw.is_empty() || new.text().is_empty() && !is_blank_meaningful(&name) {
             return self.skip(&new, "its value is empty, which YARN reads as not set");
@@ -106,7 +106,7 @@ impl Properties {
     }
 
     /// Replaces `${name}`. A reference that cannot be resolved stays, and fails whoever reads it.
-    fn expanded(&self, property: &Property, budget: &mut usize) -> Result<String, Error> {
+    fn expanded(&self, property: &Property, budget: &mut usize) -> Result<String, ImportError> {
         let mut value = property.raw.clone();
         for _ in 0..MAX_SUBSTITUTIONS {
             let Some(first) = value.find("${") else { break };
@@ -122,8 +122,8 @@ impl Properties {
                     other.raw.clone()
                 }
                 (None, Some(fallback)) => {
-                    self.about(
-                        Kind::Assumed,
+                    self.note_on(
+                        NoteKind::Assumed,
                         property,
                         "its environment variable is not set, so the fallback counts",
                     );
@@ -161,7 +161,7 @@ impl Properties {
     }
 
     /// A key of capacity-scheduler.xml that lacks the usual prefix, by its whole name.
-    pub fn stray(&self, name: &str) -> Option<&Property> {
+    pub fn unprefixed(&self, name: &str) -> Option<&Property> {
         self.scheduler.get(name).inspect(|property| property.is_used.set(true))
     }
 
@@ -169,7 +169,7 @@ impl Properties {
         self.scheduler.values().chain(self.site.values()).filter(|property| !property.is_used.get())
     }
 
-    pub fn note(&self, kind: Kind, place: Option<Place>, subject: &str, reason: &str) {
+    pub fn note(&self, kind: NoteKind, place: Option<SourceLine>, subject: &str, reason: &str) {
         self.notes.borrow_mut().insert(Note {
             kind,
             place,
@@ -178,17 +178,17 @@ impl Properties {
         });
     }
 
-    pub fn about(&self, kind: Kind, property: &Property, reason: &str) {
+    pub fn note_on(&self, kind: NoteKind, property: &Property, reason: &str) {
         property.is_used.set(true);
         self.note(kind, Some(property.place), &property.name, reason);
     }
 
     pub fn skip(&self, property: &Property, reason: &str) {
-        self.about(Kind::NotCarried, property, reason);
+        self.note_on(NoteKind::NotCarried, property, reason);
     }
 
     pub fn assume(&self, subject: &str, reason: &str) {
-        self.note(Kind::Assumed, None, subject, reason);
+        self.note(NoteKind::Assumed, None, subject, reason);
     }
 
     pub fn into_notes(self) -> Vec<Note> {
@@ -203,12 +203,12 @@ fn is_blank_meaningful(name: &str) -> bool {
 
 /// Where one queue's keys stand: below its path, or below the templates that apply, best first.
 #[derive(Clone)]
-pub struct Scope<'a> {
+pub struct QueueProperties<'a> {
     pub properties: &'a Properties,
     pub prefixes: Vec<String>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> QueueProperties<'a> {
     pub fn get(&self, key: &str) -> Option<&'a Property> {
         self.prefixes.iter().find_map(|prefix| self.properties.get(&format!("{prefix}.{key}")))
     }
@@ -217,7 +217,7 @@ impl<'a> Scope<'a> {
         self.get(key).or_else(|| self.properties.get(key))
     }
 
-    pub fn is_on(&self, key: &str) -> Result<bool, Error> {
+    pub fn is_on(&self, key: &str) -> Result<bool, ImportError> {
         self.get(key).map_or(Ok(false), Property::flag)
     }
 }

@@ -4,7 +4,7 @@ use super::yaml::Keys;
 use crate::policy::names;
 
 #[derive(Default)]
-pub struct Queue {
+pub struct YarnQueue {
     /// As YARN spells it. That of a template ends in `*`.
     pub path: String,
     /// The keys that come first: its name and capacities.
@@ -12,13 +12,13 @@ pub struct Queue {
     pub keys: Keys,
     /// For a queue that takes jobs, the value of each key that a policy inherits.
     pub settings: Keys,
-    pub children: Vec<Queue>,
-    pub template: Option<Box<Queue>>,
+    pub children: Vec<YarnQueue>,
+    pub template: Option<Box<YarnQueue>>,
     /// Whether a job creates a queue below this one just by naming it.
     pub creates_on_request: bool,
 }
 
-impl Queue {
+impl YarnQueue {
     pub fn is_leaf(&self) -> bool {
         self.children.is_empty() && self.template.is_none()
     }

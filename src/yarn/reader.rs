@@ -3,31 +3,31 @@
 use std::collections::BTreeMap;
 
 use super::acl;
-use super::capacity::{self, Capacity, Share};
-use super::labels::{self, ACCESSIBLE, Labels};
-use super::leaf::{self, Inherited};
+use super::capacity::{self, YarnCapacity, YarnShare};
+use super::labels::{self, ACCESSIBLE, NodeLabels};
+use super::leaf::{self, InheritedLimits};
 use super::mappings::Mappings;
-use super::properties::{Properties, Property, Scope, named};
-use super::report::{Error, Kind, printable};
-use super::site::{self, PodMax, Site};
+use super::notes::{ImportError, NoteKind, printable};
+use super::properties::{Properties, Property, QueueProperties, named};
+use super::site::{self, ClusterSettings, PodMax};
 use super::yaml::{Keys, Yaml, amount, decimal};
 use crate::resources::{CPU, MEMORY};
 
 /// A queue whose capacities are read, with what it has from its parent.
 #[derive(Clone)]
-pub(super) struct Level<'a> {
+pub(super) struct QueueContext<'a> {
     pub(super) path: String,
-    pub(super) scope: Scope<'a>,
-    pub(super) labels: Labels,
+    pub(super) scope: QueueProperties<'a>,
+    pub(super) labels: NodeLabels,
     /// By label; the default partition's is the empty one.
-    pub(super) shares: BTreeMap<String, Share>,
+    pub(super) shares: BTreeMap<String, YarnShare>,
     /// The shares that the policy may have to lower, as the file has them. YARN checks their sum.
-    pub(super) written: BTreeMap<String, Share>,
+    pub(super) written: BTreeMap<String, YarnShare>,
     /// Its guarantee as a part of each partition, where that is fixed.
     pub(super) fractions: BTreeMap<String, f32>,
     /// Its guarantee and maximum as the policy's check works them out, while both are percentages.
     pub(super) percents: Option<(f64, f64)>,
-    pub(super) inherited: Inherited,
+    pub(super) inherited: InheritedLimits,
     /// `None` for root.
     pub(super) open: Option<acl::Open>,
     pub(super) by_priority: bool,
@@ -35,39 +35,39 @@ pub(super) struct Level<'a> {
     pub(super) max_running: Option<i64>,
 }
 
-pub struct Reader<'a> {
+pub struct QueueReader<'a> {
     pub(super) properties: &'a Properties,
-    pub(super) site: &'a Site,
-    pub(super) labels: &'a Labels,
+    pub(super) site: &'a ClusterSettings,
+    pub(super) labels: &'a NodeLabels,
     pub(super) mappings: &'a Mappings<'a>,
     pub(super) count: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> QueueReader<'a> {
     pub fn new(
         properties: &'a Properties,
-        site: &'a Site,
-        labels: &'a Labels,
+        site: &'a ClusterSettings,
+        labels: &'a NodeLabels,
         mappings: &'a Mappings<'a>,
     ) -> Self {
         Self { properties, site, labels, mappings, count: 0 }
     }
 
-    pub(super) fn scope(&self, prefixes: Vec<String>) -> Scope<'a> {
-        Scope { properties: self.properties, prefixes }
+    pub(super) fn scope(&self, prefixes: Vec<String>) -> QueueProperties<'a> {
+        QueueProperties { properties: self.properties, prefixes }
     }
 
     pub(super) fn level(
         &self,
-        parent: &Level<'a>,
-        scope: Scope<'a>,
+        parent: &QueueContext<'a>,
+        scope: QueueProperties<'a>,
         path: String,
-        unset: &Capacity,
-    ) -> Result<Level<'a>, Error> {
+        unset: &YarnCapacity,
+    ) -> Result<QueueContext<'a>, ImportError> {
         let labels = parent.labels.open_to(&scope, self.labels)?;
-        let mut share = Share::read(&scope, "", self.site, unset.clone())?;
+        let mut share = YarnShare::read(&scope, "", self.site, unset.clone())?;
         let (mut percents, written) = (None, BTreeMap::from([(String::new(), share.clone())]));
-        if let (Some((guarantee, max)), Capacity::Percent(own), Capacity::Percent(own_max)) =
+        if let (Some((guarantee, max)), YarnCapacity::Percent(own), YarnCapacity::Percent(own_max)) =
             (parent.percents, &mut share.capacity, &share.max)
         {
             let max = max * own_max / 100.0;
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
                     "it becomes {}%, since maximum-capacity lets the queue use no more",
                     decimal(*own)
                 );
-                self.properties.about(Kind::Changed, property, &reason);
+                self.properties.note_on(NoteKind::Changed, property, &reason);
             }
             percents = Some((guarantee * *own / 100.0, max));
         }
@@ -87,10 +87,10 @@ impl<'a> Reader<'a> {
         for label in &labels.0 {
             shares.insert(
                 label.clone(),
-                Share::read(&scope, &format!("{ACCESSIBLE}.{label}."), self.site, unset.clone())?,
+                YarnShare::read(&scope, &format!("{ACCESSIBLE}.{label}."), self.site, unset.clone())?,
             );
         }
-        Ok(Level {
+        Ok(QueueContext {
             path,
             scope,
             labels,
@@ -105,8 +105,8 @@ impl<'a> Reader<'a> {
     /// The labels that siblings must list. A policy shares any other like the default partition.
     pub(super) fn listed_labels<'l>(
         &self,
-        parent: &Level<'a>,
-        children: impl Iterator<Item = &'l Level<'a>> + Clone,
+        parent: &QueueContext<'a>,
+        children: impl Iterator<Item = &'l QueueContext<'a>> + Clone,
     ) -> Vec<String>
     where
         'a: 'l,
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
                     "the queues below {} may use it, as a policy cannot close it to them all",
                     printable(&parent.path)
                 );
-                self.properties.note(Kind::Changed, None, &format!("node label {label}"), &reason);
+                self.properties.note(NoteKind::Changed, None, &format!("node label {label}"), &reason);
             } else if children.clone().any(|child| child.shares.get(label) != child.shares.get("")) {
                 listed.push(label.clone());
             }
@@ -126,8 +126,8 @@ impl<'a> Reader<'a> {
         listed
     }
 
-    pub(super) fn head(&self, level: &Level<'a>, listed: &[String]) -> Result<Keys, Error> {
-        let mut keys = level.shares.get("").map(Share::keys).unwrap_or_default();
+    pub(super) fn head(&self, level: &QueueContext<'a>, listed: &[String]) -> Result<Keys, ImportError> {
+        let mut keys = level.shares.get("").map(YarnShare::keys).unwrap_or_default();
         let own = listed
             .iter()
             .filter_map(|label| Some((labels::partition(label), Yaml::map(level.shares.get(label)?.keys()))));
@@ -147,7 +147,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The keys that parents and leaves have alike. Leaves in `level` what the children inherit.
-    pub(super) fn own_keys(&self, level: &mut Level<'a>) -> Result<Keys, Error> {
+    pub(super) fn own_keys(&self, level: &mut QueueContext<'a>) -> Result<Keys, ImportError> {
         let (scope, mut keys) = (&level.scope, Keys::new());
         level.inherited = level.inherited.overlaid(scope)?;
         if let Some(state) = scope.get("state") {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::notes::{ImportError, NoteKind};
 use super::properties::{Properties, Property, named};
-use super::report::{Error, Kind};
 use super::yaml::{Keys, Yaml, amount};
 use crate::resources::{CPU, MEMORY};
 
@@ -14,7 +14,7 @@ const PRIORITY: &str = "yarn.cluster.max-application-priority";
 /// The largest pod, by resource.
 pub type PodMax = BTreeMap<String, Yaml>;
 
-pub struct Site {
+pub struct ClusterSettings {
     pub is_dominant: bool,
     pub is_legacy: bool,
     pub has_acls: bool,
@@ -24,13 +24,13 @@ pub struct Site {
     pub keys: Keys,
 }
 
-impl Site {
-    pub fn read(properties: &Properties) -> Result<Self, Error> {
+impl ClusterSettings {
+    pub fn read(properties: &Properties) -> Result<Self, ImportError> {
         if let Some(class) = properties.site("yarn.resourcemanager.scheduler.class")
             && !class.text().ends_with("CapacityScheduler")
         {
-            properties.about(
-                Kind::Warning,
+            properties.note_on(
+                NoteKind::Warning,
                 class,
                 "this cluster ran another scheduler, so these queues were not in use",
             );
@@ -100,7 +100,7 @@ impl Site {
     }
 }
 
-fn size(properties: &Properties, resource: &str, key: &str) -> Result<Option<Yaml>, Error> {
+fn size(properties: &Properties, resource: &str, key: &str) -> Result<Option<Yaml>, ImportError> {
     let Some(property) = properties.site(&format!("yarn.scheduler.{key}")) else { return Ok(None) };
     match property.integer()? {
         size @ 1.. => Ok(Some(amount(resource, size as f64))),
@@ -108,7 +108,7 @@ fn size(properties: &Properties, resource: &str, key: &str) -> Result<Option<Yam
     }
 }
 
-fn preemption(properties: &Properties) -> Result<Yaml, Error> {
+fn preemption(properties: &Properties) -> Result<Yaml, ImportError> {
     let is_on = |name: &str| properties.site(name).map_or(Ok(false), Property::flag);
     if !is_on("yarn.resourcemanager.scheduler.monitor.enable")? {
         return Ok(Yaml::map([("mode", Yaml::plain("disabled"))]));
@@ -130,17 +130,17 @@ pub fn span(span: Duration) -> Yaml {
     Yaml::Plain(format!("{}{unit}", millis / size))
 }
 
-pub fn priority(property: &Property) -> Result<i32, Error> {
+pub fn priority(property: &Property) -> Result<i32, ImportError> {
     i32::try_from(property.integer()?).map_err(|_| property.invalid("a priority of up to 2147483647"))
 }
 
 /// A number of applications; `None` for Java's largest, which stands for no limit.
-pub fn count(property: &Property) -> Result<Option<i64>, Error> {
+pub fn count(property: &Property) -> Result<Option<i64>, ImportError> {
     Ok(Some(property.integer()?.max(0)).filter(|count| *count < i64::from(i32::MAX)))
 }
 
 /// How many applications each user may run in the whole cluster.
-pub fn users(properties: &Properties) -> Result<Keys, Error> {
+pub fn users(properties: &Properties) -> Result<Keys, ImportError> {
     let mut keys = Keys::new();
     if let Some(max) = properties.get("user.max-parallel-apps").map(count).transpose()?.flatten() {
         keys.push(("maxRunningAppsPerUser", Yaml::plain(max)));

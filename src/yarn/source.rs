@@ -2,7 +2,7 @@
 
 use roxmltree::Node;
 
-use super::report::{Error, File, Place};
+use super::notes::{ImportError, SourceFile, SourceLine};
 use crate::policy::text::quoted;
 
 const MAX_BYTES: usize = 4 << 20;
@@ -16,11 +16,11 @@ pub struct Entry {
     /// Not trimmed, since spaces have a meaning in an ACL.
     pub value: String,
     pub is_final: bool,
-    pub place: Place,
+    pub place: SourceLine,
 }
 
-pub fn entries(text: &str, file: File) -> Result<Vec<Entry>, Error> {
-    let start = Place { file, line: 1 };
+pub fn entries(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> {
+    let start = SourceLine { file, line: 1 };
     if text.len() > MAX_BYTES {
         return Err(start.error("the file is larger than 4 MiB; check that it is the right one"));
     }
@@ -29,13 +29,14 @@ pub fn entries(text: &str, file: File) -> Result<Vec<Entry>, Error> {
     // XML allows nothing before its declaration, but a pasted file often has a blank line there.
     let body = text.trim_start();
     let skipped = text.len() - body.len();
-    let place = |index: usize| Place { file, line: breaks.partition_point(|end| *end < index + skipped) + 1 };
+    let place =
+        |index: usize| SourceLine { file, line: breaks.partition_point(|end| *end < index + skipped) + 1 };
     if body.starts_with('<') { xml(body, &place) } else { lines(&text, file) }
 }
 
-fn lines(text: &str, file: File) -> Result<Vec<Entry>, Error> {
+fn lines(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> {
     let mut entries = Vec::new();
-    for (line, place) in text.lines().zip((1..).map(|line| Place { file, line })) {
+    for (line, place) in text.lines().zip((1..).map(|line| SourceLine { file, line })) {
         if line.trim().is_empty() || line.trim_start().starts_with(['#', '!']) {
             continue;
         }
@@ -52,7 +53,7 @@ fn lines(text: &str, file: File) -> Result<Vec<Entry>, Error> {
     Ok(entries)
 }
 
-fn xml(text: &str, place: &dyn Fn(usize) -> Place) -> Result<Vec<Entry>, Error> {
+fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<Entry>, ImportError> {
     check_shape(text).map_err(|(index, message)| place(index).error(message))?;
     let document = roxmltree::Document::parse(text).map_err(|error| {
         let start = place(0);
@@ -62,8 +63,8 @@ fn xml(text: &str, place: &dyn Fn(usize) -> Place) -> Result<Vec<Entry>, Error> 
             }
             _ => error.pos().row as usize,
         };
-        let cause = super::report::printable(&error.to_string());
-        Place { line: start.line + row.max(1) - 1, ..start }
+        let cause = super::notes::printable(&error.to_string());
+        SourceLine { line: start.line + row.max(1) - 1, ..start }
             .error(format!("the XML is malformed ({cause}); repair it"))
     })?;
     let mut entries = Vec::new();

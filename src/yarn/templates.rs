@@ -1,11 +1,11 @@
 //! YARN's two ways to create queues on demand, which both become a `childTemplate`.
 
-use super::capacity::Capacity;
-use super::leaf::Limits;
+use super::capacity::YarnCapacity;
+use super::leaf::LeafLimits;
+use super::notes::{ImportError, NoteKind};
 use super::properties::Property;
-use super::queue::Queue;
-use super::reader::{Level, Reader};
-use super::report::{Error, Kind};
+use super::queue::YarnQueue;
+use super::reader::{QueueContext, QueueReader};
 use super::site;
 use super::yaml::{Keys, Yaml};
 use crate::policy::names::last_name;
@@ -19,12 +19,12 @@ pub(super) enum Creation {
     Flexible,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> QueueReader<'a> {
     pub(super) fn creation(
         &self,
-        level: &Level<'a>,
+        level: &QueueContext<'a>,
         children: Option<&Property>,
-    ) -> Result<Option<Creation>, Error> {
+    ) -> Result<Option<Creation>, ImportError> {
         let key = format!("{LEGACY}.enabled");
         if let Some(switch) = level.scope.get(&key)
             && switch.flag()?
@@ -39,31 +39,35 @@ impl<'a> Reader<'a> {
         Ok(level.scope.is_on(&format!("{FLEXIBLE}.enabled"))?.then_some(Creation::Flexible))
     }
 
-    pub(super) fn template_level(&self, parent: &Level<'a>, creation: Creation) -> Result<Level<'a>, Error> {
+    pub(super) fn template_level(
+        &self,
+        parent: &QueueContext<'a>,
+        creation: Creation,
+    ) -> Result<QueueContext<'a>, ImportError> {
         let (prefixes, unset) = match creation {
             Creation::Legacy => {
-                (vec![format!("{}.leaf-queue-template", parent.path)], Capacity::Percent(0.0))
+                (vec![format!("{}.leaf-queue-template", parent.path)], YarnCapacity::Percent(0.0))
             }
-            Creation::Flexible => (templates(&parent.path, "leaf-template"), Capacity::Weight(1.0)),
+            Creation::Flexible => (templates(&parent.path, "leaf-template"), YarnCapacity::Weight(1.0)),
         };
         self.level(parent, self.scope(prefixes), format!("{}.*", parent.path), &unset)
     }
 
     pub(super) fn add_template(
         &self,
-        queue: &mut Queue,
-        parent: &Level<'a>,
-        level: Level<'a>,
+        queue: &mut YarnQueue,
+        parent: &QueueContext<'a>,
+        level: QueueContext<'a>,
         head: Keys,
         creation: Creation,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ImportError> {
         let switch = if creation == Creation::Legacy { LEGACY } else { FLEXIBLE };
         if let Some(max) = parent.scope.get(&format!("{switch}.max-queues")).map(site::count).transpose()? {
             queue.keys.push(("maxCreatedQueues", Yaml::plain(max.unwrap_or(i32::MAX.into()))));
         }
         if let Some(property) = level.scope.get("capacity").filter(|_| creation == Creation::Legacy) {
             let reason = "once the created queues outgrow their parent they all shrink, where YARN guarantees latecomers nothing";
-            self.properties.about(Kind::Changed, property, reason);
+            self.properties.note_on(NoteKind::Changed, property, reason);
         }
         queue.creates_on_request = creation == Creation::Flexible;
         let template = match creation == Creation::Flexible && self.creates_parents(parent) {
@@ -74,35 +78,45 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn leaf_template(&self, mut level: Level<'a>, head: Keys, creation: Creation) -> Result<Queue, Error> {
+    fn leaf_template(
+        &self,
+        mut level: QueueContext<'a>,
+        head: Keys,
+        creation: Creation,
+    ) -> Result<YarnQueue, ImportError> {
         let mut keys = self.own_keys(&mut level)?;
-        let limits = Limits::read(&level.scope, creation == Creation::Flexible)?;
+        let limits = LeafLimits::read(&level.scope, creation == Creation::Flexible)?;
         // YARN does not count the applications of a leaf that it created the legacy way.
         if creation == Creation::Flexible {
             keys.extend(limits.app_counts(&level.path, None, false)?);
         }
         let settings = limits.settings(&level.inherited, self.site)?;
-        Ok(Queue { path: level.path, head, keys, settings, ..Queue::default() })
+        Ok(YarnQueue { path: level.path, head, keys, settings, ..YarnQueue::default() })
     }
 
     /// A policy has one template for the leaves and the parents that are created at one level.
-    fn parent_template(&self, above: &Level<'a>, leaf: Level<'a>, leaf_head: Keys) -> Result<Queue, Error> {
+    fn parent_template(
+        &self,
+        above: &QueueContext<'a>,
+        leaf: QueueContext<'a>,
+        leaf_head: Keys,
+    ) -> Result<YarnQueue, ImportError> {
         let settings = self.leaf_template(leaf, leaf_head, Creation::Flexible)?.settings;
         let scope = self.scope(templates(&above.path, "parent-template"));
-        let mut level = self.level(above, scope, format!("{}.*", above.path), &Capacity::Weight(1.0))?;
+        let mut level = self.level(above, scope, format!("{}.*", above.path), &YarnCapacity::Weight(1.0))?;
         let head = self.head(&level, &self.listed_labels(above, [&level].into_iter()))?;
         let keys = self.own_keys(&mut level)?;
         let inner = self.template_level(&level, Creation::Flexible)?;
         let inner_head = self.head(&inner, &self.listed_labels(&level, [&inner].into_iter()))?;
         let reason =
             "a leaf created at this level gets the capacity, ACLs and application counts of a created parent";
-        self.properties.note(Kind::Changed, None, &format!("the templates of {}", above.path), reason);
+        self.properties.note(NoteKind::Changed, None, &format!("the templates of {}", above.path), reason);
         let template = Some(Box::new(self.leaf_template(inner, inner_head, Creation::Flexible)?));
-        Ok(Queue { path: level.path, head, keys, settings, template, ..Queue::default() })
+        Ok(YarnQueue { path: level.path, head, keys, settings, template, ..YarnQueue::default() })
     }
 
     /// Whether the file shows that two levels of queues are created below this one.
-    fn creates_parents(&self, parent: &Level<'a>) -> bool {
+    fn creates_parents(&self, parent: &QueueContext<'a>) -> bool {
         let starts = [
             format!("{}.{FLEXIBLE}.parent-template.", parent.path),
             format!("{}.*.{FLEXIBLE}.", parent.path),

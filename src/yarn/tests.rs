@@ -104,10 +104,10 @@ fn an_invalid_file_is_refused_with_its_line_and_cause() {
     ] {
         let error = import(&xml(&lines(&format!("{TWO}{key}"))), None).unwrap_err();
         assert!(error.message.contains(cause), "{key}: {error}");
-        assert_eq!(error.place, Some(Place { file: File::Scheduler, line }), "{key}");
+        assert_eq!(error.place, Some(SourceLine { file: SourceFile::Scheduler, line }), "{key}");
     }
     let error = import(&lines(TWO), Some("\nyarn.acl.enable=maybe")).unwrap_err();
-    assert_eq!(error.place, Some(Place { file: File::Site, line: 2 }));
+    assert_eq!(error.place, Some(SourceLine { file: SourceFile::YarnSite, line: 2 }));
 }
 
 #[test]

@@ -2,29 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::capacity::{self, Capacity, Share};
-use super::leaf::{self, Inherited, Limits};
+use super::capacity::{self, YarnCapacity, YarnShare};
+use super::leaf::{self, InheritedLimits, LeafLimits};
+use super::notes::{ImportError, NoteKind, printable};
 use super::properties::Property;
-use super::queue::{Queue, policy_name};
-use super::reader::{Level, Reader};
-use super::report::{Error, Kind, printable};
+use super::queue::{YarnQueue, policy_name};
+use super::reader::{QueueContext, QueueReader};
 use super::yaml::{Keys, Yaml};
 use crate::policy::names::ROOT;
 use crate::policy::text::quoted;
 use crate::policy::{MAX_DEPTH, MAX_QUEUES};
 
-impl<'a> Reader<'a> {
-    pub fn root(mut self) -> Result<Queue, Error> {
+impl<'a> QueueReader<'a> {
+    pub fn root(mut self) -> Result<YarnQueue, ImportError> {
         let partitions = || self.labels.0.iter().cloned().chain([String::new()]);
-        let level = Level {
+        let level = QueueContext {
             path: ROOT.to_owned(),
             scope: self.scope(vec![ROOT.to_owned()]),
             labels: self.labels.clone(),
-            shares: partitions().map(|label| (label, Share::WHOLE)).collect(),
+            shares: partitions().map(|label| (label, YarnShare::WHOLE)).collect(),
             fractions: partitions().map(|label| (label, 1.0)).collect(),
             written: BTreeMap::new(),
             percents: Some((1.0, 1.0)),
-            inherited: Inherited::default(),
+            inherited: InheritedLimits::default(),
             open: None,
             by_priority: false,
             is_stopped: false,
@@ -33,19 +33,21 @@ impl<'a> Reader<'a> {
         let mut root = self.queue(level, Keys::new())?;
         if root.is_leaf() {
             let remedy = "give the scheduler's own file, which lists the queues there";
-            return Err(Error::whole(format!("yarn.scheduler.capacity.root.queues is not set; {remedy}")));
+            return Err(ImportError::whole(format!(
+                "yarn.scheduler.capacity.root.queues is not set; {remedy}"
+            )));
         }
         root.keys.insert(0, ("maxApps", Yaml::plain(leaf::system_max(self.properties)?)));
         Ok(root)
     }
 
-    fn queue(&mut self, mut level: Level<'a>, head: Keys) -> Result<Queue, Error> {
+    fn queue(&mut self, mut level: QueueContext<'a>, head: Keys) -> Result<YarnQueue, ImportError> {
         let keys = self.own_keys(&mut level)?;
-        let mut queue = Queue { path: level.path.clone(), head, keys, ..Queue::default() };
+        let mut queue = YarnQueue { path: level.path.clone(), head, keys, ..YarnQueue::default() };
         let list = level.scope.get("queues").filter(|list| list.list().next().is_some());
         let creation = self.creation(&level, list)?;
         if list.is_none() && creation.is_none() {
-            let limits = Limits::read(&level.scope, false)?;
+            let limits = LeafLimits::read(&level.scope, false)?;
             queue.settings = limits.settings(&level.inherited, self.site)?;
             let fraction = level
                 .fractions
@@ -53,7 +55,8 @@ impl<'a> Reader<'a> {
                 .copied()
                 .reduce(f32::max)
                 .filter(|_| level.fractions.contains_key(""));
-            let is_absolute = level.shares.values().any(|share| matches!(share.capacity, Capacity::Each(_)));
+            let is_absolute =
+                level.shares.values().any(|share| matches!(share.capacity, YarnCapacity::Each(_)));
             queue.keys.extend(limits.app_counts(&level.path, fraction, is_absolute)?);
             return Ok(queue);
         }
@@ -81,12 +84,16 @@ impl<'a> Reader<'a> {
         Ok(queue)
     }
 
-    fn children(&mut self, parent: &Level<'a>, list: &Property) -> Result<Vec<Level<'a>>, Error> {
+    fn children(
+        &mut self,
+        parent: &QueueContext<'a>,
+        list: &Property,
+    ) -> Result<Vec<QueueContext<'a>>, ImportError> {
         let (mut seen, mut children) = (BTreeSet::new(), Vec::new());
         // Percentages apply to what amounts leave, so beside those they say nothing about the cluster.
         let capacity = |name| self.properties.peek(&format!("{}.{name}.capacity", parent.path));
         let has_amounts = list.list().filter_map(capacity).any(|own| own.text().starts_with('['));
-        let parent = &Level { percents: parent.percents.filter(|_| !has_amounts), ..parent.clone() };
+        let parent = &QueueContext { percents: parent.percents.filter(|_| !has_amounts), ..parent.clone() };
         for name in list.list() {
             self.count += 1;
             if self.count > MAX_QUEUES || parent.path.matches('.').count() >= MAX_DEPTH {
@@ -106,14 +113,14 @@ impl<'a> Reader<'a> {
                     quoted(name),
                     policy_name(name)
                 );
-                self.properties.about(Kind::Changed, list, &reason);
+                self.properties.note_on(NoteKind::Changed, list, &reason);
             }
             let path = format!("{}.{name}", parent.path);
             children.push(self.level(
                 parent,
                 self.scope(vec![path.clone()]),
                 path,
-                &Capacity::Percent(0.0),
+                &YarnCapacity::Percent(0.0),
             )?);
         }
         let allows_zero = parent.scope.is_on("allow-zero-capacity-sum")?;
@@ -121,7 +128,7 @@ impl<'a> Reader<'a> {
             let shares: Vec<_> =
                 children.iter().filter_map(|child| child.shares.get(label).cloned()).collect();
             let shares: Vec<_> = shares.iter().collect();
-            let has_share = matches!(own.capacity, Capacity::Percent(value) if value > 0.0);
+            let has_share = matches!(own.capacity, YarnCapacity::Percent(value) if value > 0.0);
             let written =
                 children.iter().filter_map(|child| child.written.get(label).or(child.shares.get(label)));
             capacity::check_siblings(
@@ -138,7 +145,7 @@ impl<'a> Reader<'a> {
             for child in &mut children {
                 if matches!(
                     child.shares.get(label),
-                    Some(Share { capacity: Capacity::Percent(0.0) | Capacity::Weight(0.0), .. })
+                    Some(YarnShare { capacity: YarnCapacity::Percent(0.0) | YarnCapacity::Weight(0.0), .. })
                 ) {
                     child.fractions.insert(label.clone(), 0.0);
                 }

@@ -8,8 +8,8 @@ use kube::api::{ApiResource, DynamicObject, PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::job::{Job, read_file};
-use super::reach::Reach;
+use super::job::{SparkSubmit, read_file};
+use super::target::Target;
 use crate::allocator::Name;
 use crate::allocator::shared;
 use crate::cli::messages::refusal_of;
@@ -27,7 +27,7 @@ use crate::spark::{observe, pod};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outlook {
+struct Prediction {
     admitted: bool,
     refusal: Option<String>,
     namespace: String,
@@ -36,20 +36,20 @@ struct Outlook {
     queue: Option<Name>,
     partition: Option<Name>,
     /// As admission would store them, or else as Spark would send them.
-    driver: Option<Size>,
-    executor: Option<Size>,
+    driver: Option<PodSize>,
+    executor: Option<PodSize>,
     initial_executors: u32,
     /// `None` for no limit.
     max_executors: Option<u32>,
 }
 
 #[derive(Serialize)]
-struct Size {
+struct PodSize {
     image: String,
     requests: Resources,
 }
 
-impl Size {
+impl PodSize {
     fn of(pod: &Pod, role: Role) -> Option<Self> {
         let image = pod::spark_container(pod, role)?.1.image.clone()?;
         Some(Self { image, requests: shared(&pod::spec_requests(pod)) })
@@ -67,16 +67,16 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
     }
 }
 
-struct Trial<'a> {
-    job: &'a Job,
-    reach: &'a Reach,
+struct DryRun<'a> {
+    job: &'a SparkSubmit,
+    target: &'a Target,
     predicted: PredictedPods<'a>,
-    outlook: Outlook,
+    prediction: Prediction,
 }
 
 pub async fn run(
-    job: &Job,
-    reach: &Reach,
+    job: &SparkSubmit,
+    target: &Target,
     spark_version: &str,
     id: &str,
     output: &Output,
@@ -84,37 +84,42 @@ pub async fn run(
     let settings = job.settings();
     let predicted = PredictedPods { settings: &settings, spark_version, id };
     let (initial_executors, most) = predicted.conf().executor_counts()?;
-    let outlook = Outlook {
-        namespace: reach.namespace.clone(),
+    let prediction = Prediction {
+        namespace: target.namespace.clone(),
         deploy_mode: if job.is_cluster_mode { "cluster" } else { "client" },
         initial_executors,
         max_executors: Some(most).filter(|most| *most < u32::MAX),
-        ..Outlook::default()
+        ..Prediction::default()
     };
-    let mut trial = Trial { job, reach, predicted, outlook };
-    let refusal = match trial.judge().await {
+    let mut dry_run = DryRun { job, target, predicted, prediction };
+    let refusal = match dry_run.check().await {
         Ok(()) => None,
         Err(Stop::Refused(sentence)) => Some(sentence),
         Err(Stop::Failed(error)) => return Err(error),
     };
-    let outlook = Outlook { admitted: refusal.is_none(), refusal, ..trial.outlook };
-    let load = queue_load(reach, &outlook).await;
-    output.print(&outlook, || outlook.text(load))?;
-    outlook.refusal.map_or(Ok(()), |sentence| Err(anyhow!(plain(&sentence))))
+    let prediction = Prediction { admitted: refusal.is_none(), refusal, ..dry_run.prediction };
+    let load = queue_load(target, &prediction).await;
+    output.print(&prediction, || prediction.text(load))?;
+    prediction.refusal.map_or(Ok(()), |sentence| Err(anyhow!(plain(&sentence))))
 }
 
 /// The terms that admission would give a client-mode job's executors, if it can be asked and takes them.
-pub async fn executor_terms(job: &Job, reach: &Reach, spark_version: &str, id: &str) -> Option<Terms> {
+pub async fn executor_terms(
+    job: &SparkSubmit,
+    target: &Target,
+    spark_version: &str,
+    id: &str,
+) -> Option<Terms> {
     let settings = job.settings();
     let predicted = PredictedPods { settings: &settings, spark_version, id };
-    let mut trial = Trial { job, reach, predicted, outlook: Outlook::default() };
-    let template = trial.template(Role::Executor).ok()?;
-    let executor = trial.predict(Role::Executor, template.as_deref()).ok()?;
-    let stored = trial.try_to_create(&executor, Role::Executor).await.ok()?;
+    let mut dry_run = DryRun { job, target, predicted, prediction: Prediction::default() };
+    let template = dry_run.template(Role::Executor).ok()?;
+    let executor = dry_run.predict(Role::Executor, template.as_deref()).ok()?;
+    let stored = dry_run.try_to_create(&executor, Role::Executor).await.ok()?;
     decode(pod::annotation(&stored, EXECUTOR_TERMS)?)
 }
 
-impl Trial<'_> {
+impl DryRun<'_> {
     fn template(&self, role: Role) -> anyhow::Result<Option<String>> {
         let key = format!("spark.kubernetes.{role}.podTemplateFile");
         match self.job.get(&key).map(|path| path.strip_prefix("file://").unwrap_or(path)) {
@@ -129,8 +134,9 @@ impl Trial<'_> {
     }
 
     fn show(&mut self, pod: &Pod, role: Role) {
-        let shown = if role == Role::Driver { &mut self.outlook.driver } else { &mut self.outlook.executor };
-        *shown = Size::of(pod, role);
+        let shown =
+            if role == Role::Driver { &mut self.prediction.driver } else { &mut self.prediction.executor };
+        *shown = PodSize::of(pod, role);
     }
 
     fn predict(&mut self, role: Role, template: Option<&str>) -> anyhow::Result<Value> {
@@ -142,7 +148,7 @@ impl Trial<'_> {
         Ok(raw)
     }
 
-    async fn judge(&mut self) -> Result<(), Stop> {
+    async fn check(&mut self) -> Result<(), Stop> {
         let template = self.template(Role::Executor)?;
         let mut executor = self.predict(Role::Executor, template.as_deref())?;
         if self.job.is_cluster_mode {
@@ -155,9 +161,9 @@ impl Trial<'_> {
                 Role::Executor.as_str().into();
             executor["metadata"]["annotations"] = driver["metadata"]["annotations"].clone();
             *entry(&mut executor, &["metadata", "annotations", PARTITION]) =
-                self.outlook.partition.as_deref().into();
+                self.prediction.partition.as_deref().into();
             let own = executor["spec"]["containers"].as_array_mut().and_then(|list| list.last_mut());
-            if let Some((own, size)) = own.zip(self.outlook.executor.as_ref()) {
+            if let Some((own, size)) = own.zip(self.prediction.executor.as_ref()) {
                 own["image"] = size.image.as_str().into();
             }
         }
@@ -183,8 +189,8 @@ impl Trial<'_> {
     }
 
     async fn try_to_create(&mut self, raw: &Value, role: Role) -> Result<Pod, Stop> {
-        let (client, kind) = (self.reach.session.client.clone(), ApiResource::erase::<Pod>(&()));
-        let api = kube::Api::<DynamicObject>::namespaced_with(client, &self.reach.namespace, &kind);
+        let (client, kind) = (self.target.session.client.clone(), ApiResource::erase::<Pod>(&()));
+        let api = kube::Api::<DynamicObject>::namespaced_with(client, &self.target.namespace, &kind);
         let params = PostParams { dry_run: true, field_manager: None };
         let stored = match within(DEADLINE, api.create(&params, &DynamicObject::deserialize(raw)?)).await {
             Ok(stored) => Pod::deserialize(serde_json::to_value(stored)?)?,
@@ -202,30 +208,30 @@ impl Trial<'_> {
             .context("Sparkyard did not see the pod; check that it is installed and running, and that the job names no other scheduler")?;
         self.show(&stored, role);
         let job = observe::job(&stored, role);
-        self.outlook.user.get_or_insert(job.user);
-        self.outlook.queue.get_or_insert(job.queue);
-        self.outlook.partition.get_or_insert(job.partition);
+        self.prediction.user.get_or_insert(job.user);
+        self.prediction.queue.get_or_insert(job.queue);
+        self.prediction.partition.get_or_insert(job.partition);
         Ok(stored)
     }
 }
 
 /// How busy the queue is, for those who may see it.
-async fn queue_load(reach: &Reach, outlook: &Outlook) -> Option<String> {
-    let (path, partition) = (outlook.queue.as_ref()?, outlook.partition.as_ref()?);
-    let report = reach.session.status().await.ok()?;
+async fn queue_load(target: &Target, prediction: &Prediction) -> Option<String> {
+    let (path, partition) = (prediction.queue.as_ref()?, prediction.partition.as_ref()?);
+    let report = target.session.status().await.ok()?;
     let queue = report.queue(path, partition)?;
     let (used, waiting) = (&queue.view.used + &queue.view.held, queue.tally.waiting_apps);
     Some(format!("{used}, of at most {}; applications waiting: {waiting}", queue.view.maximum))
 }
 
-impl Outlook {
+impl Prediction {
     fn text(&self, load: Option<String>) -> String {
         let count = match self.max_executors {
             Some(most) if most == self.initial_executors => most.to_string(),
             Some(most) => format!("{} to {most}", self.initial_executors),
             None => format!("{} or more", self.initial_executors),
         };
-        let size = |size: &Size| format!("{}; image {}", size.requests, size.image);
+        let size = |size: &PodSize| format!("{}; image {}", size.requests, size.image);
         let lines = [
             ("Namespace", Some(format!("{}, in {} mode", self.namespace, self.deploy_mode))),
             ("User", self.user.as_deref().map(str::to_owned)),

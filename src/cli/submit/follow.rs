@@ -16,9 +16,9 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep, timeout};
 
-use super::job::Job;
-use super::reach::Reach;
-use super::sieve::Sieve;
+use super::job::SparkSubmit;
+use super::stderr_filter::StderrFilter;
+use super::target::Target;
 use super::tracker::Tracker;
 use crate::allocator::{AppState, AppView};
 use crate::cli::screen::{self, plain, print, program};
@@ -31,27 +31,32 @@ const TICK: Duration = Duration::from_millis(200);
 /// How long spark-submit has to stop by itself.
 const GRACE: Duration = Duration::from_secs(30);
 /// How long the watch may take to show a driver that exists.
-const DRIVER_DUE: Duration = Duration::from_secs(60);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long to wait for the Event that says why a driver was deleted, or for the last output.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The start of the refusal that the executors of a killed job get.
 const ENDED: &str = "this application was ended";
 
-pub struct Follower<'a> {
-    job: &'a Job,
-    reach: &'a Reach,
+pub struct JobFollower<'a> {
+    job: &'a SparkSubmit,
+    target: &'a Target,
     tracker: Tracker,
     watch: BoxStream<'static, watcher::Result<watcher::Event<Pod>>>,
     /// Why the watch fails just now.
     fault: Option<CallError>,
-    sieve: Sieve<Stderr>,
+    filter: StderrFilter<Stderr>,
     output: mpsc::Receiver<Vec<u8>>,
     signals: [unix::Signal; 2],
     ticks: Interval,
 }
 
 /// Starts spark-submit, whose pods will have this label, and stays with the job.
-pub async fn run(mut command: Command, job: &Job, reach: &Reach, label: &str) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    mut command: Command,
+    job: &SparkSubmit,
+    target: &Target,
+    label: &str,
+) -> anyhow::Result<ExitCode> {
     let signals = [unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?];
     let mut child = (command.stderr(Stdio::piped()).spawn())
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -62,21 +67,21 @@ pub async fn run(mut command: Command, job: &Job, reach: &Reach, label: &str) ->
             && sender.blocking_send(buffer[..count].to_vec()).is_ok()
         {}
     });
-    let pods = watcher(reach.session.pods(&reach.namespace), watcher::Config::default().labels(label));
+    let pods = watcher(target.session.pods(&target.namespace), watcher::Config::default().labels(label));
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut follower = Follower {
+    let mut follower = JobFollower {
         job,
-        reach,
+        target,
         tracker: Tracker::default(),
         watch: pods.default_backoff().boxed(),
         fault: None,
-        sieve: Sieve::new(std::io::stderr()),
+        filter: StderrFilter::new(std::io::stderr()),
         output,
         signals,
         ticks,
     };
-    match follower.attend(&mut child).await? {
+    match follower.follow_spark_submit(&mut child).await? {
         Some(code) => Ok(code),
         None => follower.follow_driver().await,
     }
@@ -92,7 +97,7 @@ fn send(child: &Child, signal: Signal) {
     let _ = child.id().try_into().map(|id| kill(Pid::from_raw(id), signal));
 }
 
-impl Follower<'_> {
+impl JobFollower<'_> {
     /// Takes in output and news of pods until the next tick, or until a signal comes.
     async fn step(&mut self) -> Option<Signal> {
         let mut is_quiet = true;
@@ -102,28 +107,28 @@ impl Follower<'_> {
                 _ = interrupt.recv() => return Some(Signal::SIGINT),
                 _ = terminate.recv() => return Some(Signal::SIGTERM),
                 Some(bytes) = self.output.recv() => {
-                    self.sieve.feed(&bytes);
+                    self.filter.feed(&bytes);
                     is_quiet = false;
                 }
-                Some(event) = self.watch.next() => self.see(event),
+                Some(event) = self.watch.next() => self.handle_event(event),
                 _ = self.ticks.tick() => break,
             }
         }
         if is_quiet {
-            self.sieve.pause();
+            self.filter.pause();
         }
         self.tracker.update();
-        self.tracker.tell(&self.reach.session).await;
+        self.tracker.print_changes(&self.target.session).await;
         None
     }
 
-    fn see(&mut self, event: watcher::Result<watcher::Event<Pod>>) {
+    fn handle_event(&mut self, event: watcher::Result<watcher::Event<Pod>>) {
         use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
         match event {
-            Ok(watcher::Event::Init) => self.tracker.see(watcher::Event::Init),
+            Ok(watcher::Event::Init) => self.tracker.handle_event(watcher::Event::Init),
             Ok(event) => {
                 self.fault = None;
-                self.tracker.see(event);
+                self.tracker.handle_event(event);
             }
             Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
                 let error = CallError::from(error);
@@ -137,13 +142,13 @@ impl Follower<'_> {
     }
 
     /// Stays with spark-submit until it ends. `None` if it has left a driver to follow.
-    async fn attend(&mut self, child: &mut Child) -> anyhow::Result<Option<ExitCode>> {
+    async fn follow_spark_submit(&mut self, child: &mut Child) -> anyhow::Result<Option<ExitCode>> {
         let (mut interrupted, mut fatal, mut last_refusal, mut stop_by) = (None, None, None, None);
         let status = loop {
             if let Some(signal) = self.step().await {
                 send(child, if interrupted.replace(signal).is_some() { Signal::SIGKILL } else { signal });
             }
-            if let Some(sentence) = self.sieve.refusal.take() {
+            if let Some(sentence) = self.filter.refusal.take() {
                 // A job that has had executors may do without the one that was refused.
                 if self.job.is_cluster_mode || self.tracker.app.is_none() || sentence.starts_with(ENDED) {
                     fatal.get_or_insert(sentence);
@@ -168,15 +173,15 @@ impl Follower<'_> {
         // What it has started may keep the pipe open.
         let rest = async {
             while let Some(bytes) = self.output.recv().await {
-                self.sieve.feed(&bytes);
+                self.filter.feed(&bytes);
             }
         };
-        let _ = timeout(LAST_WORDS, rest).await;
-        self.sieve.finish();
+        let _ = timeout(FINAL_OUTPUT_TIMEOUT, rest).await;
+        self.filter.finish();
         if !self.job.is_cluster_mode && self.tracker.is_over {
             return self.conclude().await.map(Some);
         }
-        if let Some(sentence) = fatal.or(self.sieve.refusal.take().filter(|_| !status.success())) {
+        if let Some(sentence) = fatal.or(self.filter.refusal.take().filter(|_| !status.success())) {
             bail!("{}", plain(&sentence));
         }
         Ok(match interrupted {
@@ -186,7 +191,7 @@ impl Follower<'_> {
     }
 
     async fn follow_driver(&mut self) -> anyhow::Result<ExitCode> {
-        let (deadline, mut is_named) = (Instant::now() + DRIVER_DUE, false);
+        let (deadline, mut is_named) = (Instant::now() + DRIVER_TIMEOUT, false);
         loop {
             if let Some(signal) = self.step().await {
                 return Ok(self.leave(signal));
@@ -195,17 +200,17 @@ impl Follower<'_> {
                 print(&(plain(&app.id) + "\n"))?;
                 is_named = true;
             }
-            let is_barred = self.fault.as_ref().is_some_and(|fault| fault.code() == Some(403));
+            let is_forbidden = self.fault.as_ref().is_some_and(|fault| fault.code() == Some(403));
             match () {
-                () if !self.job.waits && (is_named || is_barred) => return Ok(ExitCode::SUCCESS),
+                () if !self.job.waits && (is_named || is_forbidden) => return Ok(ExitCode::SUCCESS),
                 () if self.tracker.is_over => return self.conclude().await,
-                () if is_barred => bail!(
+                () if is_forbidden => bail!(
                     "the job is submitted and goes on, but its end cannot be seen; ask an administrator for list and watch on pods in namespace {}",
-                    self.reach.namespace
+                    self.target.namespace
                 ),
                 () if !is_named && Instant::now() >= deadline => bail!(
                     "spark-submit succeeded, but its driver has not shown up in namespace {}; look for it with `{} apps`",
-                    self.reach.namespace,
+                    self.target.namespace,
                     program()
                 ),
                 () => {}
@@ -224,7 +229,7 @@ impl Follower<'_> {
 
     async fn conclude(&mut self) -> anyhow::Result<ExitCode> {
         let (mut app, session) =
-            (self.tracker.app.take().context("the job has no pods")?, &self.reach.session);
+            (self.tracker.app.take().context("the job has no pods")?, &self.target.session);
         if app.final_status == "UNDEFINED" {
             let report = session.report(true).await.unwrap_or_default();
             let listed = report.apps.iter().find(|listed| listed.uid == app.uid && listed.state.has_ended());
@@ -232,7 +237,7 @@ impl Follower<'_> {
                 format!("the driver of {} went while the API server could not be reached, so its end is not known", app.id)
             })?;
         } else if app.state == AppState::Killed && app.diagnostics.is_none() {
-            sleep(LAST_WORDS).await;
+            sleep(FINAL_OUTPUT_TIMEOUT).await;
             recall_events(session, &mut app).await;
             app.diagnostics.get_or_insert_with(|| "its driver's pod was deleted".to_owned());
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 #[derive(Default)]
-pub struct Installation {
+pub struct SparkInstallation {
     pub program: Option<PathBuf>,
     /// spark-defaults.conf, if there is one.
     pub defaults: Option<PathBuf>,
@@ -22,7 +22,7 @@ fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-impl Installation {
+impl SparkInstallation {
     /// `given` is a path, or a name on `PATH`.
     pub fn find(given: Option<&Path>) -> Self {
         let (name, paths) =

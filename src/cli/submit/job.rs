@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 
-use super::line::Line;
+use super::command_line::CommandLine;
 use crate::cli::files;
 use crate::policy::names::{full_path, is_label_value, label_value};
 use crate::policy::{AUTO, Role};
@@ -40,8 +40,8 @@ const OPTIONS: [(&str, &str, Option<&str>); 10] = [
 
 pub type Settings = BTreeMap<String, String>;
 
-pub struct Job {
-    pub line: Line,
+pub struct SparkSubmit {
+    pub line: CommandLine,
     /// From the weakest source to the strongest.
     layers: Vec<Settings>,
     added: Settings,
@@ -64,9 +64,9 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
     files::read(path)
 }
 
-impl Job {
+impl SparkSubmit {
     pub fn new(
-        line: Line,
+        line: CommandLine,
         defaults: Option<&Path>,
         variable: impl Fn(&str) -> Option<String>,
     ) -> anyhow::Result<Self> {

@@ -1,12 +1,12 @@
 //! `sparkyard submit`: the user's own spark-submit, with what a YARN script expects of it.
 
+mod command_line;
 mod dry_run;
 mod follow;
 mod installation;
 mod job;
-mod line;
-mod reach;
-mod sieve;
+mod stderr_filter;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -19,12 +19,12 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, anyhow};
 use clap::error::ErrorKind;
 
-use self::installation::Installation;
-use self::job::{Job, Master};
-use self::line::Line;
+use self::command_line::CommandLine;
+use self::installation::SparkInstallation;
+use self::job::{Master, SparkSubmit};
 use super::kubeconfig::Connection;
 use super::screen::{self, Output};
-use super::session::Scope;
+use super::session::Namespaces;
 use crate::policy::Role;
 use crate::policy::text::quoted;
 use crate::spark::executor_conf;
@@ -43,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    scope: Scope,
+    scope: Namespaces,
     /// spark-submit's options, the application, and its arguments
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGUMENT")]
     arguments: Vec<OsString>,
@@ -52,7 +52,7 @@ pub struct Args {
 impl Args {
     /// The whole command line sorted anew, if options of ours stand behind one of spark-submit's.
     pub fn with_own_options_first(&self, all: &[OsString]) -> Option<Vec<OsString>> {
-        let Line { own, written, application, .. } = Line::parse(&self.arguments);
+        let CommandLine { own, written, application, .. } = CommandLine::parse(&self.arguments);
         let head = all.strip_suffix(&*self.arguments).filter(|_| !own.is_empty())?;
         let head = head.strip_suffix(&["--".into()]).unwrap_or(head);
         Some([head, &own, &written, &application].concat()).filter(|sorted| sorted != all)
@@ -64,9 +64,9 @@ fn misuse(message: &str) -> ! {
 }
 
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCode> {
-    let spark = Installation::find(args.spark_submit.as_deref());
+    let spark = SparkInstallation::find(args.spark_submit.as_deref());
     let variable = |name: &str| std::env::var(name).ok();
-    let mut job = Job::new(Line::parse(&args.arguments), spark.defaults.as_deref(), variable)?;
+    let mut job = SparkSubmit::new(CommandLine::parse(&args.arguments), spark.defaults.as_deref(), variable)?;
     let has = |options: &[&str]| options.iter().any(|option| job.line.get(option).is_some());
     let is_about_a_job = has(&["--kill", "--status"]);
     let submits =
@@ -75,7 +75,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
     let (version, id) =
         (spark.version.as_deref().unwrap_or_default(), format!("{:032x}", fastrand::u128(..)));
     if args.dry_run {
-        match &job.line.odd {
+        match &job.line.bad_option {
             Some(option) => {
                 misuse(&format!("{} is no option of spark-submit, or lacks its value", quoted(option)))
             }
@@ -86,9 +86,9 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
             }
             None => {}
         }
-        let reach = reach::settle(&mut job, &args.scope, connection, version).await?;
+        let target = target::resolve(&mut job, &args.scope, connection, version).await?;
         job.adapt();
-        dry_run::run(&job, &reach, version, &format!("spark-{id}"), &args.output).await?;
+        dry_run::run(&job, &target, version, &format!("spark-{id}"), &args.output).await?;
         return Ok(ExitCode::SUCCESS);
     }
     if args.output.is_json() {
@@ -101,15 +101,15 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
         ),
     })?);
     if is_ours && (submits || is_about_a_job) {
-        let reach = reach::settle(&mut job, &args.scope, connection, version).await?;
-        command.envs(reach.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
+        let target = target::resolve(&mut job, &args.scope, connection, version).await?;
+        command.envs(target.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
         if submits {
             job.adapt();
             // In cluster mode admission does this, in the driver's ConfigMap. The image can depend on the version.
             if !job.is_cluster_mode
                 && !version.is_empty()
                 && let Some(terms) =
-                    dry_run::executor_terms(&job, &reach, version, &format!("spark-{id}")).await
+                    dry_run::executor_terms(&job, &target, version, &format!("spark-{id}")).await
             {
                 let conf = job.settings().into_iter().collect();
                 executor_conf::settings(&conf, &terms).iter().for_each(|(key, value)| job.set(key, value));
@@ -118,7 +118,7 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
                 job.set(&format!("spark.kubernetes.{role}.label.{SUBMISSION_LABEL}"), &id);
             }
             command.args(job.arguments());
-            return follow::run(command, &job, &reach, &format!("{SUBMISSION_LABEL}={id}")).await;
+            return follow::run(command, &job, &target, &format!("{SUBMISSION_LABEL}={id}")).await;
         }
     } else if submits {
         screen::warn("the master is neither Kubernetes nor YARN, so this job does not go through Sparkyard");

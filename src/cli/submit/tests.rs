@@ -1,8 +1,8 @@
 use std::ffi::OsString;
 
-use super::job::{Job, Master};
-use super::line::Line;
-use super::sieve::Sieve;
+use super::command_line::CommandLine;
+use super::job::{Master, SparkSubmit};
+use super::stderr_filter::StderrFilter;
 
 fn words(text: &str) -> Vec<OsString> {
     text.split_whitespace().map(Into::into).collect()
@@ -13,30 +13,30 @@ fn joined(words: &[OsString]) -> String {
 }
 
 /// `DIR` is a folder with these two files.
-fn job(line: &str, defaults: &str, own: &str) -> Job {
+fn job(line: &str, defaults: &str, own: &str) -> SparkSubmit {
     let dir = tempfile::tempdir().unwrap();
     for (name, text) in [("defaults", defaults), ("own", own)] {
         std::fs::write(dir.path().join(name), text).unwrap();
     }
-    let line = Line::parse(&words(&line.replace("DIR", dir.path().to_str().unwrap())));
-    let mut job = Job::new(line, Some(&dir.path().join("defaults")), |_| None).unwrap();
+    let line = CommandLine::parse(&words(&line.replace("DIR", dir.path().to_str().unwrap())));
+    let mut job = SparkSubmit::new(line, Some(&dir.path().join("defaults")), |_| None).unwrap();
     job.adapt();
     job
 }
 
 #[test]
 fn options_end_at_the_application_and_a_value_is_never_an_option() {
-    let line = Line::parse(&words(
+    let line = CommandLine::parse(&words(
         "--name --dry-run --queue=a=b -v -nx --new 1 -c k=v --dry-run app.py --queue c -n",
     ));
     assert_eq!(joined(&line.own), "-nx --dry-run");
     assert_eq!(joined(&line.written), "--name --dry-run --queue=a=b -v --new 1 -c k=v");
     assert_eq!(joined(&line.application), "app.py --queue c -n");
     assert_eq!(
-        [line.get("--queue"), line.get("--conf"), line.odd.as_deref()],
+        [line.get("--queue"), line.get("--conf"), line.bad_option.as_deref()],
         ["a=b", "k=v", "--new"].map(Some)
     );
-    assert_eq!(Line::parse(&words("--queue")).odd.unwrap(), "--queue");
+    assert_eq!(CommandLine::parse(&words("--queue")).bad_option.unwrap(), "--queue");
 }
 
 #[test]
@@ -84,10 +84,10 @@ fn only_a_refusals_trace_is_taken_out_however_the_output_is_cut() {
         \tat b\nCaused by: c\n\t... 3 more\n";
     for size in [1, 7, 4096] {
         let mut out = Vec::new();
-        let mut sieve = Sieve::new(&mut out);
-        [other, refused, "INFO end"].concat().as_bytes().chunks(size).for_each(|chunk| sieve.feed(chunk));
-        sieve.finish();
-        assert_eq!(sieve.refusal.unwrap(), "no; try root.a");
+        let mut filter = StderrFilter::new(&mut out);
+        [other, refused, "INFO end"].concat().as_bytes().chunks(size).for_each(|chunk| filter.feed(chunk));
+        filter.finish();
+        assert_eq!(filter.refusal.unwrap(), "no; try root.a");
         assert_eq!(String::from_utf8(out).unwrap(), format!("{other}INFO end"));
     }
 }

@@ -20,19 +20,19 @@ pub struct Tracker {
     pods: HashMap<Uid, Pod>,
     /// The pods that the listing in progress has shown.
     listed: HashSet<Uid>,
-    is_changed: bool,
+    has_changed: bool,
     /// The latest view. Once the driver has ended or the job is killed, it stays.
     pub app: Option<AppView>,
     pub is_over: bool,
     /// How the driver's pod ended.
     pub ending: Option<String>,
-    said: [String; 2],
+    printed: [String; 2],
     place: Option<(Place, Instant)>,
-    is_no_viewer: bool,
+    cannot_read_status: bool,
 }
 
 impl Tracker {
-    pub fn see(&mut self, event: Event<Pod>) {
+    pub fn handle_event(&mut self, event: Event<Pod>) {
         match event {
             Event::Init => self.listed.clear(),
             Event::InitApply(pod) => {
@@ -47,7 +47,7 @@ impl Tracker {
                 self.pods.remove(&uid);
             }
         }
-        self.is_changed = true;
+        self.has_changed = true;
     }
 
     /// An end is noted at once: the pod that shows it may be gone a moment later.
@@ -66,7 +66,7 @@ impl Tracker {
 
     /// Works out the view anew, if a pod has changed.
     pub fn update(&mut self) {
-        if !std::mem::take(&mut self.is_changed) || self.is_over {
+        if !std::mem::take(&mut self.has_changed) || self.is_over {
             return;
         }
         let mut apps = app_from_pods::apps(self.pods.values(), now()).into_iter();
@@ -82,17 +82,17 @@ impl Tracker {
     }
 
     /// Says the state and the reason, each only when it is new.
-    pub async fn tell(&mut self, session: &Session) {
+    pub async fn print_changes(&mut self, session: &Session) {
         let Some(mut app) = self.app.clone().filter(|app| !app.state.has_ended()) else { return };
         if let Some(wait) = &mut app.wait
             && let Some((start, _)) = wait.message.split_once("; it is past number ")
-            && let Some(place) = self.far_place(session).await
+            && let Some(place) = self.position_from_status(session).await
         {
             wait.message = format!("{start}; it is number {} in its queue's line", place.number);
         }
         let why = Report::default().why(&app);
         let reason = match (&app.wait, &app.trouble) {
-            (None, None) if self.said[1].is_empty() || app.waiting_pods > 0 => self.said[1].clone(),
+            (None, None) if self.printed[1].is_empty() || app.waiting_pods > 0 => self.printed[1].clone(),
             (None, None) => "nothing of it waits any more".to_owned(),
             _ => [format!("{}: {}", why.reason, why.summary)]
                 .into_iter()
@@ -100,22 +100,22 @@ impl Tracker {
                 .collect::<Vec<_>>()
                 .join("; also, "),
         };
-        for (said, line) in self.said.iter_mut().zip([heading(&app), reason]) {
-            if *said != line {
+        for (printed, line) in self.printed.iter_mut().zip([heading(&app), reason]) {
+            if *printed != line {
                 screen::note(format_args!("{} sparkyard: {line}", now()));
-                *said = line;
+                *printed = line;
             }
         }
     }
 
     /// Pods carry only the first places. The status has all, but it is large, so it is read seldom.
-    async fn far_place(&mut self, session: &Session) -> Option<Place> {
-        if !self.is_no_viewer && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
+    async fn position_from_status(&mut self, session: &Session) -> Option<Place> {
+        if !self.cannot_read_status && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
             let (report, own) = (session.status().await, self.app.as_ref()?);
             let listed = report.iter().flat_map(|report| &report.apps).find(|app| app.is_same_run(own));
             // Until the status lists the job, its place is one that is never shown.
             let place = listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(Place { number: 0, of: 0 });
-            (self.place, self.is_no_viewer) = (Some((place, Instant::now())), report.is_err());
+            (self.place, self.cannot_read_status) = (Some((place, Instant::now())), report.is_err());
         }
         self.place.map(|(place, _)| place).filter(|place| place.number > 0)
     }

@@ -12,7 +12,7 @@ use crate::policy::names::short_hash;
 use crate::spark::annotations::{CREATOR, QUEUE_LABEL, Requester, SETTABLE, USER, decode, encode};
 
 /// Fields that say when a job runs or is cleared away, not what it runs. Controllers set them too.
-const INCIDENTAL: [&str; 2] = ["suspend", "timeToLiveSeconds"];
+const IGNORED_FIELDS: [&str; 2] = ["suspend", "timeToLiveSeconds"];
 
 #[derive(Serialize, Deserialize)]
 struct Stamp {
@@ -35,7 +35,7 @@ fn digest(resource: &Value) -> String {
     let mut spec = resource["spec"].clone();
     spec.as_object_mut()
         .into_iter()
-        .for_each(|spec| spec.retain(|key, _| !INCIDENTAL.contains(&key.as_str())));
+        .for_each(|spec| spec.retain(|key, _| !IGNORED_FIELDS.contains(&key.as_str())));
     short_hash(&spec.to_string(), 16)
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::format::{Answer, Size, label, percent, words};
+use super::format::{YarnResource, YarnResult, label, percent, words};
 use crate::allocator::{Amendment, AppState, AppView, Name, Order, Time};
 use crate::cluster::OrderError;
 use crate::policy::names::ROOT;
@@ -19,7 +19,7 @@ use crate::policy::{Policy, Refusal};
 use crate::report::{Filter, Report};
 use crate::web::apps::{at_most_one, items};
 use crate::web::call::Call;
-use crate::web::problem::Problem;
+use crate::web::error::ApiError;
 
 const TYPE: &str = "SPARK";
 const STATES: [&str; 8] =
@@ -28,7 +28,7 @@ const FINAL_STATUSES: [&str; 5] = ["UNDEFINED", "SUCCEEDED", "FAILED", "KILLED",
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Parameters {
+struct YarnParameters {
     final_status: String,
     user: String,
     queue: String,
@@ -42,9 +42,9 @@ struct Parameters {
     finished_time_end: Option<u64>,
 }
 
-impl Parameters {
+impl YarnParameters {
     /// `states` may be repeated, as well as have commas.
-    fn read(call: &Call) -> Result<(Self, Vec<&'static str>), Problem> {
+    fn read(call: &Call) -> Result<(Self, Vec<&'static str>), ApiError> {
         let pairs: Vec<(String, String)> = call.query()?;
         let lists = pairs.iter().filter(|(key, _)| key == "state" || key == "states");
         let lists: Vec<_> =
@@ -74,13 +74,13 @@ fn started(app: &AppView) -> Time {
     app.earlier_attempts.first().map_or(app.submitted, |first| first.submitted)
 }
 
-struct Context {
+struct AppDescriber {
     report: Arc<Report>,
     policy: Arc<Policy>,
     cluster_id: Time,
 }
 
-impl Context {
+impl AppDescriber {
     fn new(call: &Call, report: Arc<Report>) -> Self {
         Self { report, policy: call.site.policy(), cluster_id: call.site.started }
     }
@@ -89,7 +89,7 @@ impl Context {
         let has_ended = app.state.has_ended();
         // Hadoop gives -1 for what an application has once it has ended.
         let live = |amount: i64| if has_ended { -1 } else { amount };
-        let (used, held) = (Size::up(&app.used), Size::up(&app.held));
+        let (used, held) = (YarnResource::up(&app.used), YarnResource::up(&app.held));
         let share = |path: &str| {
             let queue = (!app.used.is_zero()).then(|| self.report.queue(path, &app.partition)).flatten();
             queue.map_or(0.0, |queue| percent(&self.policy, &app.used, &queue.view.guarantee))
@@ -131,7 +131,7 @@ impl Context {
 }
 
 /// Describes each application only as it is written: a tree of 10,000 would take 50 MB.
-struct Listing(Context, Vec<Arc<AppView>>);
+struct Listing(AppDescriber, Vec<Arc<AppView>>);
 
 impl Serialize for Listing {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -146,40 +146,40 @@ enum Wrapped<T> {
     App(T),
 }
 
-pub async fn list(call: Call) -> Answer {
-    let (report, sight) = call.apps().await?;
-    let (asked, states) = Parameters::read(&call)?;
+pub async fn list(call: Call) -> YarnResult {
+    let (report, visible) = call.apps().await?;
+    let (asked, states) = YarnParameters::read(&call)?;
     let statuses = words("finalStatus", &asked.final_status, &FINAL_STATUSES)?;
     let filter =
         Filter { queues: at_most_one(&asked.queue), users: at_most_one(&asked.user), ..Filter::default() };
-    let context = Context::new(&call, report);
+    let describer = AppDescriber::new(&call, report);
     let make = move || {
         let is_picked = |app: &&Arc<AppView>| {
-            sight.covers(&app.namespace)
+            visible.covers(&app.namespace)
                 && (states.is_empty() || states.contains(&app.state.into()))
                 && (statuses.is_empty() || statuses.contains(&&*app.final_status))
                 && asked.admits(app)
                 && filter.admits(app)
         };
         let limit = asked.limit.map_or(usize::MAX, usize::from);
-        let picked = context.report.apps.iter().filter(is_picked).take(limit).cloned().collect();
-        Wrapped::Apps(Wrapped::App(Listing(context, picked)))
+        let picked = describer.report.apps.iter().filter(is_picked).take(limit).cloned().collect();
+        Wrapped::Apps(Wrapped::App(Listing(describer, picked)))
     };
     Ok(call.site.readers.json(make).await?)
 }
 
-pub async fn statistics(call: Call) -> Answer {
-    let (report, sight) = call.apps().await?;
-    let (asked, states) = Parameters::read(&call)?;
+pub async fn statistics(call: Call) -> YarnResult {
+    let (report, visible) = call.apps().await?;
+    let (asked, states) = YarnParameters::read(&call)?;
     let kind = match items(&asked.application_types).collect::<Vec<_>>()[..] {
         [] => "*".to_owned(),
         [kind] => kind.to_lowercase(),
-        _ => return Err(Problem::bad_request("applicationTypes takes one type at most").into()),
+        _ => return Err(ApiError::bad_request("applicationTypes takes one type at most").into()),
     };
     let make = move || {
         let item = |state: &str| {
             let is_counted =
-                |app: &&Arc<AppView>| <&str>::from(app.state) == state && sight.covers(&app.namespace);
+                |app: &&Arc<AppView>| <&str>::from(app.state) == state && visible.covers(&app.namespace);
             let count = if asked.wants_spark() { report.apps.iter().filter(is_counted).count() } else { 0 };
             json!({"state": state, "type": kind, "count": count})
         };
@@ -189,28 +189,28 @@ pub async fn statistics(call: Call) -> Answer {
     Ok(call.site.readers.json(make).await?)
 }
 
-async fn show(call: &Call, id: &str, describe: impl FnOnce(&Context, &AppView) -> Value) -> Answer {
+async fn show(call: &Call, id: &str, describe: impl FnOnce(&AppDescriber, &AppView) -> Value) -> YarnResult {
     let (report, app) = call.app(id, None).await?;
-    Ok(Json(describe(&Context::new(call, report), &app)).into_response())
+    Ok(Json(describe(&AppDescriber::new(call, report), &app)).into_response())
 }
 
-pub async fn one(call: Call, Path(id): Path<String>) -> Answer {
-    show(&call, &id, |context, app| json!({"app": context.describe(app)})).await
+pub async fn one(call: Call, Path(id): Path<String>) -> YarnResult {
+    show(&call, &id, |describer, app| json!({"app": describer.describe(app)})).await
 }
 
-pub async fn state(call: Call, Path(id): Path<String>) -> Answer {
+pub async fn state(call: Call, Path(id): Path<String>) -> YarnResult {
     show(&call, &id, |_, app| json!({"state": app.state})).await
 }
 
-pub async fn queue(call: Call, Path(id): Path<String>) -> Answer {
+pub async fn queue(call: Call, Path(id): Path<String>) -> YarnResult {
     show(&call, &id, |_, app| json!({"queue": app.queue})).await
 }
 
-pub async fn priority(call: Call, Path(id): Path<String>) -> Answer {
+pub async fn priority(call: Call, Path(id): Path<String>) -> YarnResult {
     show(&call, &id, |_, app| json!({"priority": app.priority})).await
 }
 
-pub async fn attempts(call: Call, Path(id): Path<String>) -> Answer {
+pub async fn attempts(call: Call, Path(id): Path<String>) -> YarnResult {
     let attempt = |run: &AppView| {
         json!({
             "id": run.source.as_ref().map_or(1, |source| source.attempt),
@@ -238,42 +238,42 @@ async fn order<T: DeserializeOwned>(
     id: &str,
     (body, field, example): (&[u8], &str, &str),
     read: impl FnOnce(T) -> Option<Order>,
-) -> Result<(Arc<AppView>, Result<Amendment, OrderError>), Problem> {
+) -> Result<(Arc<AppView>, Result<Amendment, OrderError>), ApiError> {
     let who = call.identity().await?;
     let value =
         serde_json::from_slice::<Value>(body).ok().and_then(|body| T::deserialize(body.get(field)?).ok());
     let order = value
         .and_then(read)
-        .ok_or_else(|| Problem::bad_request(format!("send {{\"{field}\": {example}}}")))?;
+        .ok_or_else(|| ApiError::bad_request(format!("send {{\"{field}\": {example}}}")))?;
     let (_, app) = call.app(id, Some(&who.requester)).await?;
     let outcome = call.site.cluster.order(&app, order, &who.requester).await;
     Ok((app, outcome))
 }
 
 /// As in Hadoop: 202 while the application is going, and 200 once it has ended in any way.
-pub async fn kill(call: Call, Path(id): Path<String>, body: Bytes) -> Answer {
+pub async fn kill(call: Call, Path(id): Path<String>, body: Bytes) -> YarnResult {
     let read = |state: String| (state == "KILLED").then_some(Order::Kill);
     let (app, outcome) = order(&call, &id, (&body, "state", "\"KILLED\""), read).await?;
     let status = match outcome {
         _ if app.state.has_ended() => StatusCode::OK,
         Ok(_) | Err(OrderError::Refused(Refusal::NotLive)) => StatusCode::ACCEPTED,
-        Err(error) => return Err(Problem::from(error).into()),
+        Err(error) => return Err(ApiError::from(error).into()),
     };
     Ok((status, Json(json!({"state": app.state}))).into_response())
 }
 
-pub async fn move_to(call: Call, Path(id): Path<String>, body: Bytes) -> Answer {
+pub async fn move_to(call: Call, Path(id): Path<String>, body: Bytes) -> YarnResult {
     let (_, outcome) =
         order(&call, &id, (&body, "queue", "NAME"), |queue: Name| Some(Order::Move { queue })).await?;
-    Ok(Json(json!({"queue": outcome.map_err(Problem::from)?.queue})).into_response())
+    Ok(Json(json!({"queue": outcome.map_err(ApiError::from)?.queue})).into_response())
 }
 
-pub async fn set_priority(call: Call, Path(id): Path<String>, body: Bytes) -> Answer {
+pub async fn set_priority(call: Call, Path(id): Path<String>, body: Bytes) -> YarnResult {
     // Hadoop takes the number in quotes too.
     let read = |value: Value| {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         text.parse().ok().map(|priority| Order::Priority { priority })
     };
     let (_, outcome) = order(&call, &id, (&body, "priority", "NUMBER"), read).await?;
-    Ok(Json(json!({"priority": outcome.map_err(Problem::from)?.priority})).into_response())
+    Ok(Json(json!({"priority": outcome.map_err(ApiError::from)?.priority})).into_response())
 }

@@ -6,19 +6,19 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::format::{Answer, Size, label, words};
+use super::format::{YarnResource, YarnResult, label, words};
 use crate::allocator::{AppState, NodeState, NodeView, QueueView};
 use crate::policy::names::ROOT;
 use crate::policy::text::quoted;
 use crate::report::Report;
 use crate::resources::Resources;
 use crate::web::call::Call;
-use crate::web::problem::Problem;
+use crate::web::error::ApiError;
 
 const NODE_STATES: [&str; 8] =
     ["NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING", "DECOMMISSIONED", "LOST", "REBOOTED", "SHUTDOWN"];
 
-pub async fn info(call: Call) -> Answer {
+pub async fn info(call: Call) -> YarnResult {
     call.sees_all().await?;
     let site = &call.site;
     let info = json!({
@@ -32,8 +32,8 @@ pub async fn info(call: Call) -> Answer {
     Ok(Json(json!({"clusterInfo": info})).into_response())
 }
 
-pub async fn metrics(call: Call) -> Answer {
-    let report = call.everything().await?;
+pub async fn metrics(call: Call) -> YarnResult {
+    let report = call.full_report().await?;
     Ok(call.site.readers.json(move || json!({"clusterMetrics": totals(&report)})).await?)
 }
 
@@ -41,8 +41,10 @@ fn totals(report: &Report) -> Value {
     let roots: Vec<_> = report.queues.iter().filter(|queue| *queue.view.path == *ROOT).collect();
     let sum =
         |read: fn(&QueueView) -> &Resources| roots.iter().map(|root| read(&root.view)).sum::<Resources>();
-    let (total, used) = (Size::down(&sum(|view| &view.maximum)), Size::up(&sum(|view| &view.used)));
-    let (held, waiting) = (Size::up(&sum(|view| &view.held)), Size::up(&sum(|view| &view.waiting)));
+    let (total, used) =
+        (YarnResource::down(&sum(|view| &view.maximum)), YarnResource::up(&sum(|view| &view.used)));
+    let (held, waiting) =
+        (YarnResource::up(&sum(|view| &view.held)), YarnResource::up(&sum(|view| &view.waiting)));
     let apps = |state: AppState| report.apps.iter().filter(|app| app.state == state).count();
     let nodes = |state: &str| report.nodes.iter().filter(|node| node_state(node) == state).count();
     let held_pods = report.apps.iter().filter(|app| !app.held.is_zero() && !app.executor_size.is_zero());
@@ -88,7 +90,7 @@ fn node_state(node: &NodeView) -> &'static str {
 }
 
 fn describe(node: &NodeView) -> Value {
-    let (used, free) = (Size::up(&node.used), Size::down(&node.free));
+    let (used, free) = (YarnResource::up(&node.used), YarnResource::down(&node.free));
     json!({
         "id": node.name,
         "nodeHostName": node.name,
@@ -102,7 +104,7 @@ fn describe(node: &NodeView) -> Value {
         "availableVirtualCores": free.cores,
         "usedResource": used,
         "availableResource": free,
-        "totalResource": Size::down(&node.allocatable),
+        "totalResource": YarnResource::down(&node.allocatable),
     })
 }
 
@@ -112,8 +114,8 @@ struct InStates {
     states: String,
 }
 
-pub async fn nodes(call: Call) -> Answer {
-    let report = call.everything().await?;
+pub async fn nodes(call: Call) -> YarnResult {
+    let report = call.full_report().await?;
     let states = words("states", &call.query::<InStates>()?.states, &NODE_STATES)?;
     let make = move || {
         let picked =
@@ -123,10 +125,10 @@ pub async fn nodes(call: Call) -> Answer {
     Ok(call.site.readers.json(make).await?)
 }
 
-pub async fn node(call: Call, Path(id): Path<String>) -> Answer {
-    let report = call.everything().await?;
+pub async fn node(call: Call, Path(id): Path<String>) -> YarnResult {
+    let report = call.full_report().await?;
     let node = report.nodes.iter().find(|node| *node.name == *id);
     let node =
-        node.ok_or_else(|| Problem::not_found(format!("there is no node {}; use its name", quoted(&id))))?;
+        node.ok_or_else(|| ApiError::not_found(format!("there is no node {}; use its name", quoted(&id))))?;
     Ok(Json(json!({"node": describe(node)})).into_response())
 }

@@ -7,20 +7,20 @@ use serde_json::{Value, json};
 use crate::policy::DEFAULT_PARTITION;
 use crate::policy::text::quoted;
 use crate::resources::{MIB, Resources};
-use crate::web::problem::Problem;
+use crate::web::error::ApiError;
 
 /// A problem in the form of Hadoop's errors.
-pub struct Remote(Problem);
+pub struct RemoteException(ApiError);
 
-pub type Answer = Result<Response, Remote>;
+pub type YarnResult = Result<Response, RemoteException>;
 
-impl From<Problem> for Remote {
-    fn from(problem: Problem) -> Self {
-        Self(problem)
+impl From<ApiError> for RemoteException {
+    fn from(error: ApiError) -> Self {
+        Self(error)
     }
 }
 
-impl IntoResponse for Remote {
+impl IntoResponse for RemoteException {
     fn into_response(self) -> Response {
         let (package, exception) = match self.0.status {
             StatusCode::BAD_REQUEST => ("yarn.webapp", "BadRequestException"),
@@ -36,10 +36,10 @@ impl IntoResponse for Remote {
 }
 
 /// The words of a list with commas, in the spelling of `known`.
-pub fn words(parameter: &str, list: &str, known: &[&'static str]) -> Result<Vec<&'static str>, Problem> {
+pub fn words(parameter: &str, list: &str, known: &[&'static str]) -> Result<Vec<&'static str>, ApiError> {
     let find = |word: &str| {
         known.iter().copied().find(|known| known.eq_ignore_ascii_case(word)).ok_or_else(|| {
-            Problem::bad_request(format!(
+            ApiError::bad_request(format!(
                 "{parameter} {} is not known; use one of {}",
                 quoted(word),
                 known.join(", ")
@@ -51,13 +51,13 @@ pub fn words(parameter: &str, list: &str, known: &[&'static str]) -> Result<Vec<
 
 /// YARN counts whole MB and cores, and its clients refuse fractions.
 #[derive(Clone, Copy, serde::Serialize)]
-pub struct Size {
+pub struct YarnResource {
     pub memory: i64,
     #[serde(rename = "vCores")]
     pub cores: i64,
 }
 
-impl Size {
+impl YarnResource {
     /// For what there is.
     pub fn down(amounts: &Resources) -> Self {
         Self { memory: (amounts.memory() / MIB) as i64, cores: (amounts.cpu() / 1000) as i64 }

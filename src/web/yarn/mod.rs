@@ -10,14 +10,14 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::{any, get};
 
-pub use format::Remote;
+pub use format::RemoteException;
 
-use super::problem::Problem;
+use super::error::ApiError;
 use super::site::Site;
 
 pub fn router() -> Router<Arc<Site>> {
     let left_out = async || {
-        Remote::from(Problem::not_found(
+        RemoteException::from(ApiError::not_found(
             "Sparkyard does not have this part of YARN's API; docs/dashboard.md lists what it has",
         ))
     };

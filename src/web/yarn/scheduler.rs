@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::format::{Answer, Size, extend, label, percent};
+use super::format::{YarnResource, YarnResult, extend, label, percent};
 use crate::allocator::Origin;
 use crate::policy::names::{ROOT, last_name};
 use crate::policy::{DEFAULT_PARTITION, Ordering, Policy, PreemptionMode};
@@ -12,10 +12,10 @@ use crate::report::{QueueReport, Report};
 use crate::resources::Resources;
 use crate::web::call::Call;
 
-pub async fn scheduler(call: Call) -> Answer {
-    let (report, policy) = (call.everything().await?, call.site.policy());
+pub async fn scheduler(call: Call) -> YarnResult {
+    let (report, policy) = (call.full_report().await?, call.site.policy());
     let make = move || {
-        let mut info = Tree::new(&report, &policy).describe((ROOT, false));
+        let mut info = QueueTree::new(&report, &policy).describe((ROOT, false));
         extend(&mut info, json!({"type": "capacityScheduler"}));
         json!({"scheduler": {"schedulerInfo": info}})
     };
@@ -25,7 +25,7 @@ pub async fn scheduler(call: Call) -> Answer {
 /// A path, and whether it is a leaf: one that drains can have the path of a parent.
 type Key<'a> = (&'a str, bool);
 
-struct Tree<'a> {
+struct QueueTree<'a> {
     policy: &'a Policy,
     /// Partition by partition, the default one first.
     rows: HashMap<Key<'a>, Vec<&'a QueueReport>>,
@@ -36,7 +36,7 @@ fn taken(queue: &QueueReport) -> Resources {
     &queue.view.used + &queue.view.held
 }
 
-impl<'a> Tree<'a> {
+impl<'a> QueueTree<'a> {
     fn new(report: &'a Report, policy: &'a Policy) -> Self {
         let mut tree = Self { policy, rows: HashMap::new(), children: HashMap::new() };
         for queue in &report.queues {
@@ -94,9 +94,9 @@ impl<'a> Tree<'a> {
                 _ => "RUNNING",
             },
             "numApplications": running + waiting,
-            "resourcesUsed": Size::up(&taken(main)),
-            "minEffectiveCapacity": Size::down(&view.guarantee),
-            "maxEffectiveCapacity": Size::down(&view.maximum),
+            "resourcesUsed": YarnResource::up(&taken(main)),
+            "minEffectiveCapacity": YarnResource::down(&view.guarantee),
+            "maxEffectiveCapacity": YarnResource::down(&view.maximum),
             "allocatedContainers": count(|row| row.tally.granted_pods),
             "pendingContainers": count(|row| row.view.waiting_pods),
             "nodeLabels": Value::from_iter(labels),
@@ -125,8 +125,8 @@ impl<'a> Tree<'a> {
         let users = queue.users.iter().map(|user| {
             json!({
                 "username": user.name,
-                "resourcesUsed": Size::up(&user.used),
-                "AMResourceUsed": Size::up(&user.tally.drivers),
+                "resourcesUsed": YarnResource::up(&user.used),
+                "AMResourceUsed": YarnResource::up(&user.tally.drivers),
                 "numActiveApplications": user.tally.running_apps,
                 "numPendingApplications": user.tally.waiting_apps,
             })
@@ -139,9 +139,9 @@ impl<'a> Tree<'a> {
             "userLimit": (settings.min_user_share * 100.0).round() as i64,
             "userLimitFactor": settings.user_limit_factor.unwrap_or(-1.0),
             "configuredMaxAMResourceLimit": settings.max_driver_share,
-            "AMResourceLimit": Size::up(&view.driver_limit),
-            "userAMResourceLimit": Size::up(&for_user.min(&view.driver_limit)),
-            "usedAMResource": Size::up(&queue.tally.drivers),
+            "AMResourceLimit": YarnResource::up(&view.driver_limit),
+            "userAMResourceLimit": YarnResource::up(&for_user.min(&view.driver_limit)),
+            "usedAMResource": YarnResource::up(&queue.tally.drivers),
             "preemptionDisabled": !settings.preemptible || self.policy.preemption.mode != PreemptionMode::Enforce,
             "orderingPolicyInfo": if settings.ordering == Ordering::Fifo { "fifo" } else { "fair" },
             "defaultPriority": settings.default_priority,

@@ -22,7 +22,7 @@ use crate::webhook::review::{Request, Verdict};
 
 /// What is known of the resource behind a new pod; nothing, for most pods.
 #[derive(Default)]
-pub struct Origin {
+pub struct OperatorResource {
     resource: Option<(Kind, Value)>,
     /// Only from a trusted operator.
     pub source: Option<Source>,
@@ -30,7 +30,7 @@ pub struct Origin {
     is_owned: bool,
 }
 
-impl Origin {
+impl OperatorResource {
     /// `None` for the driver of a resource that is another scheduler's.
     pub async fn of(
         cluster: &Cluster,
@@ -83,7 +83,7 @@ impl Origin {
     }
 
     /// Gives the driver what its resource asks for and its operator leaves out. Says whether there is one.
-    pub fn pass_on(&self, raw: &mut Value) -> bool {
+    pub fn copy_to_driver(&self, raw: &mut Value) -> bool {
         let Some((kind, resource)) = &self.resource else { return false };
         let manifest = Manifest::read(*kind, resource);
         let labels =
@@ -174,8 +174,8 @@ impl Origin {
         // An operator that submits twice must not be told that its running job has failed.
         let name = pod.metadata.name.as_deref().unwrap_or_default();
         if is_object_name(name)
-            && let Ok(twin) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get(name)).await
-            && source_of(&twin).is_some_and(|other| other.uid == source.uid)
+            && let Ok(existing) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get(name)).await
+            && source_of(&existing).is_some_and(|other| other.uid == source.uid)
         {
             return Err(Refusal::DriverExists { name: name.to_owned() });
         }

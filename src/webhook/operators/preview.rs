@@ -65,8 +65,8 @@ fn check_pods(
     let starts_now = request.old_object.is_null()
         && manifest.kind != Kind::Schedule
         && request.object["spec"]["suspend"] != true;
-    let counts = if starts_now { Counts::Checked } else { Counts::Ignored };
-    let admission = admit(&cluster.ledger(), &driver, Role::Driver, applier, None, counts)
+    let app_limits = if starts_now { Counts::Checked } else { Counts::Ignored };
+    let admission = admit(&cluster.ledger(), &driver, Role::Driver, applier, None, app_limits)
         .map_err(|cause| manifest.with_field(Role::Driver, cause))?;
     let terms = admission.executor_terms.unwrap_or_default();
     let driver = as_admitted(manifest, &driver, Role::Driver, &admission.terms)?;

@@ -12,7 +12,7 @@ use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
 use crate::spark::operators::{Kind, Manifest, ResourceRef, defaults, stamp};
 use crate::spark::pod::typed;
 use crate::webhook::identify::require_policy;
-use crate::webhook::review::{Answer, Request, Verdict};
+use crate::webhook::review::{Allowed, Request, Verdict};
 
 enum Author {
     Sender,
@@ -61,7 +61,7 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict
     let (mut resource, old) = (request.object.clone(), &request.old_object);
     if is_foreign(cluster, request, kind) {
         stamp::write(&mut resource, old, None);
-        return Ok(Answer::changing(&request.object, &resource));
+        return Ok(Allowed::changing(&request.object, &resource));
     }
     // Kubeflow's operator starts a job over when its spec changes, so only a change brings another.
     if !stamp::has_same_spec(&resource, old) {
@@ -77,12 +77,12 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict
         }
     }
     stamp::write(&mut resource, old, author.applier(request).as_ref());
-    Ok(Answer::changing(&request.object, &resource))
+    Ok(Allowed::changing(&request.object, &resource))
 }
 
 pub async fn validate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
     if is_foreign(cluster, request, kind) && stamp::applier(&request.object).is_none() {
-        return Ok(Answer::default());
+        return Ok(Allowed::default());
     }
     let author = Author::of(cluster, request, kind, &request.object).await?;
     let applier = author.applier(request);
@@ -91,9 +91,9 @@ pub async fn validate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdi
     }
     match (author, applier) {
         (Author::Sender, Some(applier)) => {
-            Ok(Answer { warnings: preview::check(cluster, request, kind, &applier)?, ..Answer::default() })
+            Ok(Allowed { warnings: preview::check(cluster, request, kind, &applier)?, ..Allowed::default() })
         }
         // A run that the policy no longer allows fails at its driver, where its author can see why.
-        _ => Ok(Answer::default()),
+        _ => Ok(Allowed::default()),
     }
 }

@@ -9,12 +9,12 @@ use crate::cluster::{CallError, OrderError};
 use crate::policy::Refusal;
 
 #[derive(Debug)]
-pub struct Problem {
+pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
 }
 
-impl Problem {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into() }
     }
@@ -44,13 +44,13 @@ impl Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         self.with_body(json!({"code": self.status.as_u16(), "message": self.message}))
     }
 }
 
-impl From<CallError> for Problem {
+impl From<CallError> for ApiError {
     fn from(error: CallError) -> Self {
         Self::unavailable(format!(
             "the API server cannot say who you are or what you may see: {error}; try again"
@@ -58,7 +58,7 @@ impl From<CallError> for Problem {
     }
 }
 
-impl From<OrderError> for Problem {
+impl From<OrderError> for ApiError {
     fn from(error: OrderError) -> Self {
         let status = match &error {
             OrderError::Failed(_) | OrderError::Refused(Refusal::NoLeader) => StatusCode::SERVICE_UNAVAILABLE,

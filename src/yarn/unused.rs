@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::notes::{NoteKind, SourceFile, printable};
 use super::properties::{PREFIX, Properties, Property};
-use super::queue::Queue;
-use super::report::{File, Kind, printable};
+use super::queue::YarnQueue;
 
 const PLACEMENT: &str =
     "kube-scheduler picks the nodes, so there are no heartbeats, reservations or locality delays to tune";
@@ -61,7 +61,7 @@ const LEAF_KEYS: [&str; 5] = [
     "default-application-priority",
 ];
 
-pub fn explain(properties: &Properties, root: &Queue) {
+pub fn explain(properties: &Properties, root: &YarnQueue) {
     let queues: HashMap<_, _> =
         root.descendants().into_iter().map(|queue| (queue.path.as_str(), queue)).collect();
     let mut unrelated = Vec::new();
@@ -74,11 +74,11 @@ pub fn explain(properties: &Properties, root: &Queue) {
     // A real yarn-site.xml has hundreds, which would bury the rest.
     if !unrelated.is_empty() {
         let reason = format!("they are not about queues: {}", unrelated.join(", "));
-        properties.note(Kind::NotCarried, None, "the other properties of yarn-site.xml", &reason);
+        properties.note(NoteKind::NotCarried, None, "the other properties of yarn-site.xml", &reason);
     }
 }
 
-fn reason(property: &Property, queues: &HashMap<&str, &Queue>) -> Option<&'static str> {
+fn reason(property: &Property, queues: &HashMap<&str, &YarnQueue>) -> Option<&'static str> {
     let known = |key: &str| {
         REASONS
             .iter()
@@ -87,7 +87,11 @@ fn reason(property: &Property, queues: &HashMap<&str, &Queue>) -> Option<&'stati
     };
     let Some(key) = property.name.strip_prefix(PREFIX) else {
         let elsewhere = "it is not a key of the CapacityScheduler; if it belongs in yarn-site.xml, pass that with --yarn-site";
-        return if property.place.file == File::Scheduler { Some(elsewhere) } else { known(&property.name) };
+        return if property.place.file == SourceFile::Scheduler {
+            Some(elsewhere)
+        } else {
+            known(&property.name)
+        };
     };
     let ends = key.match_indices('.').map(|(end, _)| end);
     let Some((queue, own)) = ends.map_while(|end| Some((queues.get(&key[..end])?, &key[end + 1..]))).last()

@@ -6,11 +6,11 @@ use anyhow::Context;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
 
-use super::job::{CONTEXT, Job, Master, NAMESPACE};
+use super::job::{CONTEXT, Master, NAMESPACE, SparkSubmit};
 use crate::cli::kubeconfig::{Connection, connect};
-use crate::cli::session::{Scope, Session};
+use crate::cli::session::{Namespaces, Session};
 
-pub struct Reach {
+pub struct Target {
     pub session: Session,
     pub namespace: String,
     /// What spark-submit's `KUBECONFIG` has to be, if not ours.
@@ -18,12 +18,12 @@ pub struct Reach {
 }
 
 /// Flags go before Spark's settings, and those before the kubeconfig.
-pub async fn settle(
-    job: &mut Job,
-    scope: &Scope,
+pub async fn resolve(
+    job: &mut SparkSubmit,
+    scope: &Namespaces,
     connection: &Connection,
     spark_version: &str,
-) -> anyhow::Result<Reach> {
+) -> anyhow::Result<Target> {
     let mut connection = connection.clone();
     connection.context = connection.context.or(job.get(CONTEXT).map(str::to_owned));
     let mut config = match (job.master(), connection.config().await) {
@@ -57,7 +57,7 @@ pub async fn settle(
     if let Some(context) = &connection.context {
         job.set(CONTEXT, context);
     }
-    Ok(Reach { session, namespace, kubeconfig: connection.kubeconfig })
+    Ok(Target { session, namespace, kubeconfig: connection.kubeconfig })
 }
 
 /// Spark 3 reads only the first of several files in `KUBECONFIG`, so it gets the one that matters.
@@ -70,7 +70,7 @@ fn file_of_context(context: Option<&str>) -> Option<(PathBuf, String)> {
     Some((files.iter().find(has_it).filter(|_| files.len() > 1)?.clone(), context))
 }
 
-fn take_credentials(job: &Job, config: &mut Config) {
+fn take_credentials(job: &SparkSubmit, config: &mut Config) {
     let infix = if job.is_cluster_mode { "submission." } else { "" };
     let get =
         |name: &str| job.get(&format!("spark.kubernetes.authenticate.{infix}{name}")).map(str::to_owned);

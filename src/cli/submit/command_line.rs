@@ -52,7 +52,7 @@ const OWN_WITH_VALUE: [&str; 8] = [
 ];
 
 #[derive(Default)]
-pub struct Line {
+pub struct CommandLine {
     pub own: Vec<OsString>,
     /// spark-submit's options as they were written.
     pub written: Vec<OsString>,
@@ -61,10 +61,10 @@ pub struct Line {
     /// The application and its arguments, which are nobody else's business.
     pub application: Vec<OsString>,
     /// The first option that Spark 3.5 and 4 do not have, or that lacks its value.
-    pub odd: Option<String>,
+    pub bad_option: Option<String>,
 }
 
-impl Line {
+impl CommandLine {
     pub fn parse(mut words: &[OsString]) -> Self {
         let mut line = Self::default();
         while let Some(word) =
@@ -83,7 +83,7 @@ impl Line {
                 .filter(|next| attached.is_none() && (wants_value || !is_known && !next.starts_with('-')));
             let value = attached.map(|(_, value)| value).or(next.as_deref());
             if !is_known || wants_value && value.is_none() {
-                line.odd.get_or_insert(name.split('=').next().unwrap_or(name).to_owned());
+                line.bad_option.get_or_insert(name.split('=').next().unwrap_or(name).to_owned());
             }
             let (taken, rest) = words.split_at(1 + usize::from(next.is_some()));
             if OWN_SWITCHES.contains(&name) || OWN_WITH_VALUE.contains(&name) {

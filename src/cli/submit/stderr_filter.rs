@@ -7,9 +7,9 @@ use crate::cli::messages::refusal_in;
 /// A line is passed on unread once it is this long.
 const LONGEST_LINE: usize = 1 << 20;
 /// What Spark says before any failure to create the driver.
-const RED_HERRING: &str = "Please check \"kubectl auth can-i create";
+const MISLEADING_HINT: &str = "Please check \"kubectl auth can-i create";
 
-pub struct Sieve<W> {
+pub struct StderrFilter<W> {
     out: W,
     unfinished: Vec<u8>,
     /// The red herring, until the next line shows whether it is one.
@@ -19,7 +19,7 @@ pub struct Sieve<W> {
     pub refusal: Option<String>,
 }
 
-impl<W: Write> Sieve<W> {
+impl<W: Write> StderrFilter<W> {
     pub fn new(out: W) -> Self {
         Self { out, unfinished: Vec::new(), held: Vec::new(), is_in_trace: false, refusal: None }
     }
@@ -59,7 +59,7 @@ impl<W: Write> Sieve<W> {
         self.is_in_trace &= text.starts_with('\t') || text.starts_with("Caused by: ");
         if !self.is_in_trace {
             self.held.extend_from_slice(&line);
-            if !text.contains(RED_HERRING) {
+            if !text.contains(MISLEADING_HINT) {
                 let _ = self.out.write_all(&std::mem::take(&mut self.held));
             }
         }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::ensure;
 use foldhash::HashMap;
 
-use super::admission::Admission;
+use super::admission::SimulatedAdmission;
 use super::figures::{Fate, Figures};
-use super::meter::Meter;
+use super::recorder::Recorder;
 use super::workload::{Workload, seconds_for};
 use crate::allocator::{
     Action, Allocator, AppKey, Arrival, Barrier, ClientKey, ConfSource, Constraints, Ending, Job, Name, Node,
@@ -24,7 +24,7 @@ const MAX_LIVE_PODS: usize = 2_000_000;
 const STALL_SECONDS: i64 = 24 * 3600;
 
 /// A job that has been admitted and has not ended.
-struct Run {
+struct LiveJob {
     job: Arc<Job>,
     driver: Option<Uid>,
     /// Some of these may be gone.
@@ -38,14 +38,14 @@ struct Run {
     ends: Option<i64>,
 }
 
-pub(super) struct World<'a> {
+pub(super) struct Simulation<'a> {
     workload: &'a Workload,
     ledger: Allocator,
-    admission: Admission,
-    meter: Meter<'a>,
+    admission: SimulatedAdmission,
+    recorder: Recorder<'a>,
     now: i64,
     /// By the job's place in the workload, which is also its id.
-    runs: HashMap<usize, Run>,
+    runs: HashMap<usize, LiveJob>,
     ends: BTreeSet<(i64, usize)>,
     /// Jobs whose end has moved in this second.
     moved: Vec<usize>,
@@ -53,7 +53,7 @@ pub(super) struct World<'a> {
     arrivals: i64,
     live_pods: usize,
     /// Whether a pod has come or gone since the allocator last decided.
-    has_news: bool,
+    has_changed: bool,
 }
 
 /// Plays the workload under one policy. `progress` is told of each job that is done with.
@@ -63,13 +63,13 @@ pub fn play(
     workload: &Workload,
     progress: &dyn Fn(u64),
 ) -> anyhow::Result<Figures> {
-    let mut world = World::new(policy, workload);
-    while let Some(next) = world.next_second() {
-        let before = world.submitted - world.runs.len();
-        world.step(next)?;
-        progress((world.submitted - world.runs.len() - before) as u64);
+    let mut simulation = Simulation::new(policy, workload);
+    while let Some(next) = simulation.next_second() {
+        let before = simulation.submitted - simulation.runs.len();
+        simulation.step(next)?;
+        progress((simulation.submitted - simulation.runs.len() - before) as u64);
     }
-    Ok(world.into_figures(name))
+    Ok(simulation.into_figures(name))
 }
 
 fn time(second: i64) -> Time {
@@ -80,7 +80,7 @@ fn shape(requests: &Resources) -> Shape {
     Shape::new(requests.clone(), Constraints::default())
 }
 
-impl<'a> World<'a> {
+impl<'a> Simulation<'a> {
     pub fn new(policy: Policy, workload: &'a Workload) -> Self {
         let policy = Arc::new(policy.taking_every_node());
         let mut ledger = Allocator::new(policy.clone());
@@ -99,9 +99,9 @@ impl<'a> World<'a> {
         ledger.tick(time(-1));
         Self {
             workload,
-            meter: Meter::new(workload),
+            recorder: Recorder::new(workload),
             ledger,
-            admission: Admission::default(),
+            admission: SimulatedAdmission::default(),
             now: -1,
             runs: HashMap::default(),
             ends: BTreeSet::new(),
@@ -109,7 +109,7 @@ impl<'a> World<'a> {
             submitted: 0,
             arrivals: 0,
             live_pods: 0,
-            has_news: false,
+            has_changed: false,
         }
     }
 
@@ -119,7 +119,8 @@ impl<'a> World<'a> {
         let event = submission.into_iter().chain(self.ends.first().map(|(second, _)| *second)).min();
         let timer = self.ledger.next_timer(time(self.now)).map(|due| due.0.saturating_add(999) / 1000);
         let is_of_use = |second: &i64| {
-            event.is_some() || !self.runs.is_empty() && *second <= self.meter.last_activity() + STALL_SECONDS
+            event.is_some()
+                || !self.runs.is_empty() && *second <= self.recorder.last_activity() + STALL_SECONDS
         };
         event.into_iter().chain(timer.filter(is_of_use)).min().map(|second| second.max(self.now + 1))
     }
@@ -135,17 +136,17 @@ impl<'a> World<'a> {
             self.check_size()?;
         }
         loop {
-            self.has_news = false;
+            self.has_changed = false;
             for action in self.ledger.tick(time(second)) {
                 self.perform(action);
                 self.check_size()?;
             }
-            if !self.has_news {
+            if !self.has_changed {
                 break;
             }
         }
         self.plan_ends();
-        self.meter.settle(&self.ledger, second);
+        self.recorder.sample(&self.ledger, second);
         Ok(())
     }
 
@@ -160,26 +161,28 @@ impl<'a> World<'a> {
     pub fn into_figures(mut self, name: &str) -> Figures {
         for (index, run) in &self.runs {
             let app = self.ledger.app_view(&run.job.key, time(self.now));
-            self.meter.give_up(*index, app.and_then(|app| app.diagnostics));
+            self.recorder.give_up(*index, app.and_then(|app| app.diagnostics));
         }
         let sizes = self.ledger.partition_sizes();
-        self.meter.into_figures(name, self.ledger.policy(), sizes, self.admission.replaced)
+        self.recorder.into_figures(name, self.ledger.policy(), sizes, self.admission.replaced)
     }
 
     fn submit(&mut self, index: usize) {
         let spec = &self.workload.jobs[index];
-        let queue = match self.admission.place(&self.ledger, &spec.sender) {
+        let queue = match self.admission.place(&self.ledger, &spec.submitter) {
             Ok(queue) => queue,
-            Err(refusal) => return self.meter.end(index, Fate::Refused, Some(refusal.to_string()), self.now),
+            Err(refusal) => {
+                return self.recorder.end(index, Fate::Refused, Some(refusal.to_string()), self.now);
+            }
         };
         let usual = || self.ledger.policy().lineage(&queue).queue.settings.default_partition.as_str().into();
         let partition = spec.partition.clone().unwrap_or_else(usual);
-        self.meter.place(index, &queue, &partition, &self.ledger);
+        self.recorder.place(index, &queue, &partition, &self.ledger);
         if let Err(refusal) = self.admission.check(&self.ledger, spec, &queue, &partition) {
-            return self.meter.end(index, Fate::Refused, Some(refusal.to_string()), self.now);
+            return self.recorder.end(index, Fate::Refused, Some(refusal.to_string()), self.now);
         }
         let (id, namespace, user) =
-            (Name::from(index.to_string()), &spec.sender.namespace, &spec.sender.user);
+            (Name::from(index.to_string()), &spec.submitter.namespace, &spec.submitter.user);
         let driver = spec.driver.as_ref().map(|_| Uid::numbered(index as u64, 0));
         let client = || {
             let (namespace, id, user, queue) = (namespace.clone(), id.clone(), user.clone(), queue.clone());
@@ -202,7 +205,7 @@ impl<'a> World<'a> {
             source: None,
             amendment: None,
         });
-        let run = Run {
+        let run = LiveJob {
             job: job.clone(),
             driver: driver.clone(),
             executors: Vec::new(),
@@ -213,7 +216,7 @@ impl<'a> World<'a> {
             ends: None,
         };
         self.runs.insert(index, run);
-        self.meter.admit(index, self.now);
+        self.recorder.admit(index, self.now);
         let (Some(uid), Some(requests)) = (driver, &spec.driver) else {
             return self.add_executors(index, spec.executors);
         };
@@ -237,10 +240,10 @@ impl<'a> World<'a> {
     }
 
     fn create(&mut self, index: usize, uid: Uid, role: Role, job: Arc<Job>, requests: &Resources) {
-        (self.arrivals, self.live_pods, self.has_news) = (self.arrivals + 1, self.live_pods + 1, true);
+        (self.arrivals, self.live_pods, self.has_changed) = (self.arrivals + 1, self.live_pods + 1, true);
         let arrival = Arrival { created: time(self.now), micros: self.arrivals };
         let pod = Pod::gated(uid, job.id.clone(), role, job, arrival, shape(requests));
-        self.meter.count(index, &pod, 1);
+        self.recorder.count(index, &pod, 1);
         self.ledger.observe(Observed::Spark(Box::new(pod)), time(self.now));
     }
 
@@ -256,7 +259,7 @@ impl<'a> World<'a> {
                 for (victim, _) in victims {
                     let Some((index, pod)) = self.find(&victim.uid) else { continue };
                     let cause = (pod.role == Role::Driver).then(|| "its driver was preempted".to_owned());
-                    self.meter.preempt(index);
+                    self.recorder.preempt(index);
                     self.lose(&victim.uid, cause);
                 }
             }
@@ -274,11 +277,11 @@ impl<'a> World<'a> {
         let Some((index, pod)) = self.find(uid).filter(|(_, pod)| pod.bound.is_none()) else { return };
         let (mut pod, now) = (pod.clone(), time(self.now));
         let Some((grant, node)) = self.ledger.reservation(uid) else { return };
-        self.meter.count(index, &pod, -1);
+        self.recorder.count(index, &pod, -1);
         (pod.barrier, pod.grant, pod.started) = (Barrier::Filter, Some(grant.clone()), Some(now));
         pod.bound = Some((node.cloned().unwrap_or_else(|| "autoscaled".into()), now));
-        self.meter.count(index, &pod, 1);
-        self.meter.start(index, self.now);
+        self.recorder.count(index, &pod, 1);
+        self.recorder.start(index, self.now);
         let (role, executors) = (pod.role, self.workload.jobs[index].executors);
         self.ledger.observe(Observed::Spark(Box::new(pod)), now);
         if role == Role::Driver && executors > 0 {
@@ -323,8 +326,8 @@ impl<'a> World<'a> {
 
     fn remove(&mut self, index: usize, uid: Uid, outcome: Outcome) {
         let Some(pod) = self.ledger.pod(&uid) else { return };
-        self.meter.count(index, pod, -1);
-        (self.live_pods, self.has_news) = (self.live_pods - 1, true);
+        self.recorder.count(index, pod, -1);
+        (self.live_pods, self.has_changed) = (self.live_pods - 1, true);
         self.ledger.observe(Observed::Gone { uid, outcome: Some(outcome) }, time(self.now));
     }
 
@@ -335,6 +338,6 @@ impl<'a> World<'a> {
         }
         let outcome = if fate == Fate::Finished { Outcome::Succeeded } else { Outcome::Killed };
         run.executors.into_iter().chain(run.driver).for_each(|uid| self.remove(index, uid, outcome));
-        self.meter.end(index, fate, cause, self.now);
+        self.recorder.end(index, fate, cause, self.now);
     }
 }

@@ -6,7 +6,9 @@ use anyhow::{anyhow, ensure};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::workload::{Job, MAX_EXECUTORS, MAX_JOBS, MAX_SECONDS, NodeGroup, Sender, Workload, pod};
+use super::workload::{
+    MAX_EXECUTORS, MAX_JOBS, MAX_SECONDS, NodeGroup, Submitter, Workload, WorkloadJob, pod,
+};
 use crate::allocator::Name;
 use crate::policy::{self, Amounts, MinExecutors, Percent, Position, Span, Text};
 use crate::resources::{CPU, MEMORY, MIB, Resources};
@@ -15,11 +17,11 @@ const VERSION: u32 = 1;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct WorkloadFile {
     version: Spanned<u32>,
     seed: Option<u64>,
     nodes: Option<Vec<Spanned<Nodes>>>,
-    jobs: Spanned<Vec<Spanned<Series>>>,
+    jobs: Spanned<Vec<Spanned<JobSeries>>>,
 }
 
 #[derive(Deserialize)]
@@ -32,7 +34,7 @@ struct Nodes {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Series {
+struct JobSeries {
     name: Text,
     queue: Option<Text>,
     user: Option<Text>,
@@ -62,7 +64,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Workload> {
         text.len() <= policy::MAX_BYTES,
         "it is no trace, and a hand-written workload may have at most 1 MiB; use `count` for jobs that are alike"
     );
-    let file = policy::from_yaml::<Option<File>>(text)?
+    let file = policy::from_yaml::<Option<WorkloadFile>>(text)?
         .ok_or_else(|| anyhow!("it is empty; `sparkyard simulate --print-example` prints a workload"))?;
     if file.version.value != VERSION {
         let problem = anyhow!("this version is not known to this Sparkyard; write version: {VERSION}");
@@ -78,9 +80,9 @@ pub(super) fn read(text: &str) -> anyhow::Result<Workload> {
         workload.nodes.push(group.map_err(at(entry))?);
     }
     // Each entry has dice of its own, so that editing one leaves the others as they were.
-    let mut dice = fastrand::Rng::with_seed(file.seed.unwrap_or(1));
+    let mut rng = fastrand::Rng::with_seed(file.seed.unwrap_or(1));
     for entry in &file.jobs.value {
-        entry.value.expand(&mut dice.fork(), &mut workload.jobs).map_err(at(entry))?;
+        entry.value.expand(&mut rng.fork(), &mut workload.jobs).map_err(at(entry))?;
     }
     Ok(workload)
 }
@@ -101,14 +103,14 @@ fn name(text: &Text) -> Name {
     text.0.as_str().into()
 }
 
-impl Series {
-    fn senders(&self) -> anyhow::Result<Vec<Arc<Sender>>> {
+impl JobSeries {
+    fn submitters(&self) -> anyhow::Result<Vec<Arc<Submitter>>> {
         ensure!(self.user.is_none() || self.users.is_none(), "it has both `user` and `users`; keep one");
         let mut users: Vec<Name> = self.user.iter().chain(self.users.iter().flatten()).map(name).collect();
         if users.is_empty() {
             users.push(name(&self.name));
         }
-        let sender = |user| Sender {
+        let submitter = |user| Submitter {
             user,
             groups: self.groups.iter().flatten().map(|group| group.0.clone()).collect(),
             namespace: self.namespace.as_ref().map_or("default".into(), name),
@@ -118,10 +120,10 @@ impl Series {
         };
         let groups = self.groups.as_ref().map_or(0, Vec::len);
         ensure!(users.len() * groups <= 100_000, "it has too many users and groups; split the entry");
-        Ok(users.into_iter().map(sender).map(Arc::new).collect())
+        Ok(users.into_iter().map(submitter).map(Arc::new).collect())
     }
 
-    fn expand(&self, dice: &mut fastrand::Rng, jobs: &mut Vec<Job>) -> anyhow::Result<()> {
+    fn expand(&self, rng: &mut fastrand::Rng, jobs: &mut Vec<WorkloadJob>) -> anyhow::Result<()> {
         let (count, executors) = (self.count.unwrap_or(1), self.executors.unwrap_or(2));
         let is_client = self.client_mode.unwrap_or(false);
         let seconds = |span: Option<Span>| span.map_or(0.0, |span| span.0.as_secs_f64());
@@ -140,14 +142,14 @@ impl Series {
         );
         ensure!(!is_client || self.driver.is_none(), "in client mode the driver is no pod; remove `driver`");
         ensure!(!is_client || executors > 0, "in client mode a job needs executors; write 1 or more");
-        let (senders, vary) = (self.senders()?, self.vary.map_or(0.0, |percent| percent.0));
+        let (submitters, vary) = (self.submitters()?, self.vary.map_or(0.0, |percent| percent.0));
         let (driver, executor) = (pod_of(self.driver.as_ref()), pod_of(self.executor.as_ref()));
-        let mut varied = |value: f64| value * (1.0 + vary * (2.0 * dice.f64() - 1.0));
-        for (number, sender) in (1..=count).zip(senders.iter().cycle()) {
+        let mut varied = |value: f64| value * (1.0 + vary * (2.0 * rng.f64() - 1.0));
+        for (number, submitter) in (1..=count).zip(submitters.iter().cycle()) {
             let executors = (varied(executors.into()).round() as u32).clamp(executors.min(1), MAX_EXECUTORS);
-            jobs.push(Job {
+            jobs.push(WorkloadJob {
                 name: if count == 1 { name(&self.name) } else { format!("{}-{number}", self.name.0).into() },
-                sender: sender.clone(),
+                submitter: submitter.clone(),
                 at: at.round() as i64,
                 partition: self.partition.as_ref().map(name),
                 priority: self.priority,

@@ -9,19 +9,19 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::problem::Problem;
+use super::error::ApiError;
 
 /// Answers up to this size are always sent.
 const SMALL_BYTES: usize = 64 << 10;
 /// For all larger ones that are on their way.
 const BUDGET_BYTES: usize = 64 << 20;
 
-pub struct Desk {
+pub struct Renderer {
     turn: Arc<Semaphore>,
     budget: Arc<Semaphore>,
 }
 
-impl Default for Desk {
+impl Default for Renderer {
     fn default() -> Self {
         Self { turn: Arc::new(Semaphore::new(1)), budget: Arc::new(Semaphore::new(BUDGET_BYTES)) }
     }
@@ -39,15 +39,15 @@ impl AsRef<[u8]> for Outgoing {
     }
 }
 
-fn broken(error: impl std::fmt::Display) -> Problem {
-    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the answer could not be made: {error}"))
+fn broken(error: impl std::fmt::Display) -> ApiError {
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the answer could not be made: {error}"))
 }
 
-impl Desk {
+impl Renderer {
     pub async fn json<T: Serialize>(
         &self,
         make: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response, ApiError> {
         self.write("application/json", || serde_json::to_vec(&make()).map_err(broken)).await
     }
 
@@ -55,22 +55,22 @@ impl Desk {
         &self,
         content_type: &'static str,
         make: impl FnOnce() -> Result<String, E> + Send + 'static,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response, ApiError> {
         self.write(content_type, || make().map(String::into_bytes).map_err(broken)).await
     }
 
     async fn write(
         &self,
         content_type: &'static str,
-        make: impl FnOnce() -> Result<Vec<u8>, Problem> + Send + 'static,
-    ) -> Result<Response, Problem> {
+        make: impl FnOnce() -> Result<Vec<u8>, ApiError> + Send + 'static,
+    ) -> Result<Response, ApiError> {
         // The task keeps the turn, so a reader that hangs up cannot start a second one.
         let turn = self.turn.clone().acquire_owned().await;
         let mut bytes = tokio::task::spawn_blocking(move || (make(), turn).0).await.map_err(broken)??;
         bytes.shrink_to_fit();
         let size = if bytes.len() <= SMALL_BYTES { 0 } else { bytes.len().min(BUDGET_BYTES) };
         let _share = self.budget.clone().try_acquire_many_owned(size as u32).map_err(|_| {
-            Problem::unavailable(
+            ApiError::unavailable(
                 "too many large answers are being sent; try again, or ask for less with limit",
             )
         })?;
@@ -85,8 +85,8 @@ mod tests {
 
     #[tokio::test]
     async fn unread_answers_use_up_the_budget_for_large_ones_only() {
-        let desk = Desk::default();
-        let of = |size: usize| desk.write("text/plain", move || Ok(vec![0; size]));
+        let renderer = Renderer::default();
+        let of = |size: usize| renderer.write("text/plain", move || Ok(vec![0; size]));
         let unread = of(BUDGET_BYTES).await.unwrap();
         assert!(of(SMALL_BYTES + 1).await.unwrap_err().message.starts_with("too many large answers"));
         assert!(of(SMALL_BYTES).await.is_ok());

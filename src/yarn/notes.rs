@@ -3,46 +3,46 @@
 use std::fmt;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum File {
+pub enum SourceFile {
     Scheduler,
-    Site,
+    YarnSite,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub file: File,
+pub struct SourceLine {
+    pub file: SourceFile,
     pub line: usize,
 }
 
-impl Place {
-    pub fn error(self, message: impl Into<String>) -> Error {
-        Error { place: Some(self), message: message.into() }
+impl SourceLine {
+    pub fn error(self, message: impl Into<String>) -> ImportError {
+        ImportError { place: Some(self), message: message.into() }
     }
 }
 
 /// The cause, then the remedy. One with no place is about capacity-scheduler.xml as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Error {
-    pub place: Option<Place>,
+pub struct ImportError {
+    pub place: Option<SourceLine>,
     pub message: String,
 }
 
-impl Error {
+impl ImportError {
     pub(super) fn whole(message: impl Into<String>) -> Self {
         Self { place: None, message: message.into() }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum NoteKind {
     Assumed,
     Changed,
     NotCarried,
     Warning,
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for NoteKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Assumed => "assumed",
@@ -55,8 +55,8 @@ impl fmt::Display for Kind {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Note {
-    pub kind: Kind,
-    pub place: Option<Place>,
+    pub kind: NoteKind,
+    pub place: Option<SourceLine>,
     /// Usually a property's name.
     pub subject: String,
     pub reason: String,
