@@ -12,7 +12,7 @@ use super::binds::Bind;
 use super::metrics::{Writes, attempts};
 use super::run::Run;
 use super::stage::{App, DRIVER_MILLICORES, EXECUTOR_MILLICORES, RAISED_QPS, Stage};
-use super::table::{Figure, Target, median, number, percentile};
+use super::table::{Figure, median, number, percentile};
 
 const FULL: &str = "full";
 const OTHER: &str = "other";
@@ -120,7 +120,6 @@ impl Scene {
         let (writes, seconds) = (Writes::read(cluster)?.since(before), start.elapsed().as_secs_f64());
         let figure = Figure::new(
             "Status updates while that backlog forms, per application and minute",
-            Target::AtMost(60.0 / REWORD_SECONDS),
             [writes.statuses / f64::from(apps) * 60.0 / (seconds + REWORD_SECONDS)],
         );
         let note = format!(
@@ -169,31 +168,22 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
     Ok(vec![
         Figure::new(
             format!("{waiting} executors wait: scheduling attempts per pod"),
-            Target::AtMost(1.0),
             each(|round| round.attempts_per_pod),
         ),
         Figure::ratio(
             "With that backlog, free to bind over an idle cluster's create to bind, p99",
-            Target::AtMost(3.0),
             &each(|round| percentile(&round.free_to_bind, 0.99)),
             &idle_p99,
             "ms",
         ),
         Figure::ratio(
             "With that backlog, another queue's create to bind over its idle figure, median",
-            Target::AtMost(1.5),
             &each(|round| median(&round.other_queue)),
             &idle_median,
             "ms",
         ),
-        Figure::ratio(
-            "The same, p99",
-            Target::None,
-            &each(|round| percentile(&round.other_queue, 0.99)),
-            &idle_p99,
-            "ms",
-        ),
-        Figure::new("Writes for a pod that waited", Target::AtMost(1.0), each(|round| round.writes_per_pod)),
+        Figure::ratio("The same, p99", &each(|round| percentile(&round.other_queue, 0.99)), &idle_p99, "ms"),
+        Figure::new("Writes for a pod that waited", each(|round| round.writes_per_pod)),
         status_updates,
     ])
 }

@@ -9,7 +9,7 @@ use xtask::spark::PODS;
 
 use super::run::Run;
 use super::stage::{RAISED_QPS, Stage};
-use super::table::{Figure, Target};
+use super::table::Figure;
 use super::throughput::POLICY;
 
 const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
@@ -45,5 +45,5 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
         api.post(BINDINGS, &binding)?;
     }
     let name = "A kubelet's write of an executor's status: the API server's CPU over that without the guard";
-    Ok(vec![Figure::ratio(name, Target::None, &guarded, &bare, "ms")])
+    Ok(vec![Figure::ratio(name, &guarded, &bare, "ms")])
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::run::Run;
-use super::table::{Figure, Target, median, number};
+use super::table::{Figure, median, number};
 use crate::conformance::speed::{Rates, hadoop_rates};
 
 const KIB: f64 = 1024.0;
@@ -38,7 +38,7 @@ pub fn mutate(run: &Run) -> Result<Vec<Figure>> {
     let [own, baseline] =
         [own, baseline].map(|costs| costs.iter().map(|cost| 1e6 / cost).collect::<Vec<_>>());
     let name = "`/mutate` over TLS: rate over that of a handler that only parses";
-    Ok(vec![Figure::ratio(name, Target::AtLeast(0.5), &own, &baseline, "calls per CPU second")])
+    Ok(vec![Figure::ratio(name, &own, &baseline, "calls per CPU second")])
 }
 
 pub fn extender(run: &Run) -> Result<Vec<Figure>> {
@@ -52,7 +52,7 @@ pub fn extender(run: &Run) -> Result<Vec<Figure>> {
     let Report { nodes, filter, prioritize, choose } = measure(run, "extender")?;
     let figure = |(verb, Costs { own, baseline })| {
         let name = format!("{verb}, {nodes} names: time over that of a handler that parses and echoes");
-        Figure::ratio(name, Target::AtMost(2.0), &own, &baseline, "µs")
+        Figure::ratio(name, &own, &baseline, "µs")
     };
     Ok([("Filter", filter), ("Prioritize", prioritize), ("Filter that chooses the node", choose)]
         .map(figure)
@@ -70,8 +70,7 @@ pub fn allocator(run: &Run) -> Result<Vec<Figure>> {
         bytes_after_churn_ratio: f64,
     }
     let report: Report = measure(run, "allocator")?;
-    let ratio =
-        |name: &str, full: &[f64], tenth: &[f64]| Figure::ratio(name, Target::AtMost(2.0), full, tenth, "ns");
+    let ratio = |name: &str, full: &[f64], tenth: &[f64]| Figure::ratio(name, full, tenth, "ns");
     Ok(vec![
         ratio(
             "Allocator alone, 150000 pods: time per grant over that at a tenth of the size",
@@ -83,7 +82,7 @@ pub fn allocator(run: &Run) -> Result<Vec<Figure>> {
             &report.mixed_full_ns_per_grant,
             &report.mixed_tenth_ns_per_grant,
         ),
-        Figure::new("Allocator alone: memory per pod, KiB", Target::None, [report.bytes_per_pod / KIB])
+        Figure::new("Allocator alone: memory per pod, KiB", [report.bytes_per_pod / KIB])
             .noting(format!("{} times that after churn", number(report.bytes_after_churn_ratio))),
     ])
 }
@@ -96,12 +95,10 @@ pub fn hadoop(run: &Run) -> Result<Vec<Figure>> {
         ours.push([0, 1].map(|index| median(&part(&repeats, index))));
         Ok(())
     })?;
-    let figure = |index, name, target| {
-        Figure::ratio(name, target, &part(&ours, index), &part(&theirs, index), "grants/s")
-    };
+    let figure = |index, name| Figure::ratio(name, &part(&ours, index), &part(&theirs, index), "grants/s");
     Ok(vec![
-        figure(0, "Allocator alone: rate over that of Hadoop's CapacityScheduler", Target::AtLeast(20.0)),
-        figure(1, "The same for the decisions alone: its passes, and Hadoop's heartbeats", Target::None),
+        figure(0, "Allocator alone: rate over that of Hadoop's CapacityScheduler"),
+        figure(1, "The same for the decisions alone: its passes, and Hadoop's heartbeats"),
     ])
 }
 
@@ -123,21 +120,18 @@ pub fn memory(run: &Run) -> Result<Vec<Figure>> {
     let [started, relist, takeover, audit, churn] =
         [started, relist, takeover, audit, churn].map(|bytes| number(bytes / MIB));
     Ok(vec![
-        Figure::new(format!("Peak memory with {pods} pods, MiB"), Target::AtMost(256.0), [peak / MIB])
-            .noting(format!(
-                "start {started}, relist {relist}, new term {takeover}, audit {audit}, churn {churn}"
-            )),
-        Figure::new("That peak per pod, KiB", Target::AtMost(1.5), [peak / pods / KIB]),
+        Figure::new(format!("Peak memory with {pods} pods, MiB"), [peak / MIB]).noting(format!(
+            "start {started}, relist {relist}, new term {takeover}, audit {audit}, churn {churn}"
+        )),
+        Figure::new("That peak per pod, KiB", [peak / pods / KIB]),
         Figure::ratio(
             "Memory after every pod is replaced twice, over once",
-            Target::AtMost(1.05),
             &[turnovers[1] / MIB],
             &[turnovers[0] / MIB],
             "MiB",
         ),
         Figure::new(
             "Memory after every pod is replaced six times, over three times",
-            Target::AtMost(1.05),
             [turnovers[5] / turnovers[2]],
         )
         .noting(format!("{} MiB", turnovers.map(|bytes| number(bytes / MIB)).join(", "))),

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: each measure beside its baseline and its target. docs/performance.md has the method.
+//! `cargo xtask bench`: each measure beside its baseline. docs/performance.md has the method.
 
 mod backlog;
 mod binds;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::run::Run;
-use super::table::{Figure, Target};
+use super::table::Figure;
 
 const PARENTS: u32 = 5;
 const LEAVES_PER_PARENT: u32 = 4;
@@ -67,5 +67,5 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
         "Simulating a day of {jobs} jobs: time at {:.0}% utilisation over that at {:.0}%",
         used[1], used[0]
     );
-    Ok(vec![Figure::ratio(name, Target::None, &overloaded, &roomy, "s")])
+    Ok(vec![Figure::ratio(name, &overloaded, &roomy, "s")])
 }

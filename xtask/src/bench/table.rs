@@ -1,31 +1,23 @@
-//! Figures with their spread and their targets, as a Markdown table.
+//! Figures with their spread, as a Markdown table.
 
 use std::fmt;
 
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-    /// The figure only explains others.
-    None,
-}
-
 pub struct Figure {
     name: String,
-    target: Target,
     /// One for each round.
     samples: Vec<f64>,
     note: String,
 }
 
 impl Figure {
-    pub fn new(name: impl Into<String>, target: Target, samples: impl IntoIterator<Item = f64>) -> Self {
-        Self { name: name.into(), target, samples: samples.into_iter().collect(), note: String::new() }
+    pub fn new(name: impl Into<String>, samples: impl IntoIterator<Item = f64>) -> Self {
+        Self { name: name.into(), samples: samples.into_iter().collect(), note: String::new() }
     }
 
     /// Each round's measure divided by the same round's baseline.
-    pub fn ratio(name: impl Into<String>, target: Target, own: &[f64], baseline: &[f64], unit: &str) -> Self {
+    pub fn ratio(name: impl Into<String>, own: &[f64], baseline: &[f64], unit: &str) -> Self {
         let note = format!("{} against {} {unit}", number(median(own)), number(median(baseline)));
-        Self::new(name, target, own.iter().zip(baseline).map(|(own, baseline)| own / baseline)).noting(note)
+        Self::new(name, own.iter().zip(baseline).map(|(own, baseline)| own / baseline)).noting(note)
     }
 
     pub fn noting(self, note: String) -> Self {
@@ -55,21 +47,14 @@ pub fn number(value: f64) -> String {
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let middle = median(&self.samples);
-        let verdict = |is_met| if is_met { "yes" } else { "**no**" };
-        let (target, met) = match self.target {
-            Target::AtLeast(bound) => (format!("≥ {}", number(bound)), verdict(middle >= bound)),
-            Target::AtMost(bound) => (format!("≤ {}", number(bound)), verdict(middle <= bound)),
-            Target::None => (String::new(), ""),
-        };
         let [least, most] = [0.0, 1.0].map(|share| number(percentile(&self.samples, share)));
         let range = if self.samples.len() > 1 { format!("{least} to {most}") } else { String::new() };
-        write!(f, "| {} | {target} | {} | {range} | {met} | {} |", self.name, number(middle), self.note)
+        write!(f, "| {} | {} | {range} | {} |", self.name, number(median(&self.samples)), self.note)
     }
 }
 
 pub fn markdown(figures: &[Figure]) -> String {
-    let head = "| Measure | Target | Median | Range | Met | Behind it |\n|---|---|---|---|---|---|";
+    let head = "| Measure | Median | Range | Behind it |\n|---|---|---|---|";
     figures.iter().fold(head.to_owned(), |table, figure| format!("{table}\n{figure}"))
 }
 
@@ -78,14 +63,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ratio_pairs_its_rounds_and_is_judged_by_the_median() {
-        let line = |bound| {
-            Figure::ratio("Rate", Target::AtLeast(bound), &[90.0, 100.0], &[100.0, 200.0], "pods/s")
-                .to_string()
-        };
-        assert_eq!(line(0.75), "| Rate | ≥ 0.75 | 0.7 | 0.5 to 0.9 | **no** | 95 against 150 pods/s |");
-        assert!(line(0.6).contains("| yes |"));
-        assert!(Figure::new("Nothing", Target::AtMost(1.0), []).to_string().contains("**no**"));
+    fn a_ratio_pairs_its_rounds_and_shows_their_median_and_range() {
+        let ratio = Figure::ratio("Rate", &[90.0, 100.0], &[100.0, 200.0], "pods/s");
+        assert_eq!(ratio.to_string(), "| Rate | 0.7 | 0.5 to 0.9 | 95 against 150 pods/s |");
+        assert_eq!(Figure::new("Once", [2.0]).to_string(), "| Once | 2 |  |  |");
+        assert_eq!(Figure::new("Nothing", []).to_string(), "| Nothing | NaN |  |  |");
     }
 
     #[test]

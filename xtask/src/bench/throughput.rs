@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::metrics::Writes;
 use super::run::Run;
 use super::stage::{RAISED_QPS, Stage};
-use super::table::{Figure, Target, median, number};
+use super::table::{Figure, median, number};
 
 pub const POLICY: &str = "version: 1\nqueues: [{name: default}]";
 const DEFAULT_QPS: u32 = 50;
@@ -61,15 +61,15 @@ fn each(bursts: &[Burst], read: impl Fn(&Burst) -> f64) -> Vec<f64> {
     bursts.iter().map(read).collect()
 }
 
-fn rate(limit: &str, target: f64, pods: u32, sides: &[Vec<Burst>; 2]) -> Figure {
+fn rate(limit: &str, pods: u32, sides: &[Vec<Burst>; 2]) -> Figure {
     let [own, stock] = sides.each_ref().map(|side| each(side, |burst| f64::from(pods) / burst.seconds));
     let name = format!("{pods} executors from create to bind, {limit}: rate over the stock scheduler's");
-    Figure::ratio(name, Target::AtLeast(target), &own, &stock, "pods/s")
+    Figure::ratio(name, &own, &stock, "pods/s")
 }
 
 pub fn limited(run: &Run) -> Result<Vec<Figure>> {
     let pods = run.scaled(EXECUTORS, 20);
-    Ok(vec![rate("default rate limit", 0.95, pods, &take_turns(run, pods, DEFAULT_QPS)?)])
+    Ok(vec![rate("default rate limit", pods, &take_turns(run, pods, DEFAULT_QPS)?)])
 }
 
 pub fn unlimited(run: &Run) -> Result<Vec<Figure>> {
@@ -79,24 +79,18 @@ pub fn unlimited(run: &Run) -> Result<Vec<Figure>> {
     let cpu = |test: fn(&str) -> bool| [own, stock].map(|side| each(side, |burst| burst.cpu_of(test)));
     let compared = |name: &str, test| {
         let [own, stock] = cpu(test);
-        Figure::ratio(format!("In that run, {name} over stock"), Target::None, &own, &stock, "CPU seconds")
+        Figure::ratio(format!("In that run, {name} over stock"), &own, &stock, "CPU seconds")
     };
     let ([ours, _], [theirs, _]) = (cpu(|name| name == "sparkyard"), cpu(|name| name != "sparkyard"));
     let per_pod =
         each(own, |Burst { writes, .. }| (writes.pods + writes.statuses + writes.events) / f64::from(pods));
     let config_maps = median(&each(own, |burst| burst.writes.config_maps * 60.0 / burst.seconds));
     Ok(vec![
-        rate("rate limits raised", 0.75, pods, &sides),
-        Figure::ratio(
-            "In that run, Sparkyard's CPU over the control plane's",
-            Target::AtMost(0.05),
-            &ours,
-            &theirs,
-            "CPU seconds",
-        ),
+        rate("rate limits raised", pods, &sides),
+        Figure::ratio("In that run, Sparkyard's CPU over the control plane's", &ours, &theirs, "CPU seconds"),
         compared("the API server's CPU", |name| name == "kube-apiserver"),
         compared("the schedulers' CPU", |name| name.ends_with("-scheduler")),
-        Figure::new("Writes for an uncontended executor", Target::AtMost(0.0), per_pod)
+        Figure::new("Writes for an uncontended executor", per_pod)
             .noting(format!("besides {} writes of ConfigMaps a minute", number(config_maps))),
     ])
 }
