@@ -20,7 +20,7 @@ use crate::allocator::{Allocator, NodeVeto, Uid};
 use crate::cluster::{Cluster, now};
 use crate::spark::{observe, pod};
 use preference::has_preference;
-use protocol::{Args, FilterResult, NodeList, PreemptArgs, PreemptResult, priorities};
+use protocol::{Args, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
 
 /// 5,000 whole nodes take about 46 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
@@ -148,7 +148,11 @@ fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let scores = cluster.ledger().scores(&observe::uid(&args.pod), &offered);
-    Ok(priorities(&names, &scores))
+    let hosts = names
+        .iter()
+        .zip(scores)
+        .map(|(name, score)| HostPriority { host: name.json, score: score.clamp(0, 10) });
+    reply(&hosts.collect::<Vec<_>>(), names.len())
 }
 
 /// kube-scheduler does not call filter when the nodes are full, so it would evict for a pod that
