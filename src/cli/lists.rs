@@ -81,12 +81,18 @@ pub struct Costs {
     #[arg(long, value_name = "YYYY-MM", value_parser = month)]
     month: Option<String>,
     /// Sum each month by queue alone, or by user alone
-    #[arg(long, value_name = "COLUMN", value_parser = ["queue", "user"])]
-    by: Option<String>,
+    #[arg(long, value_name = "COLUMN", value_enum)]
+    by: Option<UsageColumn>,
     #[command(flatten)]
     owners: OwnerFlags,
     #[command(flatten)]
     common: ListFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum UsageColumn {
+    Queue,
+    User,
 }
 
 fn month(text: &str) -> Result<String, &'static str> {
@@ -180,12 +186,14 @@ pub async fn usage(args: &Costs, connection: &Connection) -> anyhow::Result<()> 
             && filter.admits_queue(&row.queue)
             && filter.admits_user(&row.user)
     };
-    let kept = |column: &str, name: Name| {
-        if args.by.as_ref().is_none_or(|by| by == column) { name } else { "*".into() }
+    let kept = |column: UsageColumn, name: Name| {
+        if args.by.is_none_or(|by| by == column) { name } else { "*".into() }
     };
     let mut sums = BTreeMap::<_, (u64, Spent)>::new();
     for row in report.usage.into_iter().filter(is_wanted) {
-        let sum = sums.entry((row.month, kept("queue", row.queue), kept("user", row.user))).or_default();
+        let sum = sums
+            .entry((row.month, kept(UsageColumn::Queue, row.queue), kept(UsageColumn::User, row.user)))
+            .or_default();
         *sum = (sum.0.saturating_add(row.runs), sum.1.plus(row.spent));
     }
     let row = |((month, queue, user), (runs, spent))| Usage { month, queue, user, runs, spent };

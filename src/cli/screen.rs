@@ -11,13 +11,19 @@ pub use crate::terminal::{plain, plain_lines, span, table};
 #[derive(clap::Args)]
 pub struct Output {
     /// Text for people, or JSON for scripts
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["table", "json"], default_value = "table")]
-    output: String,
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t = Format::Table)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
 }
 
 impl Output {
     pub fn is_json(&self) -> bool {
-        self.output == "json"
+        self.output == Format::Json
     }
 
     pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {

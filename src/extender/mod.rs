@@ -16,7 +16,7 @@ use axum::routing::{MethodRouter, post};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
-use crate::allocator::{Allocator, NodeVeto, Uid};
+use crate::allocator::{Allocator, NodeVeto, Uid, Wait};
 use crate::cluster::{Cluster, now};
 use crate::spark::{observe, pod};
 use preference::has_preference;
@@ -25,7 +25,14 @@ use protocol::{Args, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptR
 /// 5,000 whole nodes take about 46 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
 
-const NO_LEADER: &str = "Sparkyard has no leader or no policy just now";
+/// Why a pod may not run on any node.
+#[derive(thiserror::Error, Debug)]
+enum Blocked {
+    #[error("Sparkyard has no leader or no policy just now")]
+    NoLeader,
+    #[error("held by Sparkyard: {0}")]
+    Waiting(Box<Wait>),
+}
 
 pub fn router(cluster: Arc<Cluster>) -> Router {
     Router::new()
@@ -78,19 +85,19 @@ fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
 }
 
 /// Whether the pod's queue lets it run, or else the reason.
-fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), String> {
+fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), Blocked> {
     let Some(role) = queued_role(pod) else { return Ok(()) };
     if !cluster.is_deciding() {
-        return Err(NO_LEADER.to_owned());
+        return Err(Blocked::NoLeader);
     }
     let pod = observe::spark_pod(pod, role, cluster.options.scheduler_name.as_deref());
-    ledger.decide(pod, now()).map_err(|wait| format!("held by Sparkyard: {wait}"))
+    ledger.decide(pod, now()).map_err(|wait| Blocked::Waiting(Box::new(wait)))
 }
 
 /// What becomes of the offered nodes.
 enum FilterOutcome {
     /// The pod may not run, for this reason.
-    Refused(String),
+    Refused(Blocked),
     /// With only one left, kube-scheduler skips its scoring and the call to prioritize.
     Only(usize),
     ByNode(Vec<Result<(), NodeVeto>>),
@@ -117,11 +124,13 @@ fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let verdict = filter_nodes(cluster, &args.pod, &offered, call.may_choose);
+    let message;
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
     match &verdict {
         FilterOutcome::Refused(reason) => {
-            failed.extend(offered.iter().map(|node| (*node, reason.as_str())));
-            error = Some(NO_LEADER).filter(|no_leader| no_leader == reason);
+            message = reason.to_string();
+            failed.extend(offered.iter().map(|node| (*node, message.as_str())));
+            error = matches!(reason, Blocked::NoLeader).then_some(message.as_str());
         }
         FilterOutcome::Only(index) => passing.push(*index),
         FilterOutcome::ByNode(verdicts) => {

@@ -170,12 +170,10 @@ impl Policy {
             ));
         }
         let Some((fixed, _)) = queue.split_once('$') else {
-            return match self.find_leaf(queue, &|_| true) {
-                Ok(_) => Ok(()),
-                Err(refusal) => {
-                    Err(refusal.to_string().replace("set the label sparkyard.io/queue to", "name"))
-                }
-            };
+            return self
+                .find_leaf(queue, &|_| true)
+                .map(drop)
+                .map_err(|refusal| refusal.with_queue_action("name"));
         };
         let parent = fixed.rsplit_once('.').map_or(names::ROOT.to_owned(), |(parent, _)| full_path(parent));
         let lineage = self.lineage(&parent);

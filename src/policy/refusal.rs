@@ -3,25 +3,22 @@
 use super::role::Role;
 use super::text::quoted;
 
+const SET_LABEL: &str = "set the label sparkyard.io/queue to";
+const ENDED: &str = "this application was ended";
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Refusal {
     #[error(
         "no valid policy is loaded, so no new job can be admitted; ask an administrator to apply the policy ConfigMap"
     )]
     NoPolicy,
-    #[error("queue {} does not exist; set the label sparkyard.io/queue to {remedy}", quoted(name))]
+    #[error("{}", self.with_queue_action(SET_LABEL))]
     UnknownQueue { name: String, remedy: String },
-    #[error("queue {} is ambiguous; set the label sparkyard.io/queue to one of {candidates}", quoted(name))]
+    #[error("{}", self.with_queue_action(SET_LABEL))]
     AmbiguousQueue { name: String, candidates: String },
-    #[error(
-        "queue {} is a parent, and jobs run only in leaf queues; set the label sparkyard.io/queue to {remedy}",
-        quoted(path)
-    )]
+    #[error("{}", self.with_queue_action(SET_LABEL))]
     NotALeaf { path: String, remedy: String },
-    #[error(
-        "no placement rule gives user {} a queue; set the label sparkyard.io/queue to {remedy}",
-        quoted(user)
-    )]
+    #[error("{}", self.with_queue_action(SET_LABEL))]
     NotPlaced { user: String, remedy: String },
     #[error(
         "placement rule {rule} refuses this job of user {}; ask an administrator which queue is yours",
@@ -75,12 +72,14 @@ pub enum Refusal {
         quoted(container)
     )]
     ImageNotAllowed { container: String, image: String, allowed: String },
-    #[error("the {role} requests {asked}, above the {max} of resources.{role}.max; ask for a smaller {role}")]
-    OverPodMax { role: Role, asked: String, max: String },
     #[error(
-        "{who_asks} {asked}, above the maxCapacity of {max} of queue {queue}; ask for less, or use a larger queue"
+        "the {role} requests {resource} {asked}, above the {max} of resources.{role}.max; ask for a smaller {role}"
     )]
-    OverQueueMax { who_asks: String, asked: String, queue: String, max: String },
+    OverPodMax { role: Role, resource: String, asked: String, max: String },
+    #[error(
+        "{who_asks} {resource} {asked}, above the maxCapacity of {max} of queue {queue}; ask for less, or use a larger queue"
+    )]
+    OverQueueMax { who_asks: String, resource: String, asked: String, queue: String, max: String },
     #[error(
         "spec.nodeName is set to {}, which would skip the queue; remove it, and use a nodeSelector instead",
         quoted(node)
@@ -96,9 +95,7 @@ pub enum Refusal {
     NoRoomToGrow { growth: String, cause: String },
     #[error("memory cannot shrink from {from} to {to} under a running JVM; start a smaller pod instead")]
     MemoryShrunk { from: String, to: String },
-    #[error(
-        "this application was ended because {cause}; submit it again, with another spark.app.id if it sets one"
-    )]
+    #[error("{ENDED} because {cause}; submit it again, with another spark.app.id if it sets one")]
     Ended { cause: String },
     #[error("this job's executors would all be refused, as {cause}")]
     ExecutorsRefused { cause: Box<Refusal> },
@@ -115,7 +112,7 @@ pub enum Refusal {
     OverMaxPriority { wanted: i32, max: i32, queue: String },
     #[error("the application cannot move: {cause}; choose another queue, or try again later")]
     NoMove { cause: String },
-    #[error("{}", cause.to_string().replace("set the label sparkyard.io/queue to", "move it to"))]
+    #[error("{}", cause.with_queue_action("move it to"))]
     NoSuchTarget { cause: Box<Refusal> },
     #[error("Sparkyard has no leader just now; try again in a few seconds")]
     NoLeader,
@@ -168,6 +165,31 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// The sentence, with `action` as the way to choose another queue, as in "move it to".
+    pub(super) fn with_queue_action(&self, action: &str) -> String {
+        match self {
+            Self::UnknownQueue { name, remedy } => {
+                format!("queue {} does not exist; {action} {remedy}", quoted(name))
+            }
+            Self::AmbiguousQueue { name, candidates } => {
+                format!("queue {} is ambiguous; {action} one of {candidates}", quoted(name))
+            }
+            Self::NotALeaf { path, remedy } => format!(
+                "queue {} is a parent, and jobs run only in leaf queues; {action} {remedy}",
+                quoted(path)
+            ),
+            Self::NotPlaced { user, remedy } => {
+                format!("no placement rule gives user {} a queue; {action} {remedy}", quoted(user))
+            }
+            other => other.to_string(),
+        }
+    }
+
+    /// Whether a sentence is that of [`Self::Ended`], for a reader of spark-submit's output, which has only the text.
+    pub fn is_ended_sentence(sentence: &str) -> bool {
+        sentence.starts_with(ENDED)
+    }
+
     /// The sentence without its remedy, for where that remedy does not apply.
     pub fn fault(&self) -> String {
         let sentence = self.to_string();

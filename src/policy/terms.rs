@@ -171,7 +171,7 @@ impl Terms {
 
     pub fn check_size(&self, role: Role, requests: &Resources) -> Result<(), Refusal> {
         match first_excess(requests, &self.resources.max) {
-            Some((asked, max)) => Err(Refusal::OverPodMax { role, asked, max }),
+            Some((resource, asked, max)) => Err(Refusal::OverPodMax { role, resource, asked, max }),
             None => self.check_ceilings(&format!("the {role} requests"), requests),
         }
     }
@@ -179,8 +179,9 @@ impl Terms {
     /// `who_asks` starts the sentence, as in "the driver requests".
     pub fn check_ceilings(&self, who_asks: &str, requests: &Resources) -> Result<(), Refusal> {
         self.ceilings.iter().try_for_each(|ceiling| match first_excess(requests, &ceiling.max) {
-            Some((asked, max)) => Err(Refusal::OverQueueMax {
+            Some((resource, asked, max)) => Err(Refusal::OverQueueMax {
                 who_asks: who_asks.to_owned(),
+                resource,
                 asked,
                 queue: ceiling.queue.clone(),
                 max,
@@ -190,11 +191,8 @@ impl Terms {
     }
 }
 
-/// The request and the bound of the first resource that passes its bound.
-fn first_excess(requests: &Resources, bounds: &StoredAmounts) -> Option<(String, String)> {
+/// The name, the request and the bound of the first resource that passes its bound.
+fn first_excess(requests: &Resources, bounds: &StoredAmounts) -> Option<(String, String, String)> {
     let (name, bound) = bounds.iter().find(|(name, bound)| requests.get(name) > Amount::from(**bound))?;
-    Some((
-        format!("{name} {}", format_amount(name, requests.get(name))),
-        format_amount(name, Amount::from(*bound)),
-    ))
+    Some((name.clone(), format_amount(name, requests.get(name)), format_amount(name, Amount::from(*bound))))
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::workload::{MAX_EXECUTORS, MAX_SECONDS, Submitter, Workload, WorkloadJob, pod};
-use crate::allocator::Name;
+use crate::allocator::{AppState, Name};
 use crate::policy::MinExecutors;
 use crate::policy::text::quoted;
 use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
@@ -162,7 +162,7 @@ impl Recorded {
 }
 
 fn has_ended(state: &str) -> bool {
-    matches!(state, "FINISHED" | "FAILED" | "KILLED")
+    state.parse().is_ok_and(AppState::has_ended)
 }
 
 /// With no applications, Hadoop 2 writes `null` and Hadoop 3 `{}`.

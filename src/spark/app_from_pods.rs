@@ -2,7 +2,6 @@
 //! It lacks held room, costs, and whatever belonged to pods that are gone.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 
@@ -185,38 +184,34 @@ fn wait(pod: &Pod) -> Option<WaitView> {
     })
 }
 
-/// The wait that a condition was written for, without its figures.
+/// The kind of wait that a pod's condition was written for, without its figures. A condition has
+/// only a reason and a message. Where several kinds share a reason, the message names the policy key.
 fn wait_from_condition(reason: &str, message: &str) -> Option<Wait> {
-    let (name, text) = (|| -> Name { Arc::default() }, || Resources::default().portion(CPU));
-    let (queue, user, limit) = (name(), name(), text());
-    Some(match reason {
-        "Sizing" => Wait::Sizing,
-        "OtherGate" => Wait::OtherGate,
-        "DriverGone" => Wait::DriverGone,
-        "Unschedulable" => Wait::Unschedulable,
-        "NotScheduled" => Wait::NotScheduled,
-        "TooLarge" => Wait::TooLarge { queue, needs: String::new(), limit: String::new() },
-        "NoSuchNode" => Wait::NoSuchNode { partition: String::new(), needs: String::new() },
-        "MaxRunningApps" if message.contains(" maxRunningAppsPerUser ") => {
-            Wait::RunningAppsOfUser { queue, user, max: 0 }
-        }
-        "MaxRunningApps" => Wait::RunningApps { queue, max: 0 },
-        "DriverShare" if message.contains(" preemption.drivers ") => {
-            Wait::DriversAtGuarantee { queue, limit }
-        }
-        "DriverShare" => Wait::DriverShare { queue, limit },
-        "UserLimit" => {
-            let key = if message.contains(" minUserShare ") { "minUserShare" } else { "userLimitFactor" };
-            Wait::UserLimit { queue, user, key, limit }
-        }
-        "QueueFull" => Wait::QueueFull { queue, needs: text(), limit },
-        "ClusterFull" => Wait::ClusterFull { queue, needs: text(), size: text() },
-        "Quota" => Wait::Quota { quota: String::new() },
-        "NodesFull" => Wait::NodesFull { queue, needs: String::new() },
-        "Preempting" => Wait::Preempting { queue },
-        "Behind" => Wait::Behind { queue },
-        _ => return None,
-    })
+    let (queue, user, amount) = (Name::default, Name::default, || Resources::default().portion(CPU));
+    let all = [
+        Wait::Sizing,
+        Wait::OtherGate,
+        Wait::DriverGone,
+        Wait::Unschedulable,
+        Wait::NotScheduled,
+        Wait::TooLarge { queue: queue(), needs: String::new(), limit: String::new() },
+        Wait::NoSuchNode { partition: String::new(), needs: String::new() },
+        Wait::RunningAppsOfUser { queue: queue(), user: user(), max: 0 },
+        Wait::RunningApps { queue: queue(), max: 0 },
+        Wait::DriversAtGuarantee { queue: queue(), limit: amount() },
+        Wait::DriverShare { queue: queue(), limit: amount() },
+        Wait::UserLimit { queue: queue(), user: user(), key: "minUserShare", limit: amount() },
+        Wait::UserLimit { queue: queue(), user: user(), key: "userLimitFactor", limit: amount() },
+        Wait::QueueFull { queue: queue(), needs: amount(), limit: amount() },
+        Wait::ClusterFull { queue: queue(), needs: amount(), size: amount() },
+        Wait::Quota { quota: String::new() },
+        Wait::NodesFull { queue: queue(), needs: String::new() },
+        Wait::Preempting { queue: queue() },
+        Wait::Behind { queue: queue() },
+    ];
+    let mut kinds = all.iter().filter(|wait| wait.reason() == reason);
+    let is_named = |wait: &&Wait| wait.key().is_some_and(|key| message.contains(&format!(" {key} ")));
+    kinds.clone().find(is_named).or(kinds.next_back()).cloned()
 }
 
 #[cfg(test)]

@@ -20,11 +20,12 @@ use super::job::SparkSubmit;
 use super::stderr_filter::StderrFilter;
 use super::target::Target;
 use super::tracker::Tracker;
-use crate::allocator::{AppState, AppView};
+use crate::allocator::{AppState, AppView, Outcome};
 use crate::cli::screen::{self, plain, print, program};
 use crate::cli::session::failure;
 use crate::cli::why::{heading, recall_events};
 use crate::cluster::{CallError, now};
+use crate::policy::Refusal;
 use crate::report::Report;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -34,9 +35,6 @@ const GRACE: Duration = Duration::from_secs(30);
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long to wait for the Event that says why a driver was deleted, or for the last output.
 const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The start of the refusal that the executors of a killed job get.
-const ENDED: &str = "this application was ended";
-
 pub struct JobFollower<'a> {
     job: &'a SparkSubmit,
     target: &'a Target,
@@ -85,6 +83,11 @@ pub async fn run(
         Some(code) => Ok(code),
         None => follower.follow_driver().await,
     }
+}
+
+/// Whether an application ended in this way. `None` stands for an end of which nothing is known.
+fn has_outcome(app: &AppView, outcome: Option<Outcome>) -> bool {
+    app.final_status == AppState::after(outcome).1
 }
 
 fn code_of(status: ExitStatus) -> ExitCode {
@@ -150,7 +153,10 @@ impl JobFollower<'_> {
             }
             if let Some(sentence) = self.filter.refusal.take() {
                 // A job that has had executors may do without the one that was refused.
-                if self.job.is_cluster_mode || self.tracker.app.is_none() || sentence.starts_with(ENDED) {
+                if self.job.is_cluster_mode
+                    || self.tracker.app.is_none()
+                    || Refusal::is_ended_sentence(&sentence)
+                {
                     fatal.get_or_insert(sentence);
                 } else if last_refusal.as_ref() != Some(&sentence) {
                     screen::warn(format_args!("an executor was refused: {sentence}"));
@@ -230,7 +236,7 @@ impl JobFollower<'_> {
     async fn conclude(&mut self) -> anyhow::Result<ExitCode> {
         let (mut app, session) =
             (self.tracker.app.take().context("the job has no pods")?, &self.target.session);
-        if app.final_status == "UNDEFINED" {
+        if has_outcome(&app, None) {
             let report = session.report(true).await.unwrap_or_default();
             let listed = report.apps.iter().find(|listed| listed.uid == app.uid && listed.state.has_ended());
             app = listed.map(|listed| AppView::clone(listed)).with_context(|| {
@@ -243,7 +249,7 @@ impl JobFollower<'_> {
         }
         let ending = self.tracker.ending.as_ref().map(|ending| format!("; its driver ended with {ending}"));
         let line = format!("{}: {}", heading(&app), Report::default().why(&app).summary);
-        if app.final_status == "SUCCEEDED" {
+        if has_outcome(&app, Some(Outcome::Succeeded)) {
             screen::note(format_args!("{} sparkyard: {line}", now()));
             return Ok(ExitCode::SUCCESS);
         }

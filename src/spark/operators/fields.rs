@@ -16,8 +16,8 @@ impl Manifest<'_> {
                 self.other_container(role, container).or_else(|| Some(self.image_field(role)))
             }
             Refusal::NoDefaultImage => Some(self.image_field(role)),
-            Refusal::OverPodMax { asked, .. } | Refusal::OverQueueMax { asked, .. } => {
-                self.size_fields(role, asked.split(' ').next().unwrap_or_default())
+            Refusal::OverPodMax { resource, .. } | Refusal::OverQueueMax { resource, .. } => {
+                self.size_fields(role, resource)
             }
             Refusal::PartitionClosed { .. } => set(&format!("annotation.{PARTITION}")),
             Refusal::BadAnnotation { key, .. } => set(&format!("annotation.{key}")),

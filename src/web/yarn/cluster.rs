@@ -5,6 +5,7 @@ use axum::extract::Path;
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use strum::VariantNames;
 
 use super::format::{YarnResource, YarnResult, label, words};
 use crate::allocator::{AppState, NodeState, NodeView, QueueView};
@@ -15,8 +16,19 @@ use crate::resources::Resources;
 use crate::web::call::Call;
 use crate::web::error::ApiError;
 
-const NODE_STATES: [&str; 8] =
-    ["NEW", "RUNNING", "UNHEALTHY", "DECOMMISSIONING", "DECOMMISSIONED", "LOST", "REBOOTED", "SHUTDOWN"];
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+enum YarnNodeState {
+    #[expect(dead_code, reason = "no node is ever new, but a client may ask for those that are")]
+    New,
+    Running,
+    Unhealthy,
+    Decommissioning,
+    Decommissioned,
+    Lost,
+    Rebooted,
+    Shutdown,
+}
 
 pub async fn info(call: Call) -> YarnResult {
     call.sees_all().await?;
@@ -46,7 +58,7 @@ fn totals(report: &Report) -> Value {
     let (held, waiting) =
         (YarnResource::up(&sum(|view| &view.held)), YarnResource::up(&sum(|view| &view.waiting)));
     let apps = |state: AppState| report.apps.iter().filter(|app| app.state == state).count();
-    let nodes = |state: &str| report.nodes.iter().filter(|node| node_state(node) == state).count();
+    let nodes = |state: YarnNodeState| report.nodes.iter().filter(|node| node_state(node) == state).count();
     let held_pods = report.apps.iter().filter(|app| !app.held.is_zero() && !app.executor_size.is_zero());
     let held_pods: u64 = held_pods.map(|app| u64::from(app.executor_size.count_in(&app.held))).sum();
     json!({
@@ -70,22 +82,22 @@ fn totals(report: &Report) -> Value {
         "containersReserved": held_pods,
         "containersPending": roots.iter().map(|root| root.view.waiting_pods).sum::<i64>(),
         "totalNodes": report.nodes.len(),
-        "activeNodes": nodes("RUNNING"),
-        "unhealthyNodes": nodes("UNHEALTHY"),
-        "decommissioningNodes": nodes("DECOMMISSIONING"),
-        "decommissionedNodes": nodes("DECOMMISSIONED"),
-        "lostNodes": nodes("LOST"),
-        "rebootedNodes": nodes("REBOOTED"),
-        "shutdownNodes": nodes("SHUTDOWN"),
+        "activeNodes": nodes(YarnNodeState::Running),
+        "unhealthyNodes": nodes(YarnNodeState::Unhealthy),
+        "decommissioningNodes": nodes(YarnNodeState::Decommissioning),
+        "decommissionedNodes": nodes(YarnNodeState::Decommissioned),
+        "lostNodes": nodes(YarnNodeState::Lost),
+        "rebootedNodes": nodes(YarnNodeState::Rebooted),
+        "shutdownNodes": nodes(YarnNodeState::Shutdown),
     })
 }
 
-fn node_state(node: &NodeView) -> &'static str {
+fn node_state(node: &NodeView) -> YarnNodeState {
     match node.state {
-        NodeState::Ready => "RUNNING",
-        NodeState::NotReady => "UNHEALTHY",
-        _ if node.spark_pods > 0 => "DECOMMISSIONING",
-        _ => "DECOMMISSIONED",
+        NodeState::Ready => YarnNodeState::Running,
+        NodeState::NotReady => YarnNodeState::Unhealthy,
+        _ if node.spark_pods > 0 => YarnNodeState::Decommissioning,
+        _ => YarnNodeState::Decommissioned,
     }
 }
 
@@ -94,7 +106,7 @@ fn describe(node: &NodeView) -> Value {
     json!({
         "id": node.name,
         "nodeHostName": node.name,
-        "state": node_state(node),
+        "state": <&str>::from(node_state(node)),
         "healthReport": if node.state == NodeState::Ready { "" } else { node.state.into() },
         "nodeLabels": Vec::from_iter(Some(label(&node.partition)).filter(|label| !label.is_empty())),
         "numContainers": node.spark_pods,
@@ -116,10 +128,10 @@ struct InStates {
 
 pub async fn nodes(call: Call) -> YarnResult {
     let report = call.full_report().await?;
-    let states = words("states", &call.query::<InStates>()?.states, &NODE_STATES)?;
+    let states = words("states", &call.query::<InStates>()?.states, YarnNodeState::VARIANTS)?;
     let make = move || {
         let picked =
-            report.nodes.iter().filter(|node| states.is_empty() || states.contains(&node_state(node)));
+            report.nodes.iter().filter(|node| states.is_empty() || states.contains(&node_state(node).into()));
         json!({"nodes": {"node": Value::from_iter(picked.map(describe))}})
     };
     Ok(call.site.readers.json(make).await?)
