@@ -9,14 +9,14 @@ use super::session::Session;
 use crate::cluster::{DEADLINE, within};
 use crate::policy::names::is_object_name;
 use crate::report::Why;
+use crate::spark::operators::Kind;
 
 pub const KIND: &str = "SparkApplication";
 /// The labels by which each operator's pods name their resource.
 pub const NAME_LABELS: [&str; 2] = ["sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name"];
 /// Where one operator keeps things, as JSON pointers.
 struct Operator {
-    group: &'static str,
-    version: &'static str,
+    kind: Kind,
     state: &'static str,
     message: &'static str,
     restart_policy: &'static str,
@@ -26,16 +26,14 @@ struct Operator {
 
 const OPERATORS: [Operator; 2] = [
     Operator {
-        group: "sparkoperator.k8s.io",
-        version: "v1beta2",
+        kind: Kind::Kubeflow,
         state: "/status/applicationState/state",
         message: "/status/applicationState/errorMessage",
         restart_policy: "/spec/restartPolicy/type",
         failed_submit: "SUBMISSION_FAILED",
     },
     Operator {
-        group: "spark.apache.org",
-        version: "v1",
+        kind: Kind::Apache,
         state: "/status/currentState/currentStateSummary",
         message: "/status/currentState/message",
         restart_policy: "/spec/applicationTolerations/restartConfig/restartPolicy",
@@ -54,7 +52,11 @@ impl SparkApplication {
     pub async fn find(session: &Session, namespace: &str, name: &str) -> Vec<Self> {
         let mut found = Vec::new();
         for operator in OPERATORS.iter().filter(|_| is_object_name(name)) {
-            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(operator.group, operator.version, KIND));
+            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+                operator.kind.group(),
+                operator.kind.version(),
+                KIND,
+            ));
             let api = Api::<DynamicObject>::namespaced_with(session.client.clone(), namespace, &kind);
             if let Ok(DynamicObject { metadata, data, .. }) = within(DEADLINE, api.get(name)).await {
                 found.push(Self { operator, uid: metadata.uid.unwrap_or_default(), data });
@@ -68,7 +70,7 @@ impl SparkApplication {
     }
 
     pub fn full_kind(&self) -> String {
-        format!("sparkapplication.{}", self.operator.group)
+        format!("sparkapplication.{}", self.operator.kind.group())
     }
 
     pub fn restart_policy(&self) -> Option<&str> {

@@ -8,6 +8,7 @@ use super::format::{Calculator, DriverPreemption, KeptRoom, PreemptionMode};
 use super::partitions::{Labels, Partition, selects};
 use super::problem::Problem;
 use super::queue::{Lineage, Queue};
+use super::refusal::Refusal;
 use super::role::Role;
 use super::rule::Rule;
 use super::terms::{self, Terms};
@@ -100,6 +101,16 @@ impl Policy {
             .rev()
             .max_by_key(|(_, partition)| partition.pool.selector.len())
             .map_or(0, |(index, _)| index)
+    }
+
+    /// Refuses a job in a partition that is not open to its queue.
+    pub fn check_partition(&self, queue: &str, partition: &str) -> Result<(), Refusal> {
+        let spec = self.lineage(queue).queue;
+        if spec.shares.contains_key(partition) {
+            return Ok(());
+        }
+        let open = text::some_of(spec.open_partitions());
+        Err(Refusal::PartitionClosed { partition: partition.to_owned(), queue: queue.to_owned(), open })
     }
 
     /// The rules for one role of a job in the queue at `path`.

@@ -84,6 +84,20 @@ pub fn refers_to(request: &str, path: &str) -> bool {
     full_path(request) == path || request == last_name(path) || request == label_value(path)
 }
 
+/// The application's name as Spark writes it in a label.
+pub fn app_name_label(name: &str) -> String {
+    let lower = name.to_lowercase();
+    let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words
+        .collect::<Vec<_>>()
+        .join("-")
+        .chars()
+        .take(LONGEST_LABEL)
+        .collect::<String>()
+        .trim_end_matches('-')
+        .to_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 
 use super::workload::{Submitter, WorkloadJob};
 use crate::allocator::{Allocator, Name};
-use crate::policy::text::some_of;
 use crate::policy::{MinExecutors, Refusal, Role, Submission, Terms};
 
 #[derive(Default)]
@@ -71,15 +70,8 @@ impl SimulatedAdmission {
                 &policy.groups_of(&submitter.user, &submitter.groups),
             )?;
         }
+        policy.check_partition(queue, partition)?;
         let spec = policy.lineage(queue).queue;
-        if !spec.shares.contains_key(partition) {
-            let open = some_of(spec.open_partitions());
-            return Err(Refusal::PartitionClosed {
-                partition: partition.to_string(),
-                queue: queue.to_string(),
-                open,
-            });
-        }
         let [for_driver, for_executors] =
             self.terms.entry((queue.clone(), partition.clone())).or_insert_with(|| {
                 [Role::Driver, Role::Executor].map(|role| policy.terms(queue, partition, role, ""))

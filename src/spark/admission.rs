@@ -11,7 +11,7 @@ use super::reserved::{has_reserved_annotation, is_reserved, reserved_annotation}
 use super::{client_mode, observe, terms, workloads};
 use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
-use crate::policy::text::{quoted, some_of};
+use crate::policy::text::quoted;
 use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
 
 /// The result of looking for an executor's driver.
@@ -217,14 +217,7 @@ fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, R
         .map(str::trim)
         .or(selected)
         .unwrap_or(&spec.settings.default_partition);
-    if spec.shares.contains_key(partition) {
-        return Ok(partition.to_owned());
-    }
-    Err(Refusal::PartitionClosed {
-        partition: partition.to_owned(),
-        queue: queue.to_owned(),
-        open: some_of(spec.open_partitions()),
-    })
+    policy.check_partition(queue, partition).map(|()| partition.to_owned())
 }
 
 /// Refuses our annotations unless an earlier call for the same request could have written them.

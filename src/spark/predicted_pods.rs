@@ -9,6 +9,7 @@ use super::annotations::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL
 use super::conf::SparkConf;
 use super::sizing;
 use crate::json::entry;
+use crate::policy::names::app_name_label;
 use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
 
@@ -17,13 +18,6 @@ pub struct PredictedPods<'a> {
     pub settings: &'a BTreeMap<String, String>,
     pub spark_version: &'a str,
     pub id: &'a str,
-}
-
-/// The application's name as Spark writes it in a label.
-fn name_label(name: &str) -> String {
-    let lower = name.to_lowercase();
-    let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }
 
 impl PredictedPods<'_> {
@@ -78,7 +72,7 @@ impl PredictedPods<'_> {
                 *entry(&mut metadata, &[field, key]) = value.into();
             }
         }
-        let name = name_label(self.settings.get("spark.app.name").map_or("spark", String::as_str));
+        let name = app_name_label(self.settings.get("spark.app.name").map_or("spark", String::as_str));
         for (key, value) in [
             (ROLE_LABEL, role.as_str()),
             (APP_ID_LABEL, self.id),

@@ -7,7 +7,7 @@ use super::notes::{ImportError, NoteKind};
 use super::properties::Properties;
 use super::queue::{YarnQueue, policy_name};
 use super::yaml::{Keys, Yaml};
-use crate::policy::names::last_name;
+use crate::policy::names::{app_name_label, last_name};
 use crate::policy::text::quoted;
 
 const ROOT_DEFAULT: &str = "root.default";
@@ -189,7 +189,7 @@ impl<'a> RuleWriter<'a> {
         let (key, own) = match subject {
             Subject::User => ("users", name.clone()),
             Subject::Group => ("groups", name.clone()),
-            Subject::Application => ("apps", app_label(name)),
+            Subject::Application => ("apps", app_name_label(name)),
         };
         if own != *name {
             changed(format!(
@@ -256,12 +256,4 @@ impl<'a> RuleWriter<'a> {
             && (!has_variable || rest == ["%user"]);
         Ok(Some((keys, rest.is_empty() || always_creates)))
     }
-}
-
-/// An application's name as Spark puts it into a label.
-fn app_label(name: &str) -> String {
-    let lower = name.to_lowercase();
-    let words: Vec<_> =
-        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    words.join("-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }

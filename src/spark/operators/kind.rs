@@ -33,7 +33,7 @@ impl Kind {
         if self == Self::Apache { "spark.apache.org" } else { KUBEFLOW }
     }
 
-    fn version(self) -> &'static str {
+    pub fn version(self) -> &'static str {
         match self {
             Self::Kubeflow | Self::Schedule => "v1beta2",
             Self::Connect => "v1alpha1",
