@@ -1,12 +1,13 @@
-//! A bound on the JSON that requests bring. A parsed value can take hundreds of times the bytes
-//! that write it, so a limit on bytes alone does not bound memory.
+//! Helpers for JSON: reading and changing values by path, and a limit on the size of requests.
 
 use serde_json::{Map, Value, json};
 
-/// For a review or one pod. A Spark pod has about 1,000.
+/// The most values in a review or in one pod. A Spark pod has about 1,000. A parsed value can take
+/// hundreds of times the bytes that write it, so a limit on bytes alone does not bound memory.
 pub const MAX_VALUES: usize = 100_000;
 
-/// At least as many as the JSON has: the brackets and commas outside its strings.
+/// An upper estimate of the number of values, without parsing: it counts the brackets and commas outside
+/// strings.
 pub fn count_values(json: &[u8]) -> usize {
     let (mut count, mut in_string, mut is_escaped) = (0, false, false);
     for byte in json {

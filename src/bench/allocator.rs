@@ -1,5 +1,5 @@
-//! The allocator alone: its time per grant at two sizes, its memory, and its half of the race with
-//! Hadoop. Times are this thread's CPU time, and include taking in all news of each pod.
+//! The allocator alone: its time per grant at two sizes, its memory, and its side of the comparison with
+//! Hadoop. Times are this thread's CPU time, and include handling all events of each pod.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const TURNOVER_MILLIS: i64 = 600_000;
 #[serde(rename_all = "camelCase")]
 struct Scenario {
     nodes: usize,
-    /// With 4 GiB for each. Drivers take one.
+    /// The cores of a node, which has 4 GiB for each. A driver takes one core.
     node_cores: Amount,
     /// The number of children at each level.
     tree: Vec<usize>,
@@ -73,7 +73,7 @@ struct Yard {
     /// Applications whose driver runs, oldest first.
     running: VecDeque<usize>,
     grants: usize,
-    /// Spent in passes, by the wall clock.
+    /// The time spent in passes, by the wall clock.
     deciding: Duration,
     /// Pods that were made before the clock was started, by application.
     stock: HashMap<usize, Vec<Pod>>,
@@ -106,7 +106,8 @@ impl Yard {
         Shape::new(size(cores as Amount, 1), Constraints::default())
     }
 
-    /// As from the watch, it shares nothing with any other pod, and its texts have real lengths.
+    /// Makes a pod as the watch would: it shares no memory with other pods, and its texts have real
+    /// lengths.
     fn make(&self, app: usize, number: u32) -> Pod {
         let (role, leaves) = (
             if number == 0 { Role::Driver } else { Role::Executor },
@@ -242,7 +243,7 @@ fn first_number(text: &str) -> Result<f64> {
 }
 
 fn cpu_nanos() -> Result<f64> {
-    // The kernel adds to the figure when the thread gives way.
+    // The kernel updates a thread's CPU time when the thread yields.
     std::thread::yield_now();
     first_number(
         &std::fs::read_to_string("/proc/thread-self/schedstat").context("the benchmark needs Linux")?,

@@ -22,7 +22,7 @@ const NAMESPACE: &str = "/api/v1/namespaces/sparkyard-system";
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/sparkyard";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/sparkyard-system/leases/sparkyard";
 
-/// The course of the pods. Their resource version is the number of applications replaced.
+/// How far the pods have changed. Their resource version is the number of applications replaced.
 #[derive(Clone, Copy, Default)]
 pub struct Course {
     pub replaced: u64,

@@ -67,7 +67,7 @@ impl Server {
         Ok(serde_json::from_slice(&to_bytes(Body::new(body), usize::MAX).await?)?)
     }
 
-    /// Whether it leads, and its books have every pod.
+    /// Whether the server leads, and its ledger has every pod.
     async fn check_books(&self) -> Result<()> {
         ensure!(self.get("/api/v1/status").await?["deciding"] == true, "it does not decide");
         let used = self.get("/api/v1/queues").await?["items"][0]["used"]["cpu"].take();

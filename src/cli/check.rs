@@ -96,7 +96,7 @@ fn sizes(
         .collect())
 }
 
-/// Stands for a partition of unknown size, of which only percentages are shown.
+/// A made-up size for a partition whose size is unknown. Only percentages of it are shown.
 const NOMINAL: crate::resources::Amount = 1_000_000_000_000;
 
 struct RowBuilder<'a> {
@@ -129,7 +129,8 @@ impl RowBuilder<'_> {
                     [show(&bounds.guarantee), show(&bounds.maximum)]
                 }),
         });
-        // A template is shown as the first queue created from it would be, and leaves the others as they are without it.
+        // A template is shown as the first queue created from it would be. The configured queues are
+        // shown as they are while none has been created.
         let configured: Vec<&Queue> = queue.children.values().map(Arc::as_ref).collect();
         let with_template: Vec<&Queue> =
             configured.iter().copied().chain(queue.template.as_deref()).collect();

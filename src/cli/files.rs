@@ -7,7 +7,8 @@ use anyhow::{Context, anyhow, ensure};
 
 use crate::policy::{MAX_BYTES, Policy, Problem, Source, decode};
 
-/// The largest policy, in UTF-16 and indented inside a manifest; XML is wordier by as much.
+/// This leaves room for the largest policy in UTF-16 and indented inside a manifest, or for the same in
+/// YARN's XML.
 const MAX_FILE_BYTES: usize = 8 * MAX_BYTES;
 
 /// The text of a file, or of standard input for `-`.

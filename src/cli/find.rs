@@ -31,9 +31,9 @@ pub struct AppName {
 
 #[derive(Default)]
 pub struct Found {
-    /// Live ones first, then the newest. All are of one namespace.
+    /// The applications, all of one namespace: live ones first, then the newest.
     pub apps: Vec<AppView>,
-    /// The pod that has the very name.
+    /// The pod that has exactly this name.
     pub pod: Option<Pod>,
     /// All pods with those applications' ids.
     pub pods: Vec<Pod>,
@@ -73,7 +73,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// What is in the wanted namespace. Failing that, unless it is pinned, what one other namespace has.
+    /// Looks in the wanted namespace. If that has no match and was not given explicitly, a match in
+    /// exactly one other namespace is taken.
     pub async fn find(&self, wanted: &AppName) -> anyhow::Result<Found> {
         let here = self.find_in(&wanted.namespace, &wanted.name).await?;
         if !here.apps.is_empty() || here.pod.is_some() || wanted.has_explicit_namespace {
@@ -113,7 +114,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// An application's own name counts last, since many share one.
+    /// The report's applications for a name. `spark.app.name` is tried last, since many applications
+    /// share one.
     fn listed<'s>(&'s self, name: &'s str, namespace: Option<&str>) -> Vec<&'s AppView> {
         let Ok(report) = &self.report else { return Vec::new() };
         let is_there = |app: &&AppView| namespace.is_none_or(|namespace| *app.namespace == *namespace);
@@ -183,7 +185,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The report's view of a run, unless its pods show that to be behind.
+    /// The report's view of a run, unless the run's pods show that the report is out of date.
     fn best_view(&self, seen: AppView) -> AppView {
         let Ok(report) = &self.report else { return seen };
         let mut runs = report.apps.iter().flat_map(|app| [app].into_iter().chain(&app.earlier_attempts));

@@ -49,7 +49,7 @@ pub struct Selection {
     /// Only this namespace [default: all]
     #[arg(short, long, value_name = "NAME", value_parser = session::namespace)]
     namespace: Option<String>,
-    /// kubectl's flag, for what is the default here
+    /// kubectl's flag for all namespaces, which is the default here
     #[arg(short = 'A', long, hide = true, conflicts_with = "namespace")]
     all_namespaces: bool,
 }

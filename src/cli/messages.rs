@@ -15,7 +15,7 @@ pub fn refusal_of(error: &CallError) -> Option<&str> {
     if let CallError::Api(kube::Error::Api(status)) = error { refusal_in(&status.message) } else { None }
 }
 
-/// The one line that matters in a message that may be all of spark-submit's output.
+/// The most telling line of a message, which may be all of spark-submit's output.
 pub fn key_line(message: &str) -> String {
     // Operators quote that output, some of them twice.
     let unquoted = message.replace("\\\"", "\"").replace("\\n", "\n");

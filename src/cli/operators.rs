@@ -14,7 +14,7 @@ use crate::spark::operators::Kind;
 pub const KIND: &str = "SparkApplication";
 /// The labels by which each operator's pods name their resource.
 pub const NAME_LABELS: [&str; 2] = ["sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name"];
-/// Where one operator keeps things, as JSON pointers.
+/// Where one operator's resource has its state, message and restart policy, as JSON pointers.
 struct Operator {
     kind: Kind,
     state: &'static str,
@@ -48,7 +48,8 @@ pub struct SparkApplication {
 }
 
 impl SparkApplication {
-    /// Those of this name. An operator whose CRD is absent, or closed to the user, has none.
+    /// The SparkApplications of this name. An operator is skipped if its CRD is absent or the user may
+    /// not read it.
     pub async fn find(session: &Session, namespace: &str, name: &str) -> Vec<Self> {
         let mut found = Vec::new();
         for operator in OPERATORS.iter().filter(|_| is_object_name(name)) {
@@ -93,7 +94,7 @@ impl SparkApplication {
         before["message"].as_str().filter(|_| before["currentStateSummary"] == self.operator.failed_submit)
     }
 
-    /// The operator's own account.
+    /// The state that the operator reports, as a sentence.
     pub fn state_summary(&self) -> Option<String> {
         let message = self.text(self.operator.message).map(|message| format!(": {}", key_line(message)));
         Some(format!(
@@ -103,7 +104,7 @@ impl SparkApplication {
         ))
     }
 
-    /// For a resource that has no driver.
+    /// The answer to `why` for a resource that has no driver.
     pub fn why(&self) -> Why {
         let (reason, summary, remedy) = match (self.failed_submit(), self.state_summary()) {
             (Some(message), _) => (

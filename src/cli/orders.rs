@@ -19,7 +19,7 @@ use crate::policy::text::{quoted, some_of};
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::{observe, pod};
 
-/// Executors come and go, so a client-mode order may need another.
+/// In client mode an order is written on an executor, which may be gone by then. This many are tried.
 const PODS_TRIED: usize = 5;
 
 #[derive(clap::Args)]
@@ -118,7 +118,8 @@ async fn send_order(
     })
 }
 
-/// An order never goes to a guess.
+/// The one live application that the name means. Any doubt is an error, so that no order goes to the
+/// wrong job.
 fn only_live_app<'a>(search: &Search, wanted: &AppName, found: &'a Found) -> anyhow::Result<&'a AppView> {
     let latest = found.apps.first().ok_or_else(|| search.not_found(wanted, found))?;
     let live: Vec<_> = found.apps.iter().filter(|app| !app.state.has_ended()).collect();
@@ -194,12 +195,14 @@ async fn write(
     )
 }
 
-/// A patch that names the UID of an earlier pod of that name counts as an attempt to change it.
+/// Whether a patch failed because the pod was replaced by another of that name. The API server reports
+/// this as an attempt to change the UID.
 fn is_another_pod(error: &CallError) -> bool {
     error.code() == Some(422) && error.to_string().contains("metadata.uid")
 }
 
-/// Says what a kill does not end.
+/// Warns if the job may go on after a kill: its driver runs in client mode, or its operator may restart
+/// it.
 async fn warn_of_restart(session: &Session, app: &AppView, target: &Pod) {
     if app.client_mode {
         return screen::note(

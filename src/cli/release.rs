@@ -120,7 +120,8 @@ async fn delete(client: &Client, pod: &Pod) -> Result<(), CallError> {
 }
 
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {
-    // It cannot run as it is, so its driver has to make another.
+    // An unsettled or deferred executor cannot run as it is, so it is deleted, and its driver makes
+    // another.
     if observe::is_unsettled(pod) || pod::is_deferred(pod) {
         return delete(client, pod).await;
     }

@@ -43,7 +43,8 @@ fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(plain_lines(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
-/// One line on stderr. A command goes on when nobody reads that any more.
+/// Writes one line to stderr. A failure is ignored, so that a command goes on when nobody reads it any
+/// more.
 pub fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", plain(&text.to_string()));
 }
@@ -81,7 +82,7 @@ pub fn amounts(resources: &Resources) -> String {
     if parts.is_empty() { "-".to_owned() } else { parts.join(" ") }
 }
 
-/// What the user typed to run this.
+/// The command's name as the user typed it.
 pub(super) fn program() -> &'static str {
     let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     if path.file_stem().is_some_and(|name| name == "kubectl-sparkyard") {

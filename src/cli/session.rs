@@ -1,4 +1,5 @@
-//! A command's line to the API server: the leader's status and history, pods and Events.
+//! A command's connection to the API server, through which it reads the leader's status and history, pods
+//! and Events.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::policy::names::is_object_name;
 use crate::report::{History, Report};
 use crate::spark::annotations::{CONNECT_SERVER, ROLE_LABEL};
 
-/// Two missed heartbeats, with some room for clocks that differ.
+/// The status is stale after two missed heartbeats, with some room for clocks that differ.
 const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);
 const MOST_EVENTS: u32 = 500;
 
@@ -80,7 +81,7 @@ pub fn is_stale(report: &Report) -> bool {
     now().since(report.at) > STALE_AFTER
 }
 
-/// What a reader of this report should know.
+/// Warnings for a status that is stale or incomplete.
 pub fn status_warnings(report: &Report) -> Vec<String> {
     let stale = is_stale(report).then(|| {
         let age = span(now().since(report.at).as_secs());
@@ -108,7 +109,8 @@ impl Session {
         }
     }
 
-    /// The status is read first: the leader stores an ended application before it drops it from there.
+    /// Reads the status before the history. The leader adds an ended application to the history before it
+    /// drops it from the status, so none is missed.
     async fn read(&self, with_history: bool) -> Result<Report, NoReport> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), &self.home);
         let status = read_status(&api).await.map_err(|error| self.no_report(error))?;
@@ -121,7 +123,7 @@ impl Session {
         Ok(Report::new(&status, &history))
     }
 
-    /// Only what is live, and with no warning.
+    /// The report without the history. It prints no warnings.
     pub async fn status(&self) -> Result<Report, NoReport> {
         self.read(false).await
     }

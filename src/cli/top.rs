@@ -67,14 +67,14 @@ impl TopView {
         apps
     }
 
-    /// Those in use or waited for, and with them their parents.
+    /// The queues that have running or waiting applications, in or below them.
     fn queues(&self) -> Vec<&QueueReport> {
         let is_busy = |queue: &&QueueReport| queue.tally.running_apps > 0 || queue.tally.waiting_apps > 0;
         let queues = self.report.queues.iter().filter(|queue| self.filter.admits_queue(&queue.view.path));
         queues.filter(is_busy).collect()
     }
 
-    /// Within `height` lines, of which queues get at most a third.
+    /// The text of one screen of `height` lines, of which queues get at most a third.
     fn frame(&self, height: usize) -> String {
         let (nodes, apps, queues) = (&self.report.nodes, self.apps(), self.queues());
         let ready = || nodes.iter().filter(|node| node.state == NodeState::Ready);
@@ -111,7 +111,7 @@ impl TopView {
         stdout().write_all(&out).and_then(|()| stdout().flush())
     }
 
-    /// False to quit.
+    /// Applies a key press. Returns false to quit.
     fn handle_key(&mut self, event: &Event) -> bool {
         let Event::Key(key) = event else { return true };
         let (down, right) = self.scroll;
@@ -133,7 +133,7 @@ impl TopView {
     }
 }
 
-/// The terminal, for as long as `top` has it.
+/// Keeps the terminal in raw mode and on its alternate screen, until it is dropped.
 struct RawTerminal;
 
 impl RawTerminal {

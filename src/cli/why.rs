@@ -36,7 +36,7 @@ struct Explanation {
     heading: String,
     #[serde(flatten)]
     why: Why,
-    /// How the executor that was asked about stands.
+    /// The state of the executor that was asked about.
     pod: Option<String>,
     /// How the driver's pod ended.
     driver: Option<String>,
@@ -100,7 +100,8 @@ async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Explanatio
     }
 }
 
-/// Fills in from Sparkyard's Events on the driver what only the history would have.
+/// Fills in the cause and the timeline from Sparkyard's Events on the driver, for when the history is not
+/// available.
 pub async fn recall_events(session: &Session, app: &mut AppView) {
     let events =
         session.events(&app.namespace, &format!("source=sparkyard,involvedObject.uid={}", app.uid)).await;
@@ -140,7 +141,7 @@ async fn executor_state(session: &Session, executor: &Pod) -> String {
     }
 }
 
-/// Unless a run is live, a SparkApplication's own status may be later news than its last run.
+/// Adds what a SparkApplication's status says. With no live run, that can be newer than the last run.
 async fn with_resource(
     session: &Session,
     wanted: &AppName,
@@ -177,14 +178,15 @@ async fn with_resource(
     })
 }
 
-/// Events outlive their pod by an hour or so.
+/// Explains a pod that is gone from its Events, which Kubernetes keeps for about an hour.
 async fn of_events(session: &Session, wanted: &AppName, found: &Found) -> Option<Explanation> {
     if found.pod.is_some() || !is_object_name(&wanted.name) {
         return None;
     }
     let fields = format!("source=sparkyard,involvedObject.name={}", wanted.name);
     let timeline = session.events(&wanted.namespace, &fields).await;
-    // Sparkyard's kube-scheduler signs with the same name, and a binding says nothing of the end.
+    // Sparkyard's kube-scheduler uses the same source name, and its Scheduled event does not say how the
+    // pod ended.
     let last = timeline.iter().rfind(|event| *event.reason != *"Scheduled")?;
     let summary = format!("the last that Sparkyard said of it: {}", last.message);
     Some(Explanation {

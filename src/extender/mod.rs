@@ -59,7 +59,7 @@ fn reply(result: &impl Serialize, nodes: usize) -> Reply {
 
 fn verb(answer: fn(&Cluster, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> {
     post(move |State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bytes| async move {
-        // Checked once, which spares the parser a check of each name.
+        // UTF-8 is checked once here, so that the parser need not check each name.
         let body = str::from_utf8(&body).map_err(serde::de::Error::custom);
         match body
             .and_then(|body| answer(&cluster, &VerbCall { body, may_choose: uri.query() == Some("choose") }))
@@ -79,7 +79,7 @@ fn verb(answer: fn(&Cluster, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Cluste
     })
 }
 
-/// `None` for a pod that is foreign or has been released: it has no queue to ask.
+/// The role of a pod that needs a grant. It is `None` for a pod that is in no queue or has been released.
 fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
     observe::admitted_role(pod).filter(|_| !observe::is_released(pod))
 }
@@ -94,11 +94,12 @@ fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), Bl
     ledger.decide(pod, now()).map_err(|wait| Blocked::Waiting(Box::new(wait)))
 }
 
-/// What becomes of the offered nodes.
+/// Which of the offered nodes pass the filter.
 enum FilterOutcome {
     /// The pod may not run, for this reason.
     Refused(Blocked),
-    /// With only one left, kube-scheduler skips its scoring and the call to prioritize.
+    /// Sparkyard has chosen this node. With only one left, kube-scheduler skips its scoring and the call
+    /// to prioritize.
     Only(usize),
     ByNode(Vec<Result<(), NodeVeto>>),
 }
@@ -164,8 +165,9 @@ fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     reply(&hosts.collect::<Vec<_>>(), names.len())
 }
 
-/// kube-scheduler does not call filter when the nodes are full, so it would evict for a pod that
-/// filter then refuses. Nor does it know that a driver takes its whole job with it.
+/// Drops the candidate nodes on which kube-scheduler must not preempt. It does not call filter when the
+/// nodes are full, so it could evict pods for one that filter then refuses. Nor does it know that
+/// evicting a driver ends a whole job.
 fn preempt(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     let args: PreemptArgs = serde_json::from_str(call.body)?;
     let whole = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| (node, victims.into()));

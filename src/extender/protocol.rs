@@ -35,7 +35,7 @@ fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         fn visit_unit<E>(self) -> Result<Self::Value, E> {
             Ok(None)
         }
-        // The parser refuses a list that is not read to its end.
+        // Reading stops at the limit, and the parser then refuses the list for not being read to its end.
         fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
             std::iter::from_fn(|| items.next_element().transpose())
                 .take(MAX_NODES)
@@ -115,10 +115,10 @@ impl<'a> Args<'a> {
 pub struct FilterResult<'a> {
     pub nodes: Option<NodeList<'a>>,
     pub node_names: Option<Vec<&'a RawValue>>,
-    /// Not `FailedNodes`: no eviction by kube-scheduler would change our answer.
+    /// These are not `FailedNodes`, because no eviction by kube-scheduler would change the answer.
     #[serde(serialize_with = "as_map")]
     pub failed_and_unresolvable_nodes: Vec<(&'a str, &'a str)>,
-    /// Has the pod tried again soon, and does not mark it Unschedulable.
+    /// With an error, kube-scheduler tries the pod again soon, and does not mark it Unschedulable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'a str>,
 }

@@ -12,7 +12,7 @@ use super::problem::{Position, Problem};
 use super::read::from_yaml;
 use super::text::quoted;
 
-/// The keys that restrict nothing, each with the key above it where that matters.
+/// The keys that may be empty, since they restrict nothing. Each has its parent key where that matters.
 const MAY_BE_EMPTY: [(Option<&str>, &str); 16] = [
     (None, "defaultPriority"),
     (None, "keptRoom"),
@@ -53,7 +53,7 @@ struct EmptyKey {
     above: Option<String>,
 }
 
-/// Those in and below one YAML value.
+/// The empty keys in and below one YAML value.
 #[derive(Default)]
 struct EmptyKeys(Vec<EmptyKey>);
 

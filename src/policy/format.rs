@@ -309,7 +309,8 @@ impl<'de> Deserialize<'de> for Audience {
     }
 }
 
-/// For a last good policy, in which an empty value is no error: it must not open the queue.
+/// Reads an empty value as nobody. An empty value is no error in the last good policy, and it must not
+/// open the queue to everyone.
 fn nobody_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Audience>, D::Error> {
     Ok(Option::deserialize(deserializer)?.or(Some(Audience::Listed(Principals::default()))))
 }

@@ -63,7 +63,8 @@ impl ImageDefaults {
     }
 }
 
-/// How named images are translated and checked. Stored on drivers: a change needs a new version.
+/// How images are translated and checked. This is stored on drivers, so a change of its form needs a new
+/// version.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ImageRules {
@@ -222,7 +223,7 @@ pub(super) fn check(
             ),
         );
     }
-    // What is inherited as it stands has been checked above.
+    // Rules that are only inherited have been checked on the queue that sets them.
     let translates = own.aliases.is_some() || own.rewrite.is_some();
     if translates {
         check_one_step(file, rules, found);

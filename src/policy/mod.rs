@@ -1,7 +1,8 @@
-//! The policy: its file format, its checks, and what it says about one job. Pure.
+//! The policy: its file format, its checks, and what it says about one job. Nothing here does I/O.
 //!
-//! `read` and `format` turn text into the file's structure, `tree` and `settings` turn that into a
-//! checked [`Policy`], and `placement`, `terms` and `shares` answer questions about it.
+//! `read` and `format` turn text into the file's structure. `parse`, `tree` and `settings` turn that into
+//! a checked [`Policy`], which is defined in `model`. `placement`, `terms` and `shares` answer questions
+//! about it.
 
 mod empty;
 mod format;

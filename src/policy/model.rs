@@ -80,7 +80,8 @@ impl Policy {
         !self.trusted_submitters.is_empty()
     }
 
-    /// For a simulation, whose nodes have no real names.
+    /// The same policy without `nodes.include` and `nodes.exclude`, for a simulation, whose nodes have no
+    /// real names.
     pub fn taking_every_node(self) -> Self {
         Self { included_nodes: None, excluded_nodes: Vec::new(), ..self }
     }

@@ -9,7 +9,7 @@ use super::{empty, partitions, read, tree};
 
 const VERSION: u32 = 1;
 
-/// The allocator keeps books for each queue in each partition, which take about 3 KiB with their reports.
+/// The allocator keeps sums for each queue in each partition, which take about 3 KiB with their reports.
 const MAX_QUEUES_TIMES_PARTITIONS: usize = 100_000;
 
 impl Policy {

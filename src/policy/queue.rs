@@ -46,7 +46,7 @@ impl Queue {
     }
 }
 
-/// Counts of applications, each over a queue and all below it.
+/// Limits on the number of applications in a queue and all below it.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Limits {
     pub running: Option<u32>,
@@ -92,7 +92,7 @@ impl From<&format::Acl> for Acl {
     }
 }
 
-/// How a path stands with the policy in force.
+/// What kind of queue a path names in the policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
     /// A configured leaf.
@@ -139,7 +139,8 @@ impl<'a> Lineage<'a> {
         lineage
     }
 
-    /// With no admin list on the path, only the cluster's own administrators may.
+    /// Whether a user may kill or move others' jobs. With no admin list on the path, only the cluster's
+    /// own administrators may.
     pub fn may_administer(&self, user: &str, groups: &[String]) -> bool {
         groups.iter().any(|group| SUPERUSERS.contains(&group.as_str()))
             || self
@@ -149,7 +150,7 @@ impl<'a> Lineage<'a> {
                 .any(|people| people.include(user, groups))
     }
 
-    /// Rights are the union along the path, and with no submit list on it anyone may submit.
+    /// Whether a user may submit. Rights add up along the path, and with no submit list on it anyone may.
     pub fn may_submit(&self, user: &str, groups: &[String]) -> bool {
         let acls = || self.steps.iter().map(|(_, queue)| &queue.acl);
         acls().all(|acl| acl.submit.is_none())

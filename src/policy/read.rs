@@ -62,7 +62,7 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         .map_err(|error| explain_pasted_text(text, explain(&error)))
 }
 
-/// Names what a web page or a chat leaves in copied text, which the parser only calls unexpected.
+/// Points out what a web page or a chat leaves in copied text, which the parser only calls unexpected.
 fn explain_pasted_text(text: &str, problem: Problem) -> Problem {
     let line = text.lines().nth(problem.at.line.saturating_sub(1) as usize).unwrap_or_default();
     if line.starts_with("```") {

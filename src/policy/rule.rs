@@ -26,7 +26,7 @@ pub(super) struct Rule {
     pub(super) groups: Option<Vec<String>>,
     pub(super) namespaces: Option<Vec<String>>,
     pub(super) apps: Option<Vec<String>>,
-    /// `None` refuses.
+    /// The queue to place the job in, or `None` to refuse it.
     pub(super) queue: Option<String>,
     pub(super) create: bool,
     pub(super) if_missing: IfMissing,

@@ -16,7 +16,7 @@ pub struct Share {
 
 impl Share {
     pub const WHOLE: Capacity = Capacity::Uniform(Part::Percent(1.0));
-    /// No guarantee, but free to borrow.
+    /// The share of a queue that has no guarantee, but may borrow.
     pub const IDLE_ROOM: Self = Self { capacity: Capacity::Uniform(Part::Percent(0.0)), max: Self::WHOLE };
 
     /// Whether it comes to the same part of any resource in a cluster of any size.
@@ -50,7 +50,8 @@ impl Shares {
         Self { partitions: names.into(), open: u64::MAX, default: Share::default(), listed: BTreeMap::new() }
     }
 
-    /// The shares of a child, to which those of these partitions are open that `is_open` picks.
+    /// The shares of a child. Of the partitions that are open to this queue, it gets those that `is_open`
+    /// picks.
     pub(super) fn of_child(
         &self,
         default: Share,
@@ -84,11 +85,13 @@ impl Shares {
 pub struct Bounds {
     pub guarantee: Resources,
     pub maximum: Resources,
-    /// The guarantee and the maximum in [`precision`], from which the children's are worked out.
+    /// The guarantee and the maximum in the finer steps of [`precision`], from which the children's are
+    /// worked out.
     precise: [Resources; 2],
 }
 
-/// Devices are few, so cutting off their fractions at every level of the tree would lose whole ones.
+/// How many steps one unit of a resource is divided into. Devices are few, so rounding them down at every
+/// level of the tree would lose whole ones.
 fn precision(resource: &str) -> Amount {
     if is_extended(resource) { 1_000_000 } else { 1 }
 }

@@ -1,4 +1,5 @@
-//! The rules that one pod is admitted under. A job's executors keep those of its first pod.
+//! Terms: the policy's rules for one pod's images, size and nodes. They are worked out when a job's first
+//! pod is admitted, and stored on it for the job's executors.
 
 use std::collections::BTreeMap;
 
@@ -147,7 +148,7 @@ pub struct Terms {
     /// The queue's `maxLifetime` when the job was submitted.
     #[serde(rename = "maxLifetimeMillis", skip_serializing_if = "Option::is_none")]
     pub max_lifetime_millis: Option<u64>,
-    /// Nobody saw who submitted the job, so it counts as its service account's.
+    /// Whether the job was adopted without passing the webhook, and so counts as its service account's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
 }

@@ -259,7 +259,8 @@ fn by_resource<'de, A: MapAccess<'de>, T>(
     Ok(values)
 }
 
-/// Amounts by resource. Unlike in a vector, a resource that is left out is not the same as zero.
+/// Amounts by resource. Unlike in [`crate::resources::Resources`], a resource that is left out is not the
+/// same as zero.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Amounts(pub BTreeMap<String, Amount>);
 

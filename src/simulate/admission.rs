@@ -1,4 +1,4 @@
-//! The webhook's part: a job's queue and partition, or its refusal.
+//! Stands in for the webhook: it gives a job its queue and checks it against the policy.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ pub(super) struct SimulatedAdmission {
     // Finding a leaf by its short name takes a search, so the answers that cannot change are kept.
     placed: HashMap<Arc<Submitter>, Name>,
     recorded: HashMap<Name, Option<Name>>,
-    /// For the driver and for executors, by queue and partition.
+    /// The terms of the driver and of executors, by queue and partition.
     terms: HashMap<(Name, Name), [Terms; 2]>,
-    /// Recorded jobs whose queue the policy lacks.
+    /// The number of recorded jobs whose queue the policy lacks.
     pub replaced: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What a run comes to. `-o json` prints these as they are.
+//! The results of a simulation. `-o json` prints them as they are.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub enum Fate {
     Finished,
     Refused,
     Killed,
-    /// It could not go on, with nothing else left to end.
+    /// The job could not go on, and no other job was left whose end could make room for it.
     Stuck,
 }
 
@@ -66,7 +66,8 @@ impl JobFigures {
     }
 }
 
-/// What a queue has at one moment or, as in a [`QueueHistory`], the sum of that over seconds.
+/// What a queue has at one moment. In a [`QueueHistory`] it is the sum of that over the seconds of a
+/// step.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct QueueUsage {
     pub used: Resources,
@@ -85,7 +86,7 @@ impl QueueUsage {
     }
 }
 
-/// What the meter has gathered of one queue in one partition.
+/// What has been recorded of one queue in one partition.
 #[derive(Default)]
 pub(super) struct QueueHistory {
     pub queue: Name,
@@ -110,7 +111,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// By nearest rank, so each is a value that occurred.
+    /// Takes the percentiles by nearest rank, so each is a value that occurred.
     fn of(values: impl Iterator<Item = i64>) -> Option<Self> {
         let mut values: Vec<_> = values.collect();
         values.sort_unstable();

@@ -79,7 +79,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Workload> {
         let group = NodeGroup::new(partition.as_ref().map(|name| &*name.0), *count, size_of(size).collect());
         workload.nodes.push(group.map_err(at(entry))?);
     }
-    // Each entry has dice of its own, so that editing one leaves the others as they were.
+    // Each entry has its own random generator, so that editing one leaves the others as they were.
     let mut rng = fastrand::Rng::with_seed(file.seed.unwrap_or(1));
     for entry in &file.jobs.value {
         entry.value.expand(&mut rng.fork(), &mut workload.jobs).map_err(at(entry))?;
@@ -91,7 +91,7 @@ fn size_of(amounts: &Amounts) -> impl Iterator<Item = (&str, crate::resources::A
     amounts.0.iter().map(|(name, amount)| (name.as_str(), *amount))
 }
 
-/// What is left out is as in Spark: one core, and 1g with its overhead.
+/// The requests of one pod. The defaults are Spark's: one core, and 1g with its overhead.
 fn pod_of(amounts: Option<&Amounts>) -> Resources {
     pod([(CPU, 1000), (MEMORY, 1408 * MIB)]
         .into_iter()

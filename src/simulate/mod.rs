@@ -1,7 +1,7 @@
-//! What-if runs: a workload on the production allocator, with a virtual clock. Pure.
+//! What-if runs: a workload on the production allocator, with a virtual clock and no I/O.
 //!
-//! `handwritten` and `trace` read a [`Workload`], `simulation` plays it under one policy while `recorder` keeps
-//! the figures, and `table` and `html` show those of one or two policies side by side.
+//! `handwritten` and `trace` read a [`Workload`]. `simulation` plays it under one policy while `recorder`
+//! collects the figures. `table` and `html` show those of one or two policies side by side.
 
 mod admission;
 mod chart;

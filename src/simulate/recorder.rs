@@ -1,4 +1,4 @@
-//! Keeps count while a workload plays: what becomes of each job, and what each queue holds over time.
+//! Records what becomes of each job while a workload plays, and what each queue uses over time.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ struct QueueRecord {
     used: Resources,
     waiting_jobs: i64,
     pods: i64,
-    /// What it has had from `since` on, which the tally does not have yet.
+    /// The usage since the second `since`, which is not in the history yet.
     usage: QueueUsage,
     since: i64,
     is_touched: bool,
@@ -46,7 +46,8 @@ pub(super) struct Recorder<'a> {
     records: Vec<QueueRecord>,
     by_name: HashMap<(Name, Name), usize>,
     touched: Vec<usize>,
-    /// Gauges with pods. Where queues come and go, the guarantees of the others move.
+    /// The records of queues that have pods. Their guarantees change when other queues are created or
+    /// removed.
     busy: BTreeSet<usize>,
     has_created_queues: bool,
     starts: u64,
@@ -143,7 +144,7 @@ impl<'a> Recorder<'a> {
         self.jobs[job].cause = cause;
     }
 
-    /// Takes the state in which this second has left the queues.
+    /// Records the usage of the queues at the end of this second.
     pub fn sample(&mut self, ledger: &Allocator, now: i64) {
         let policy = ledger.policy();
         let mut touched = std::mem::take(&mut self.touched);

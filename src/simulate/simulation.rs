@@ -18,7 +18,7 @@ use crate::allocator::{
 use crate::policy::{Policy, Role};
 use crate::resources::Resources;
 
-/// Each takes about a KiB.
+/// The most pods that may exist at once. Each takes about a KiB.
 const MAX_LIVE_PODS: usize = 2_000_000;
 /// With nothing running and nothing to come, the waiting jobs are given up on after this long.
 const STALL_SECONDS: i64 = 24 * 3600;
@@ -27,12 +27,12 @@ const STALL_SECONDS: i64 = 24 * 3600;
 struct LiveJob {
     job: Arc<Job>,
     driver: Option<Uid>,
-    /// Some of these may be gone.
+    /// The executors that were created. Some of them may be gone.
     executors: Vec<Uid>,
     created: u64,
-    /// The pods that get its work done.
+    /// The number of running pods that do the job's work.
     workers: u32,
-    /// As of `since`.
+    /// The work that was left at the second `since`.
     work_left: i64,
     since: i64,
     ends: Option<i64>,
@@ -44,10 +44,10 @@ pub(super) struct Simulation<'a> {
     admission: SimulatedAdmission,
     recorder: Recorder<'a>,
     now: i64,
-    /// By the job's place in the workload, which is also its id.
+    /// The live jobs, by their index in the workload, which is also their id.
     runs: HashMap<usize, LiveJob>,
     ends: BTreeSet<(i64, usize)>,
-    /// Jobs whose end has moved in this second.
+    /// The jobs whose time of ending has changed in this second.
     moved: Vec<usize>,
     submitted: usize,
     arrivals: i64,
@@ -263,7 +263,8 @@ impl<'a> Simulation<'a> {
                     self.lose(&victim.uid, cause);
                 }
             }
-            // A job's size is known from the start, and no pod is ever turned away from a node.
+            // The other actions need nothing: a job's size is known from the start, and no node ever
+            // turns a pod away.
             _ => {}
         }
     }

@@ -16,7 +16,7 @@ use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
 /// YARN does not report the size of an ApplicationMaster. These are Spark's, in millicores and MiB.
 const YARN_DRIVER: [f64; 2] = [1000.0, 2048.0];
 
-/// `None` if the text is no trace.
+/// Reads a trace. Returns `None` if the text is not one.
 pub(super) fn read(text: &str, largest: &Resources) -> anyhow::Result<Option<Workload>> {
     // YAML may start with a brace too, but seldom with a quoted key.
     if !text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {

@@ -13,7 +13,7 @@ use crate::resources::{Amount, PODS, Resources};
 pub const MAX_BYTES: usize = 1 << 30;
 pub(super) const MAX_JOBS: usize = 1_000_000;
 pub(super) const MAX_EXECUTORS: u32 = 100_000;
-/// For a submission after the first, and for a run.
+/// The longest time between the first and the last submission, and the longest run.
 pub(super) const MAX_SECONDS: i64 = 10 * 365 * 24 * 3600;
 const MAX_NODES: u64 = 100_000;
 /// The kubelet's default.
@@ -52,7 +52,7 @@ pub struct WorkloadJob {
     pub work: i64,
 }
 
-/// What placement goes by.
+/// What placement rules can ask about a job.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Submitter {
     pub user: Name,
@@ -60,7 +60,8 @@ pub struct Submitter {
     pub namespace: Name,
     pub app: Name,
     pub queue: Option<Name>,
-    /// A trace shows where a job was let in, but neither what it asked for nor its user's groups.
+    /// Whether the job comes from a trace, which shows its queue but neither what it asked for nor its
+    /// user's groups.
     pub is_recorded: bool,
 }
 

@@ -1,5 +1,6 @@
-//! Decides which application a new pod belongs to, and on what terms. It charges nothing: the pod
-//! may never be stored.
+//! Decides which application a new pod belongs to, and which terms it must keep.
+//!
+//! Nothing is charged to a queue here, because the API server may still refuse to store the pod.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub enum DriverLookup {
     Found(Arc<Job>),
     /// The pod is a driver itself, or an executor in client mode.
     None,
-    /// Its driver is in no queue: it is another scheduler's, or has yet to be adopted.
+    /// The driver is in no queue: it belongs to another scheduler, or it has not been adopted yet.
     Unadmitted,
     /// The API server did not answer.
     Unknown,
@@ -27,9 +28,10 @@ pub enum DriverLookup {
 
 pub enum Decision {
     Admitted(Box<Admission>),
-    /// An executor whose driver cannot be looked up just now.
+    /// The pod is an executor whose driver cannot be looked up just now. The leader finishes its
+    /// admission.
     Unsettled,
-    /// It is another scheduler's, or it will be adopted together with its job.
+    /// The pod belongs to another scheduler, or it will be adopted later together with its job.
     LeftAlone,
 }
 
@@ -48,9 +50,9 @@ pub struct Admission {
     pub user: String,
     pub partition: String,
     pub terms: Terms,
-    /// The UID of the driver that the pod follows.
+    /// For an executor in cluster mode, the UID of its driver.
     pub driver: Option<String>,
-    /// The terms to leave on the pod for the job's later executors.
+    /// The terms for the job's later executors, which are stored on this pod.
     pub executor_terms: Option<Terms>,
     /// The application that the pod joins, unless it starts one.
     pub joins: Option<Arc<Job>>,
@@ -74,12 +76,13 @@ impl Admission {
         }
     }
 
-    /// Whether an order has changed the application that the pod joins.
+    /// Whether a kill, a move or a change of priority has been applied to the application that the pod
+    /// joins.
     pub fn is_amended(&self) -> bool {
         self.joins.as_ref().is_some_and(|job| job.amendment.is_some())
     }
 
-    /// The pod's own, with the tolerations that it is about to get.
+    /// The pod's constraints on nodes, with the tolerations that its partition is about to add.
     pub fn constraints_of(&self, pod: &Pod) -> Constraints {
         let mut constraints = pod::constraints(pod);
         constraints.tolerations.extend(self.terms.pool.tolerations.iter().cloned());
@@ -87,7 +90,7 @@ impl Admission {
     }
 }
 
-/// Whether the number of applications that a queue has now can refuse a job.
+/// Whether a job is refused for a limit on the number of applications or queues, such as `maxApps`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counts {
     Checked,
@@ -128,7 +131,8 @@ pub fn decide(
         DriverLookup::Unknown | DriverLookup::Unadmitted => return Ok(Decision::Unsettled),
         DriverLookup::None => None,
     };
-    // A follower that got no answer in time sends the same pod again, which is counted by then.
+    // A replica whose call to the leader timed out reviews the same pod again. The ledger counts the pod
+    // by then, so it must not be refused for its own place.
     let app_limits = if ledger.pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
     let admission = admit(ledger, pod, role, requester, driver, app_limits);
     // A running job has its terms on its pods, so its executors need no policy.
@@ -160,7 +164,8 @@ pub fn admit(
         ledger.has_queue(path)
     });
     if role == Role::Executor {
-        // After a move its driver still asks for the first queue, and a second call sees the new one.
+        // After a move, the driver still labels its executors with the old queue, while a second webhook
+        // call sees the new one. Both must match the application.
         let is_asked_for = |queue: &str| {
             requested.is_none_or(|name| refers_to(name, queue)) || placed.as_deref() == Ok(queue)
         };
@@ -220,8 +225,8 @@ fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, R
     policy.check_partition(queue, partition).map(|()| partition.to_owned())
 }
 
-/// Refuses our annotations unless an earlier call for the same request could have written them.
-/// Those that pass here are worked out anew, never believed.
+/// Refuses a pod that brings a reserved annotation, unless an earlier webhook call for the same request
+/// could have written it. An annotation that passes is still worked out again, and never believed.
 pub fn check_not_forged(
     pod: &Pod,
     admission: Option<&Admission>,

@@ -18,7 +18,8 @@ pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 pub const GATE: &str = "sparkyard.io/queue";
-/// Never removed: a deferred executor is deleted, for its driver to replace.
+/// The gate of an executor that waits for a ResourceQuota. It is never removed: the executor is deleted
+/// when there is room, and its driver replaces it.
 pub const QUOTA_GATE: &str = "sparkyard.io/quota";
 pub const WAITING_CONDITION: &str = "sparkyard.io/Waiting";
 /// On a driver, the last refusal of one of its executors.
@@ -32,11 +33,11 @@ pub const PARTITION: &str = "sparkyard.io/partition";
 pub const SETTABLE: [&str; 3] = [PRIORITY, MIN_EXECUTORS, PARTITION];
 
 pub const USER: &str = "sparkyard.io/user";
-/// When it was admitted, to the microsecond.
+/// When the pod was admitted, to the microsecond.
 pub const SUBMITTED: &str = "sparkyard.io/submitted";
 /// The queue's full path, where the label cannot hold it.
 pub const QUEUE_PATH: &str = "sparkyard.io/queue-path";
-/// The UID of the driver that an executor has shown to be its own.
+/// On an executor, the UID of the driver that was proved to have created it.
 pub const DRIVER: &str = "sparkyard.io/driver";
 /// The [`crate::policy::Terms`] of the job's executors.
 pub const EXECUTOR_TERMS: &str = "sparkyard.io/executor-terms";
@@ -53,7 +54,8 @@ pub const GRANTED: &str = "sparkyard.io/granted";
 pub const SOURCE: &str = "sparkyard.io/source";
 /// A person writes an [`crate::allocator::Order`] here, and admission stores the [`crate::allocator::Amendment`].
 pub const ORDER: &str = "sparkyard.io/order";
-/// As an annotation, what admission checked on an executor; as a label, that it has one.
+/// As an annotation, the fields of an executor that `/mutate` has checked. As a label, it says that the
+/// pod has that annotation.
 pub const SEAL: &str = "sparkyard.io/seal";
 /// Changes whenever kube-scheduler should try the pod again.
 pub const WOKEN: &str = "sparkyard.io/woken";
@@ -86,7 +88,7 @@ impl Requester {
         Self { user: format!("system:serviceaccount:{namespace}:{name}"), groups: groups.into(), pod: None }
     }
 
-    /// Its name, if it is a service account of this namespace.
+    /// The account's name, if the requester is a service account of this namespace.
     pub fn account_in(&self, namespace: &str) -> Option<&str> {
         self.user.strip_prefix("system:serviceaccount:")?.strip_prefix(namespace)?.strip_prefix(':')
     }
@@ -103,7 +105,8 @@ pub fn encode<T: Serialize>(value: &T) -> String {
     serde_json::to_string(&Versioned { v: VERSION, value }).unwrap_or_default()
 }
 
-/// `None` for a value that is damaged, or of a version that this release does not know.
+/// Reads a stored value. Returns `None` if it is damaged, or has a version that this release does not
+/// know.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Option<T> {
     serde_json::from_str::<Versioned<T>>(text)
         .ok()

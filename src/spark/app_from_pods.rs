@@ -1,5 +1,7 @@
-//! What pods alone say of their applications, for a reader who may not see the leader's status.
-//! It lacks held room, costs, and whatever belonged to pods that are gone.
+//! Builds the view of an application from its pods alone, for a user who may not read the leader's
+//! status.
+//!
+//! Such a view lacks held room, costs, and whatever belonged to pods that are gone.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +16,14 @@ use crate::allocator::{
 use crate::policy::Role;
 use crate::resources::{CPU, Resources};
 
-/// A pod, and the facts in it.
+/// A pod, with the allocator's summary of it.
 type AppPod<'a> = (&'a Pod, allocator::Pod);
 
-/// Newest first.
+/// The applications that these pods belong to, newest first.
 pub fn apps<'a>(pods: impl IntoIterator<Item = &'a Pod>, now: Time) -> Vec<AppView> {
     let mut by_app = BTreeMap::<AppKey, Vec<AppPod>>::new();
     for (pod, role) in pods.into_iter().filter_map(|pod| Some((pod, pod::role(pod)?))) {
-        // Nothing on it says yet which application it belongs to.
+        // An executor that has not been admitted does not say which application it belongs to.
         if role == Role::Executor && !observe::is_admitted(pod) {
             continue;
         }
@@ -49,7 +51,7 @@ pub fn belongs_to(pod: &Pod, app: &AppView) -> bool {
     })
 }
 
-/// `members` begin with the driver, or else with the oldest executor.
+/// The view of one application. `members` begin with the driver, or else with the oldest executor.
 fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     let (first, head) = members.first()?;
     let job = members
@@ -127,7 +129,7 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     Some(if state.has_ended() { view.without_pods() } else { view })
 }
 
-/// Whether it has neither room nor a node.
+/// Whether the pod still waits, with neither a grant nor a node.
 pub fn waits(pod: &Pod) -> bool {
     let is_granted = pod::annotation(pod, super::annotations::GRANTED).is_some() && !pod::is_gated(pod);
     pod::node_name(pod).is_none() && !is_granted && !observe::is_released(pod)
@@ -147,7 +149,8 @@ fn termination(pod: &Pod) -> Option<&ContainerStateTerminated> {
     statuses.find(|status| status.name == container.name)?.state.as_ref()?.terminated.as_ref()
 }
 
-/// How a pod ended, as `exit code 137 (OOMKilled)`. A container's message is left out: it is its log.
+/// How a pod ended, as in `exit code 137 (OOMKilled)`. The container's message is left out, because it
+/// can be the end of its log.
 pub fn ending(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let exit = |end: &ContainerStateTerminated| match end.reason.as_deref() {

@@ -1,5 +1,6 @@
-//! Finds the client-mode application that a new executor belongs to. Such a job has no driver pod,
-//! and lives on while it has no pod at all.
+//! Finds the client-mode application that a new executor belongs to.
+//!
+//! Such an application has no driver pod, so it goes on even while it has no pod at all.
 
 use std::sync::Arc;
 
@@ -14,7 +15,9 @@ pub fn ended(ending: &Ending) -> Refusal {
     Refusal::Ended { cause: ending.to_string() }
 }
 
-/// `is_own` says whether an application, now in this queue, is the one that the sender means.
+/// The application that this executor continues, or `None` if it starts a new one. An executor of an
+/// application that has been ended is refused. `is_own` is given an application's key and present queue,
+/// and says whether it belongs to the executor's sender.
 pub fn job_of(
     ledger: &Allocator,
     pod: &Pod,
@@ -38,7 +41,8 @@ pub fn job_of(
     if let Some(order) = order {
         return Ok(Some(resumed(ledger, pod, order.app.clone(), &order.partition, order.amendment.clone())));
     }
-    // A job that wakes from idling was accepted long ago, whatever its queue says to new ones.
+    // A job that was idle and asks for executors again has been accepted already, so its queue's limits
+    // for new applications do not apply.
     let is_later = pod::label(pod, EXECUTOR_ID_LABEL).is_some_and(|number| number != "1");
     let idle = ledger.recent_apps().take_while(|_| is_later).filter(|app| {
         app.client_mode && *app.id == *id && *app.namespace == *namespace && app.state != AppState::Killed
@@ -52,7 +56,7 @@ pub fn job_of(
     Ok(found.map(|(key, partition)| resumed(ledger, pod, Arc::new(key), partition, None)))
 }
 
-/// The job of an application that has no pod left to tell it.
+/// Rebuilds the job of an application that has no pod left, from its key and its new executor.
 fn resumed(
     ledger: &Allocator,
     pod: &Pod,
@@ -72,8 +76,8 @@ fn resumed(
     })
 }
 
-/// Whether the job counts as that of the service account which this pod runs as, because nobody
-/// saw who began it. Whoever can create such a pod can act as that account anyway.
+/// Whether the job was adopted under the service account that this pod runs as. Letting the pod join is
+/// safe, since whoever can create it can act as that account anyway.
 fn is_adopted_as_account_of(job: &Job, pod: &Pod) -> bool {
     *job.user == Requester::account(&job.namespace, pod::account(pod)).user
         && job.terms.as_deref().and_then(decode::<Terms>).is_some_and(|terms| terms.adopted)

@@ -24,7 +24,7 @@ impl FromIterator<(String, String)> for SparkConf {
     }
 }
 
-/// Spark's size notation, in which every unit is binary. `unit` applies to a bare number.
+/// Reads a size in Spark's notation, in which every unit is binary. `unit` applies to a bare number.
 pub fn parse_size(text: &str, unit: Amount) -> Option<Amount> {
     let text = text.to_ascii_lowercase();
     let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -42,7 +42,7 @@ pub fn parse_size(text: &str, unit: Amount) -> Option<Amount> {
 }
 
 impl SparkConf {
-    /// A line that cannot be read is passed over: it is no reason to misjudge the job's size.
+    /// Reads a properties file. A line that cannot be read is skipped, so that the others still count.
     pub fn parse(properties: &str) -> Self {
         let lines = PropertiesIter::new_with_encoding(properties.as_bytes(), encoding_rs::UTF_8).flatten();
         let pairs = lines.filter_map(|line| match line.consume_content() {
@@ -58,7 +58,7 @@ impl SparkConf {
         self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The settings below a prefix, by the rest of their keys.
+    /// The settings whose keys start with this prefix, each with the rest of its key.
     pub fn below<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value.as_str())))
     }
@@ -109,7 +109,7 @@ impl SparkConf {
         Ok(requests)
     }
 
-    /// Heap and overhead, and for an executor off-heap and Python memory, together, in MiB.
+    /// The pod's memory in MiB: heap and overhead, and for an executor also off-heap and Python memory.
     fn memory(&self, role: Role, spark_version: &str) -> Result<Amount, BadSetting> {
         let kind = self.text("spark.kubernetes.resource.type");
         let factor = |key: &str| {

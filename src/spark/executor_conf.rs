@@ -1,5 +1,5 @@
-//! Writes a job's terms into Spark's own configuration, so that its executors can run as Spark
-//! creates them: while Sparkyard is down, and after it has been removed.
+//! Writes a job's terms into Spark's own configuration. Its executors can then run just as Spark creates
+//! them, even while Sparkyard is down or after it has been removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ const IMAGE_KEYS: [&str; 2] =
 const PULL_SECRETS: &str = "spark.kubernetes.container.image.pullSecrets";
 const NODE_SELECTOR: &str = "spark.kubernetes.executor.node.selector.";
 
-/// An image's name, tag and digest are shorter together.
+/// This is longer than any image's name with its tag and digest.
 const LONGEST_IMAGE_FIELD: usize = 512;
 
 pub type Settings = BTreeMap<String, String>;
@@ -23,7 +23,8 @@ fn resolved(terms: &Terms, image: &str) -> Option<String> {
     terms.image(image).ok().filter(|resolved| resolved != image)
 }
 
-/// The settings that have to change. No image key is added, as it would beat one set in the job's code.
+/// The settings that have to change. An image key is replaced but never added, since it would override an
+/// image that the job sets in its code.
 pub fn settings(conf: &SparkConf, terms: &Terms) -> Settings {
     let images =
         IMAGE_KEYS.iter().filter_map(|key| Some((key.to_string(), resolved(terms, conf.text(key)?)?)));
@@ -34,7 +35,8 @@ pub fn settings(conf: &SparkConf, terms: &Terms) -> Settings {
     if all != own {
         settings.insert(PULL_SECRETS.to_owned(), Vec::from_iter(all).join(","));
     }
-    // Spark has no setting for tolerations, and without them the selector would leave it no node.
+    // Spark has no setting for tolerations. If the partition needs any, the selector alone would leave
+    // the executor with no node that it can use.
     if terms.pool.tolerations.is_empty() {
         let selector =
             terms.pool.selector.iter().map(|(label, value)| (format!("{NODE_SELECTOR}{label}"), value));
@@ -50,7 +52,8 @@ pub fn in_properties(properties: &str, settings: &Settings) -> Option<String> {
     let is_replaced = |line: &str| {
         !line.ends_with('\\') && line.split_once('=').is_some_and(|(key, _)| settings.contains_key(key))
     };
-    // The blank line ends a value that would otherwise go on into the first new line.
+    // If the last line ends in a backslash, the blank line keeps it from continuing into the new
+    // settings.
     let kept = properties.lines().filter(|line| !is_replaced(line)).chain([""]);
     let mut text: Vec<u8> = kept.flat_map(|line| line.bytes().chain([b'\n'])).collect();
     let mut writer = PropertiesWriter::new_with_encoding(&mut text, encoding_rs::UTF_8);
@@ -102,7 +105,7 @@ pub fn in_template(template: &str, terms: &Terms) -> Option<String> {
     };
     let mut edited = String::new();
     let mut rest = template;
-    // A value can have the word in it too, so each search starts in the text as it was.
+    // An image's name can contain the word "image" too, so each search runs on the original text.
     while let Some((before, after)) = rest.split_once("image") {
         let near = &after[..after.floor_char_boundary(LONGEST_IMAGE_FIELD)];
         let line = near.split_inclusive(['\n', ',', '}']).next().unwrap_or_default();

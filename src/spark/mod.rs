@@ -1,4 +1,9 @@
-//! What Spark's pods and configuration mean, and what Sparkyard writes on them.
+//! What Spark's pods and configuration mean, and what Sparkyard writes on them. Nothing here does I/O or
+//! reads a clock.
+//!
+//! `pod`, `conf` and `operators` read what Spark and its operators send, and `observe` reduces that to
+//! what the allocator needs. `admission` decides which application a new pod belongs to, `terms` checks
+//! the pod against the policy, and `patch` changes it. `annotations` has the names and stored formats.
 
 pub mod admission;
 pub mod annotations;

@@ -16,7 +16,7 @@ use crate::allocator::{
 };
 use crate::policy::{DEFAULT_PARTITION, Role, Terms, names};
 
-/// What the kubelet says of a container that waits for no fault.
+/// The reasons that the kubelet gives for a container that is starting normally.
 const NORMAL_WAITING_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 fn time(stamp: &meta::Time) -> Time {
@@ -40,7 +40,8 @@ pub fn is_unsettled(pod: &Pod) -> bool {
     annotation(pod, annotations::UNSETTLED).is_some() && pod::is_gated(pod) && pod::role(pod).is_some()
 }
 
-/// Whether admission or adoption has put it in a queue. Any other pod is foreign to the ledger.
+/// Whether the pod has been admitted or adopted into a queue. The ledger treats any other pod as not
+/// Spark's.
 pub fn is_admitted(pod: &Pod) -> bool {
     annotation(pod, annotations::USER).is_some()
 }
@@ -94,7 +95,7 @@ pub fn app_id(pod: &Pod) -> &str {
     label(pod, annotations::APP_ID_LABEL).or(pod.metadata.name.as_deref()).unwrap_or_default()
 }
 
-/// What admission wrote on a pod, or defaults where it has not.
+/// The pod's job, as admission recorded it on the pod. Whatever is missing gets its default.
 pub fn job(pod: &Pod, role: Role) -> Job {
     let namespace = Name::from(pod.metadata.namespace.as_deref().unwrap_or_default());
     let id = Name::from(app_id(pod));
@@ -126,7 +127,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         Some(volumes.find(|candidate| candidate.name == volume)?.config_map.as_ref()?.name.as_str().into())
     };
     let terms = annotation(pod, annotations::EXECUTOR_TERMS);
-    // Most terms have no lifetime, and they can be long.
+    // Terms can be long and most have no lifetime, so they are parsed only if they mention one.
     let lifetime = terms.filter(|text| text.contains("maxLifetimeMillis")).and_then(decode::<Terms>);
     Job {
         key,
@@ -151,7 +152,7 @@ pub fn job(pod: &Pod, role: Role) -> Job {
     }
 }
 
-/// What kube-scheduler, the kubelet or admission has against the pod.
+/// The problem that kube-scheduler, the kubelet or admission reports for the pod, if there is one.
 pub fn trouble(pod: &Pod) -> Option<Trouble> {
     const LONGEST_MESSAGE: usize = 500;
     let of_condition = |condition: &'_ PodCondition| {
@@ -184,7 +185,7 @@ fn unschedulable(pod: &Pod) -> Option<&PodCondition> {
     })
 }
 
-/// The news that a pod is finished or deleted.
+/// The event for a pod that has finished or been deleted.
 pub fn gone(pod: &Pod) -> Observed {
     let outcome = match phase(pod) {
         Some("Succeeded") => Outcome::Succeeded,
@@ -194,7 +195,8 @@ pub fn gone(pod: &Pod) -> Observed {
     Observed::Gone { uid: uid(pod), outcome: Some(outcome) }
 }
 
-/// `scheduler` is the name of the kube-scheduler that asks our extender, if one does.
+/// The event for a pod as it is now. `scheduler` names the kube-scheduler that calls the extender, if one
+/// does.
 pub fn pod(pod: &Pod, scheduler: Option<&str>) -> Observed {
     let node = pod::node_name(pod);
     if has_finished(pod) || node.is_none() && pod.metadata.deletion_timestamp.is_some() {
@@ -299,7 +301,7 @@ pub fn node(node: &Node) -> allocator::Node {
     let taints = spec.into_iter().flat_map(|spec| spec.taints.iter().flatten());
     let ready = status
         .and_then(|status| status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
-    // With no time on the condition the node is unusable, but never counts as lost.
+    // A node whose condition has no time is unusable, but never counts as lost.
     let since = |ready: &k8s_openapi::api::core::v1::NodeCondition| {
         ready.last_transition_time.as_ref().map_or(Time(i64::MAX), time)
     };

@@ -19,8 +19,9 @@ use crate::resources::format_amount;
 /// A submission time this recent is taken to be from an earlier webhook call for the same request.
 const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
 
-/// Each partition with several labels multiplies the terms that keep a pod off it. Past this many,
-/// filter alone does that.
+/// Node affinity keeps a pod off other partitions, and each partition with several labels multiplies its
+/// terms. Above this many terms the affinity is left as it is, and only the extender's filter keeps the
+/// pod off.
 const MAX_AFFINITY_TERMS: usize = 32;
 
 /// Writes all that admission has decided onto the pod.
@@ -38,7 +39,7 @@ pub fn apply_admission(raw: &mut Value, pod: &Pod, role: Role, admission: &Admis
     apply_terms(raw, pod, role, &admission.terms)
 }
 
-/// The label and annotations that say which application the pod belongs to.
+/// Writes the label and annotations that say which application the pod belongs to.
 pub fn apply_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
     let label = label_value(&admission.queue);
     annotate(raw, annotations::QUEUE_PATH, Some(admission.queue.clone()).filter(|path| *path != label));
@@ -184,7 +185,7 @@ fn avoid(spec: &mut Value, selector: &Labels) {
     }
 }
 
-/// The `spec` of a strategic merge patch that removes our gate and no other.
+/// The `spec` of a strategic merge patch that removes Sparkyard's gate and no other.
 pub fn gate_removal() -> Value {
     json!({"schedulingGates": [{"$patch": "delete", "name": GATE}]})
 }

@@ -15,7 +15,7 @@ use crate::policy::{ContainerSize, Refusal, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
 
 const OUTAGE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-/// What the API server gives a pod that says nothing of those taints.
+/// How long the API server lets a pod tolerate those taints, if the pod does not say.
 const DEFAULT_TOLERATION_SECONDS: i64 = 300;
 
 pub fn label<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
@@ -26,7 +26,7 @@ pub fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
     pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
-/// `None` for a pod that is not Spark's.
+/// The pod's role, or `None` if it is not a Spark pod.
 pub fn role(pod: &Pod) -> Option<Role> {
     role_named(label(pod, ROLE_LABEL)?)
 }
@@ -36,8 +36,8 @@ fn role_named(label: &str) -> Option<Role> {
     named.or((label == CONNECT_SERVER).then_some(Role::Driver))
 }
 
-/// Whether a scheduler's name is somebody's choice of another scheduler than `ours`. GKE gives its
-/// own name to every pod that names none.
+/// Whether this name means that somebody chose a scheduler other than `ours`. GKE's name is no such
+/// choice, since GKE gives it to every pod that names none.
 pub fn is_other_scheduler(name: &str, ours: Option<&str>) -> bool {
     !["", "default-scheduler", "gke.io/optimize-utilization-scheduler"].contains(&name) && Some(name) != ours
 }
@@ -74,8 +74,8 @@ pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
-/// The signs that a container is Spark's own, the surest first. Under a pod template it has the
-/// template's name, so it is known by its first argument and its environment.
+/// Three signs that a container is Spark's own, the surest first. A pod template can rename that
+/// container, so it is also recognised by its first argument and its environment.
 fn spark_container_signs(container: &Container, role: Role) -> [bool; 3] {
     let runs_role = container.args.iter().flatten().next().is_some_and(|first| first == role.as_str());
     let has_app_id = container.env.iter().flatten().any(|variable| variable.name == "SPARK_APPLICATION_ID");
@@ -87,7 +87,8 @@ fn spark_container_signs(container: &Container, role: Role) -> [bool; 3] {
     ]
 }
 
-/// Spark's own container and its index. With no sign of it, the last, which is where Spark puts it.
+/// Spark's own container and its index. If no container shows a sign, it is the last one, where Spark
+/// puts it.
 pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
     pod.spec
         .as_ref()?
@@ -97,7 +98,8 @@ pub fn spark_container(pod: &Pod, role: Role) -> Option<(usize, &Container)> {
         .max_by_key(|(_, container)| spark_container_signs(container, role))
 }
 
-/// False where [`spark_container`] is a guess among several, and its end is no proof of Spark's.
+/// Whether [`spark_container`] is more than a guess. Only then does the end of that container prove that
+/// Spark has ended.
 pub fn is_spark_container_certain(pod: &Pod, role: Role) -> bool {
     let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
     containers.len() == 1
@@ -119,7 +121,8 @@ pub fn images(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// The API server refuses a pod with a negative amount, and nothing can hold one too large to read.
+/// Reads a list of amounts. A negative one counts as zero, as the API server refuses it anyway. Any other
+/// unreadable one counts as too large for every node.
 pub fn amounts(list: Option<&BTreeMap<String, Quantity>>) -> impl Iterator<Item = (&String, Amount)> {
     list.into_iter().flatten().map(|(name, Quantity(text))| {
         (
@@ -142,7 +145,7 @@ fn requested(resources: Option<&ResourceRequirements>) -> Resources {
     amounts(resources.and_then(|resources| resources.requests.as_ref())).collect()
 }
 
-/// What the pod's spec asks for, with one for the node's count of pods.
+/// What the pod's spec requests, including one of its node's pod slots.
 pub fn spec_requests(pod: &Pod) -> Resources {
     total(pod, requested, |container| requested(container.resources.as_ref()))
 }
@@ -170,7 +173,8 @@ pub fn requests(pod: &Pod) -> Resources {
     })
 }
 
-/// Init containers run one by one beside the sidecars that came before them; the rest run together.
+/// Adds up a pod as Kubernetes does. Each init container runs alone with the sidecars before it, and the
+/// regular containers run together with all sidecars.
 fn total(
     pod: &Pod,
     of_pod: fn(Option<&ResourceRequirements>) -> Resources,
@@ -225,7 +229,7 @@ pub fn constraints(pod: &Pod) -> Constraints {
             })
             .collect()
     });
-    // Every pod tolerates these two for a while, but no pod is placed on a node that has them.
+    // Every pod tolerates these two taints for a while, but none is scheduled onto a node that has them.
     let is_default = |toleration: &Toleration| OUTAGE_TAINTS.contains(&toleration.key.as_str());
     let stays = spec.tolerations.iter().flatten().filter(|toleration| {
         let (key, effect) = (toleration.key.as_deref().unwrap_or_default(), toleration.effect.as_deref());
@@ -242,7 +246,7 @@ pub fn constraints(pod: &Pod) -> Constraints {
     }
 }
 
-/// The error says nothing of the value: objects can hold credentials.
+/// Reads JSON as a typed object. The error does not quote the value, since objects can hold credentials.
 pub fn typed<T: DeserializeOwned>(raw: &Value) -> Result<T, Refusal> {
     T::deserialize(raw)
         .map_err(|_| Refusal::Unreadable { cause: "a field of the object has the wrong type".to_owned() })

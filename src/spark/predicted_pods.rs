@@ -13,7 +13,7 @@ use crate::policy::names::app_name_label;
 use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
 
-/// A job, as its settings describe it.
+/// The pods of a job, as its settings describe them.
 pub struct PredictedPods<'a> {
     pub settings: &'a BTreeMap<String, String>,
     pub spark_version: &'a str,
@@ -25,7 +25,8 @@ impl PredictedPods<'_> {
         self.settings.iter().map(|(key, value)| (key.clone(), value.trim().to_owned())).collect()
     }
 
-    /// The pod as Spark will send it. An error names no value.
+    /// The pod as Spark will send it. An error never quotes a setting's value, which could be a
+    /// credential.
     pub fn pod(&self, role: Role, template: Option<&str>) -> Result<Value, String> {
         let conf = self.conf();
         let template = template.map(from_yaml::<Value>).transpose();

@@ -1,4 +1,7 @@
-//! Reads ResourceQuotas and what a pod takes of them, and makes a deferred executor take as little as it may.
+//! Reads ResourceQuotas and what a pod uses of them, and shrinks an executor that has to wait for one.
+//!
+//! Kubernetes counts even a gated pod against a quota. So an executor that does not fit is deferred: it
+//! is stored with the smallest requests allowed, and is replaced once there is room.
 
 use k8s_openapi::api::core::v1::{LimitRange, Pod, ResourceQuota};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -25,7 +28,7 @@ fn resource_of(key: &str) -> Option<(&str, bool)> {
     }
 }
 
-/// `None` for a quota that limits nothing of a pod. The API server goes by the status, and so does this.
+/// Reads a quota from its status, as the API server does. Returns `None` if it limits nothing about pods.
 pub fn read(quota: &ResourceQuota) -> Option<Quota> {
     let (spec, status) = (quota.spec.as_ref()?, quota.status.as_ref()?);
     let limit = |(key, hard): (&String, &Quantity)| {
@@ -71,7 +74,7 @@ pub fn charge(pod: &Pod) -> QuotaCharge {
     QuotaCharge { requests, limits, scopes: scopes.map(|(scope, value)| (scope.to_owned(), value)).collect() }
 }
 
-/// The least that a namespace's LimitRanges let a container request, with one for the count of pods.
+/// The smallest requests that a namespace's LimitRanges allow, including one pod slot.
 pub fn floor(ranges: &[LimitRange]) -> Resources {
     let limits = ranges.iter().flat_map(|range| range.spec.iter().flat_map(|spec| &spec.limits));
     let floors = limits.filter(|limit| ["Container", "Pod"].contains(&limit.type_.as_str())).map(|limit| {
@@ -82,7 +85,8 @@ pub fn floor(ranges: &[LimitRange]) -> Resources {
     floors.fold([(PODS, 1)].into_iter().collect(), |highest: Resources, floor| highest.max(&floor))
 }
 
-/// Lowers every request and limit to `floor`. They stay, as a quota denies a pod that leaves them out.
+/// Lowers every request and limit to `floor`. They are not removed, since a quota denies a pod that
+/// leaves them out.
 pub fn lower_to_floor(spec: &mut Value, floor: &Resources) {
     let clear = |owner: &mut Value| {
         for list in ["/resources/requests", "/resources/limits"] {
@@ -96,8 +100,8 @@ pub fn lower_to_floor(spec: &mut Value, floor: &Resources) {
     }
 }
 
-/// Settings for a job whose deferred executors could use up a quota, as each still takes `floor` of
-/// it. Spark then has to keep its backlog short, and to take a denial for no failure.
+/// Spark settings for a job whose deferred executors could use up a quota, since each still takes `floor`
+/// of it. They limit Spark's pending pods, and keep Spark from counting denied executors as failures.
 pub fn settings(conf: &SparkConf, spark_version: &str, quotas: &[Quota], floor: &Resources) -> Settings {
     let limits = quotas.iter().flat_map(|quota| &quota.limits);
     let counts = limits.filter_map(|limit| limit.free().checked_div(floor.get(&limit.resource)));

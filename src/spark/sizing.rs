@@ -53,7 +53,8 @@ pub fn predict(
     Ok((executor, Sizing { executor: shape, initial, most, guessed: false }))
 }
 
-/// Spark's default executors, for a job whose configuration cannot be had. They go where `driver` may.
+/// Assumes Spark's default executors, on the nodes that the driver may use, for a job whose configuration
+/// cannot be read.
 pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     let predicted = predict(&SparkConf::default(), None, "", terms).map(|(_, sizing)| sizing);
     let sizing =
@@ -84,7 +85,8 @@ pub fn check_start(
     terms.check_ceilings(&who_asks, &(driver + &executor.times(count)))
 }
 
-/// Only the parts of the template that bear on size, place and images. `requests` are for Spark's container.
+/// The spec that Spark builds from a template, with only the fields that affect size, nodes and images.
+/// `requests` are those of Spark's own container.
 pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resources) -> Value {
     let own_name = format!("spark-kubernetes-{role}");
     let containers = |list: &str| {
@@ -106,7 +108,8 @@ pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resou
     });
     for (name, amount) in requests.iter() {
         *entry(&mut own, &["resources", "requests", name]) = format_amount(name, amount).into();
-        // Many clusters add this toleration at admission; a real executor corrects the hold if not.
+        // Many clusters add this toleration at admission. If this one does not, the job's first real
+        // executor corrects the prediction.
         if is_extended(name) {
             append(
                 entry(&mut spec, &["tolerations"]),

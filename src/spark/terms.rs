@@ -8,14 +8,14 @@ use super::pod;
 use crate::allocator::Job;
 use crate::policy::{Policy, Refusal, Role, Terms};
 
-/// The terms that were settled for a job's executors, or today's for a job that predates Sparkyard.
+/// The terms that are stored for a job's executors. A job that has none gets those of the present policy.
 pub fn executor_terms(job: &Job, policy: &Policy) -> Terms {
     let settled = job.terms.as_deref().and_then(decode);
     settled
         .unwrap_or_else(|| policy.terms(&job.queue, &job.partition, Role::Executor, &job.conf.spark_version))
 }
 
-/// The terms to settle for the executors of the job that this pod begins.
+/// The terms to store for the executors of the job that this pod starts.
 pub fn first_executor_terms(
     policy: &Policy,
     (queue, partition): (&str, &str),

@@ -1,6 +1,7 @@
-//! Spark pods that Kubernetes' own controllers create count as those of whoever wrote their template.
+//! Finds the user of a Spark pod that a StatefulSet, Deployment or ReplicaSet creates.
 //!
-//! That identity is stamped into the template, so the controllers copy it to each pod.
+//! The user is whoever wrote the pod template. The webhook records that identity in the template's
+//! `creator` annotation, which Kubernetes' controllers then copy to each pod.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -32,14 +33,15 @@ pub fn workload_of(pod: &Pod) -> Option<&OwnerReference> {
     ["StatefulSet", "ReplicaSet"].contains(&owner.kind.as_str()).then_some(owner)
 }
 
-/// Who wrote the pod's template. One with no stamp is from before the install, or the pod's own
-/// service account wrote it in an outage.
+/// Who wrote the pod's template. A template with no record is older than the install, or was written
+/// during an outage, so it counts as that of the pod's service account.
 pub fn writer(pod: &Pod) -> Requester {
     let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
     annotation(pod, CREATOR).and_then(decode).unwrap_or_else(|| Requester::account(namespace, account(pod)))
 }
 
-/// The [`writer`], if the pod comes from a controller whose templates are all stamped.
+/// The [`writer`], if the request comes from the controller that owns the pod. Only then can the
+/// annotation be believed.
 pub fn creator(sender: &Requester, pod: &Pod) -> Option<Requester> {
     workload_of(pod).filter(|owner| is_from_controller(sender, &owner.kind)).map(|_| writer(pod))
 }

@@ -20,7 +20,7 @@ pub struct Material {
     pub authorities: String,
 }
 
-/// What [`Material`] is needed for.
+/// The TLS configurations that are made from one [`Material`].
 pub struct Configs {
     pub webhook: Arc<ServerConfig>,
     pub peer_server: Arc<ServerConfig>,
@@ -57,7 +57,7 @@ impl Material {
         })
     }
 
-    /// `name` is the one by which replicas know each other.
+    /// Builds the configurations. `name` is the certificate's name by which replicas know each other.
     pub fn configs(&self, name: &ServerName<'static>) -> Result<Configs, TlsError> {
         let chain = certificates("certificate", &self.certificate)?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())

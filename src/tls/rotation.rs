@@ -17,7 +17,7 @@ use super::crypto::TlsError;
 use super::material::Material;
 use crate::policy::names::short_hash;
 
-/// Clocks differ between machines.
+/// A certificate is valid from this long before it was made, since clocks differ between machines.
 const BACKDATED: Duration = Duration::from_hours(1);
 const LONGEST_OVERLAP: Duration = Duration::from_mins(10);
 
@@ -94,7 +94,7 @@ impl Rotation {
         let next = store.next.clone().filter(|next| self.serves(next, now));
         let is_due = is_forced || !self.serves(&store.current, now + self.lifetime / 3);
         Ok(Some(match next {
-            // With nothing that works, there is nothing to overlap with.
+            // The current certificate is unusable, so it is replaced at once, with no overlap.
             _ if !self.serves(&store.current, now) => {
                 Store { current: next.map_or_else(|| self.issue(now), Ok)?, next: None, previous: None }
             }

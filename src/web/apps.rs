@@ -68,7 +68,7 @@ impl SortKey {
     }
 }
 
-/// The items of a list with commas.
+/// The items of a comma-separated list.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
@@ -82,7 +82,7 @@ struct AppQuery {
     filter: Filter,
     states: Vec<AppState>,
     only_waiting: bool,
-    /// With whether it falls.
+    /// The key, and whether the order is descending.
     sort: Option<(SortKey, bool)>,
     offset: usize,
     limit: usize,
@@ -91,9 +91,10 @@ struct AppQuery {
 #[derive(Serialize)]
 struct AppPage {
     items: Vec<Arc<AppView>>,
-    /// Before `offset` and `limit`.
+    /// The number of matches, before `offset` and `limit` apply.
     total: usize,
-    /// By state, and of those that wait, before `state` and `waiting` too.
+    /// The number of matches in each state, and of those that wait, before the filters `state` and
+    /// `waiting` apply.
     counts: BTreeMap<&'static str, usize>,
 }
 

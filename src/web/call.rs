@@ -24,7 +24,7 @@ use crate::policy::text::quoted;
 use crate::report::Report;
 use crate::spark::annotations::Requester;
 
-/// Each costs a call to the API server.
+/// The most namespaces for which a caller's rights are checked. Each costs a call to the API server.
 const MAX_NAMESPACES_ASKED: usize = 250;
 const CANDIDATES_SHOWN: usize = 5;
 
@@ -175,7 +175,8 @@ impl Call {
         Ok((report, visible))
     }
 
-    /// The one application of this name. One that is out of sight is not found, unless it is `by`'s to order.
+    /// The one application of this name. One that the caller may not see is not found, unless `by` may
+    /// give orders to it.
     pub async fn app(
         &self,
         name: &str,
@@ -184,7 +185,7 @@ impl Call {
         self.sees_all().await?;
         let (report, namespace, policy) = (self.report().await?, self.namespace()?, self.site.policy());
         let mut found: Vec<_> = report.find(name).cloned().collect();
-        // Users choose the other names, and could choose another application's UID.
+        // A match by UID wins, since a user could name an application after another's UID.
         if found.iter().any(|app| *app.uid == *name) {
             found.retain(|app| *app.uid == *name);
         }
@@ -197,8 +198,9 @@ impl Call {
     }
 }
 
-/// Within a namespace, a name that was used again means its live run, or else its latest. Across
-/// namespaces nothing is guessed: a repeated kill would go on to somebody else's job.
+/// Picks one of the matches. Within a namespace, a reused name means its live run, or else its latest.
+/// Matches in several namespaces are an error, since a repeated kill could otherwise hit somebody else's
+/// job.
 fn only_match(name: &str, found: Vec<Arc<AppView>>) -> Result<Arc<AppView>, ApiError> {
     let first = found.first().ok_or_else(|| {
         ApiError::not_found(format!(

@@ -1,4 +1,4 @@
-//! `/metrics`: this replica's meters and state, and on the leader the queues and nodes.
+//! `/metrics`: this replica's counters and state, and on the leader the queues and nodes.
 //!
 //! It needs no token, so that it still answers while the API server does not. It therefore names
 //! only the queues that the policy itself names, and no user, namespace or application.
@@ -24,7 +24,7 @@ use crate::policy::Policy;
 use crate::report::Report;
 use crate::resources::{CPU, Resources};
 
-/// Of queues times partitions. Those nearest to root are taken first.
+/// The most pairs of queue and partition that get series. Those nearest to root are taken first.
 const MAX_QUEUE_ROWS: usize = 1000;
 
 type Labels = Vec<(&'static str, String)>;
@@ -32,7 +32,7 @@ type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
 pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, ApiError> {
     let (cluster, policy) = (site.cluster.clone(), site.policy());
-    // Were followers to report queues too, every sum would count them twice.
+    // Only the leader reports queues, or every sum over the replicas would count them twice.
     let report = if cluster.is_deciding() { Some(cluster.report_now().await) } else { None };
     let make = move || {
         let (mut present, mut text) = (Registry::with_prefix("sparkyard"), String::new());

@@ -1,7 +1,7 @@
 //! The HTTP port: the dashboard, the JSON API, YARN's REST API, the metrics and the probes.
 //!
-//! A handler gets a [`call::Call`], which is the only way to the report and checks who asks. Large
-//! answers are made at a [`renderer::Renderer`], away from the threads that serve admission.
+//! A handler gets the report only through a [`call::Call`], which checks the caller's rights. A
+//! [`renderer::Renderer`] builds large responses away from the threads that serve admission.
 
 mod api;
 mod apps;
@@ -42,7 +42,8 @@ pub fn is_leaders(path: &str) -> bool {
     path.starts_with("/ws/v1/") || path.starts_with("/api/v1/") && path != "/api/v1/status"
 }
 
-/// The answer to a request that came over the network in plain HTTP, if it has a token that would be used.
+/// Refuses a request that brings a token over the network in plain HTTP, if its route would use the
+/// token.
 pub fn refuse_token(request: &Request) -> Option<Response> {
     let path = request.uri().path();
     call::bearer_token(request.headers()).filter(|_| is_leaders(path))?;

@@ -1,5 +1,5 @@
-//! Where answers are put together: one at a time, on a thread of its own, within a bound on the
-//! memory that slow readers can keep in use.
+//! Builds responses one at a time on a blocking thread, and limits the memory that slow clients can keep
+//! in use.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::error::ApiError;
 
 /// Answers up to this size are always sent.
 const SMALL_BYTES: usize = 64 << 10;
-/// For all larger ones that are on their way.
+/// The most memory for all larger responses that are still being sent.
 const BUDGET_BYTES: usize = 64 << 20;
 
 pub struct Renderer {
@@ -27,7 +27,7 @@ impl Default for Renderer {
     }
 }
 
-/// Gives its share of the budget back once it has been sent, or its reader has gone.
+/// A response body. It gives its share of the budget back once it has been sent, or its client has gone.
 struct Outgoing {
     bytes: Vec<u8>,
     _share: OwnedSemaphorePermit,
@@ -64,7 +64,8 @@ impl Renderer {
         content_type: &'static str,
         make: impl FnOnce() -> Result<Vec<u8>, ApiError> + Send + 'static,
     ) -> Result<Response, ApiError> {
-        // The task keeps the turn, so a reader that hangs up cannot start a second one.
+        // The task holds the permit, so a client that hangs up cannot get a second task running beside
+        // it.
         let turn = self.turn.clone().acquire_owned().await;
         let mut bytes = tokio::task::spawn_blocking(move || (make(), turn).0).await.map_err(broken)??;
         bytes.shrink_to_fit();

@@ -21,7 +21,8 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
             continue;
         }
         let (report, site) = (site.cluster.report_now().await, site.clone());
-        // A grant is stamped a moment before it shows in the ledger.
+        // A grant gets its time a moment before it shows in the ledger, so the newest are left for the
+        // next sample.
         let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));
         counted_until = until;
         let sample = move || {

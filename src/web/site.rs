@@ -17,7 +17,7 @@ pub struct Site {
     pub(super) anonymous_read: bool,
     pub(super) started: Time,
     pub(super) readers: Renderer,
-    /// Apart, so that neither people nor scrapers can crowd the others out.
+    /// Metrics have a renderer of their own, so that people and scrapers cannot crowd each other out.
     pub(super) scrapers: Renderer,
     pub(super) trends: Mutex<Trends>,
 }

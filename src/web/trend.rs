@@ -10,7 +10,8 @@ use crate::report::Report;
 
 pub const STEP: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 360;
-/// Of queues times partitions times resources; 3 KB each. Those nearest to root are taken first.
+/// The most series, of which each queue has one for each partition and resource, at 3 KB each. Those
+/// nearest to root are taken first.
 const MAX_SERIES: usize = 3000;
 const CHILDREN_SHOWN: usize = 6;
 

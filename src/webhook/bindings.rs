@@ -1,5 +1,8 @@
-//! A binding's labels and annotations are copied onto its pod, so the guard refuses Sparkyard's.
-//! Some schedulers, such as Volcano, put all of the pod's there. Those change nothing, and are dropped.
+//! Lets schedulers bind pods without being refused for Sparkyard's annotations.
+//!
+//! Kubernetes copies a Binding's labels and annotations onto its pod, so the ValidatingAdmissionPolicy
+//! refuses a Binding that has Sparkyard's. Some schedulers, such as Volcano, copy all of the pod's into
+//! the Binding. Such copies change nothing, and are dropped here.
 
 use serde_json::{Value, json};
 

@@ -87,7 +87,8 @@ pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
     Ok(Allowed::changing(&request.object, &completed))
 }
 
-/// Whatever cannot be found out here lets the job through.
+/// Refuses a job whose executors could never be admitted. If they cannot be predicted, the job is
+/// allowed.
 async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -> Result<(), Refusal> {
     let Some(conf) = sizing::conf_in(config_map) else { return Ok(()) };
     let template = match &job.conf.template {

@@ -1,5 +1,5 @@
-//! Finds the driver that an executor's request proves to be its own. Labels, annotations and owner
-//! references are only claims; what counts is what the API server says of the sender.
+//! Finds the driver of a new executor. Anybody can write labels, annotations and owner references, so
+//! what counts is the sender of the request, whom the API server has authenticated.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +15,10 @@ use crate::spark::admission::DriverLookup;
 use crate::spark::annotations::Requester;
 use crate::spark::{observe, pod};
 
-/// Well inside the timeout of the webhooks for drivers and ConfigMaps.
+/// The time for one call to the API server. It is well inside the timeout of the webhooks for drivers and
+/// ConfigMaps.
 pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
-/// The API server waits only a second for the answer on an executor.
+/// The same while an executor is reviewed, for which the API server waits only a second.
 pub const QUICK_DEADLINE: Duration = Duration::from_millis(400);
 
 /// The job of the driver with this name and UID, from the ledger or else from the API server.
@@ -65,7 +66,8 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
     if let Some(sender) = &requester.pod {
         return by_uid(cluster, namespace, &sender.name, &sender.uid, QUICK_DEADLINE).await;
     }
-    // Jobs often share an account, so being the driver's account is enough only with no pod named.
+    // The token names no pod, so the sender can only be compared with the driver's service account. That
+    // is the weaker proof, since jobs often share an account.
     let id = observe::app_id(pod);
     let is_own =
         |job: &Job| matches!(job.key, AppKey::Driver(_)) && *job.account == *account && *job.id == *id;
@@ -88,7 +90,8 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
     }
 }
 
-/// Passes a verdict on a new pod through, and tells the driver if it is the refusal of an executor.
+/// Returns the verdict as it is. If it refuses an executor, the refusal is also recorded on the
+/// executor's driver.
 pub async fn report_refusal(cluster: &Cluster, request: &Request, verdict: Verdict) -> Verdict {
     if let Err(refusal) = &verdict
         && !request.dry_run

@@ -1,4 +1,4 @@
-//! Which reviews a follower passes on to the leader, as only that one knows how much room is left.
+//! Decides which reviews a follower forwards to the leader, which alone knows how much room is left.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::spark::{observe, pod};
 #[derive(Clone, Copy)]
 pub struct LeaderTimeouts {
     pub for_answer: Duration,
-    /// For how long it tries again, as during a change of leader.
+    /// How long it goes on retrying, as during a change of leader.
     pub for_leader: Duration,
 }
 
@@ -25,9 +25,10 @@ impl LeaderTimeouts {
 }
 
 const USUAL: LeaderTimeouts = LeaderTimeouts::once(Duration::from_secs(2));
-/// The API server waits a second in all.
+/// The API server waits only a second for the review of an executor.
 const FOR_EXECUTOR: LeaderTimeouts = LeaderTimeouts::once(Duration::from_millis(500));
-/// Without the leader the driver would be refused. The API server waits 10 s.
+/// A driver near a limit is refused if there is no leader, so it is worth waiting for one. The API server
+/// waits 10 s.
 const FOR_DRIVER_NEAR_LIMIT: LeaderTimeouts = LeaderTimeouts { for_leader: Duration::from_secs(6), ..USUAL };
 
 #[derive(Deserialize)]
@@ -50,12 +51,12 @@ struct ObjectSummary {
     metadata: kube::api::ObjectMeta,
 }
 
-/// Whether any review at this path can be the leader's.
+/// Whether a review at this path could need the leader. This is cheap, and does not need the body.
 pub fn may_need_leader(cluster: &Cluster, path: &str) -> bool {
     path == "/validate" || path == "/mutate" && cluster.ledger().has_quotas()
 }
 
-/// `None` for a review that any replica can answer.
+/// How long to wait for the leader's answer, or `None` if any replica can answer this review.
 pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
     let RequestSummary { operation, namespace, resource, object } =
         serde_json::from_slice::<ReviewSummary>(body).ok()?.request;
@@ -67,7 +68,7 @@ pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<Leader
         pod::annotation(&pod, DRIVER).is_none() && ledger.is_near_app_limit(&job.queue, &job.user)
     };
     match role {
-        // It may grow a pod.
+        // An update may resize a pod, which needs room.
         _ if operation == "UPDATE" => is_validation.then_some(USUAL),
         Some(Role::Executor) if is_validation => is_near_limit(Role::Executor).then_some(FOR_EXECUTOR),
         Some(Role::Executor) => has_quota.then_some(FOR_EXECUTOR),

@@ -1,5 +1,5 @@
-//! The limits that admission itself has to keep, because a pod counts against them from the moment
-//! it is created: the number of a queue's applications, and a namespace's ResourceQuotas.
+//! The limits that admission has to enforce itself, because a pod counts against them as soon as it is
+//! created: the number of a queue's applications, and a namespace's ResourceQuotas.
 
 use std::time::Duration;
 
@@ -16,10 +16,11 @@ use crate::spark::admission::Admission;
 use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
 use crate::spark::{observe, patch, pod, quota, terms};
 
-/// A replica that has just taken the Lease decides after about this long.
+/// A replica that has just taken the Lease starts to decide after about this long.
 const TAKEOVER_TIME: Duration = Duration::from_millis(1500);
 
-/// Lets in the first pod of an application, and counts it at once where a limit is near.
+/// Checks the first pod of an application against these limits. Near a limit it is counted at once, so
+/// that pods which arrive together cannot all take the last place.
 pub async fn reserve(
     cluster: &Cluster,
     request: &Request,
@@ -33,7 +34,8 @@ pub async fn reserve(
     if !is_near_limit && !has_quota {
         return Ok(());
     }
-    // A client-mode driver runs already, and takes a refusal for a failure.
+    // Only a driver is refused for want of a leader. In client mode the driver runs already, and would
+    // count a refused executor as a failure.
     if is_near_limit && role == Role::Driver && !cluster.decides_within(TAKEOVER_TIME).await {
         return Err(Refusal::NoLeader);
     }
@@ -47,7 +49,7 @@ pub async fn reserve(
     cluster.update(|ledger| ledger.expect(facts, !request.dry_run, now()))
 }
 
-/// Defers an executor that may not take quota yet. Returns whether it is deferred.
+/// Defers an executor for which a ResourceQuota has no room yet. Returns whether it is deferred.
 pub async fn defer_if_short(
     cluster: &Cluster,
     request: &Request,
@@ -55,7 +57,8 @@ pub async fn defer_if_short(
     sent: &Pod,
     admission: &Admission,
 ) -> Result<bool, Refusal> {
-    // In a second call for the same request, another webhook may have added a container.
+    // A pod that an earlier call deferred is not judged again. It is still shrunk again, as another
+    // webhook may have added a container.
     if !pod::is_deferred(sent) {
         let quotas = cluster.current_quotas(&request.namespace, QUICK_DEADLINE).await;
         if quotas.is_empty() {

@@ -1,6 +1,12 @@
-//! The admission webhook: `/mutate` settles a Spark pod's queue, user, images and size, and
-//! `/validate` checks the final pod, its later changes, and the two kinds of ConfigMap that matter.
-//! Both also take the resources of Spark operators. `/orders` authorises a kill, a move or a change of priority.
+//! The admission webhook. Each route decodes an AdmissionReview, calls one handler, and encodes its
+//! verdict.
+//!
+//! `/mutate` gives a new Spark pod its queue, user, images and size. `/validate` checks the final pod,
+//! later changes to it, and the ConfigMaps of drivers and of the policy. Both also take the resources of
+//! Spark operators. `/orders` authorises a kill, a move or a change of priority.
+//!
+//! The rules themselves are pure functions in [`crate::spark`]. The handlers here look up what those
+//! need.
 
 mod adopt;
 mod bindings;
@@ -54,7 +60,7 @@ pub fn router(cluster: Arc<Cluster>) -> Router {
                     .await
             }),
         )
-        // A route of its own, so that a release which knows no orders refuses them all.
+        // Orders have a route of their own, so that an older release, which lacks it, refuses them all.
         .route(
             "/orders",
             post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {

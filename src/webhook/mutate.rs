@@ -89,8 +89,9 @@ async fn gate_and_seal(
     Ok(())
 }
 
-/// Without its gate only filter holds a pod, so nothing may take it to another scheduler. A webhook
-/// that does has Sparkyard called again, and an operator's is known to.
+/// Whether an executor may go to the scheduler without a gate. Only the extender's filter holds it then,
+/// so it must stay with Sparkyard's scheduler. It keeps its gate if another webhook has changed its
+/// scheduler, or if it belongs to an operator, whose webhook is known to do that.
 fn may_skip_gate(
     cluster: &Cluster,
     pod: &Pod,

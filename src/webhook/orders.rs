@@ -1,4 +1,5 @@
-//! Turns the order that a person writes on a pod into an amendment that names them, or refuses it.
+//! `/orders`: authorises the kill, move or change of priority that a user writes on a pod, and records
+//! who gave it.
 
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::Order;

@@ -48,7 +48,7 @@ pub struct Resource {
     pub resource: String,
 }
 
-/// Leave to go ahead.
+/// The answer to a request that is allowed.
 #[derive(Debug, Default)]
 pub struct Allowed {
     pub patch: json_patch::Patch,
@@ -104,7 +104,8 @@ impl Request {
             }
             Err(refusal) => {
                 info!(namespace = ?self.namespace, name = ?self.name, user = ?self.sender().user, dry_run = self.dry_run, %refusal, "refused");
-                // Never 409: the Spark operator would report that as "driver pod already exist".
+                // The code is never 409, which the Spark operator would report as "driver pod already
+                // exist".
                 response["status"] =
                     json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
             }

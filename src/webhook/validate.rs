@@ -47,7 +47,8 @@ async fn check_new(
             Decision::LeftAlone => return Ok(Allowed::default()),
             Decision::Admitted(admission) => {
                 terms::check(pod, role, &admission.terms)?;
-                // A move can come between the two calls. The leader relabels the pod then.
+                // The application can be moved between `/mutate` and `/validate`. The leader relabels the
+                // pod then.
                 let is_no_newer =
                     job.amended_at() <= admission.joins.as_ref().and_then(|app| app.amended_at());
                 intact(is_no_newer, "the annotation sparkyard.io/order")?;
@@ -81,7 +82,7 @@ async fn check_new(
     Ok(Allowed::default())
 }
 
-/// The terms of a pod that has been admitted: for an executor, those settled for its job.
+/// The terms of a pod that has been admitted. An executor has those that are stored for its job.
 fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
     let (job, ledger) = (observe::job(pod, role), cluster.ledger());
     match (role, &job.key) {

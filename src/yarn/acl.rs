@@ -4,7 +4,7 @@ use super::notes::NoteKind;
 use super::properties::{Properties, Property, QueueProperties};
 use super::yaml::Yaml;
 
-/// Whether everyone may submit by now: rights add up from root down.
+/// Whether an ACL on the way from root lets everyone submit. Rights add up from root down.
 pub type Open = bool;
 
 /// A queue's `acl`, without what adds nothing. `above` is `None` for root.

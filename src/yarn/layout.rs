@@ -6,7 +6,7 @@ use super::leaf::DEFAULTS;
 use super::queue::YarnQueue;
 use super::yaml::{Keys, Yaml};
 
-/// Moves the leaves' settings into the keys of the queues that are to state them.
+/// Writes each of the leaves' settings on the queue where it takes the fewest lines.
 pub fn hoist(root: &mut YarnQueue) {
     for (key, default) in DEFAULTS.into_iter().rev() {
         write_setting(root, key, &Yaml::plain(default), true);

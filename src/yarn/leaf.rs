@@ -7,7 +7,7 @@ use super::properties::{Properties, Property, QueueProperties};
 use super::site::{self, ClusterSettings};
 use super::yaml::{Keys, Yaml, decimal, percent};
 
-/// What a leaf does inherit from its parents.
+/// The few settings that a YARN leaf inherits from its parents.
 #[derive(Clone, Default)]
 pub struct InheritedLimits {
     is_protected: bool,

@@ -1,8 +1,9 @@
-//! Turns YARN's capacity-scheduler.xml into a policy. Pure.
+//! Turns YARN's capacity-scheduler.xml into a policy. Nothing here does I/O.
 //!
-//! `source` reads the files and `properties` tracks which of their keys were used. `tree` walks the
-//! queues with the help of `capacity`, `labels`, `leaf` and `acl`; `mappings` and `site` add the
-//! rest; `layout` and `yaml` write it down, and `unused` explains whatever nothing has read.
+//! `source` reads the files, and `properties` tracks which of their keys were used. `tree` walks the
+//! queues, `reader` reads each with the help of `capacity`, `labels`, `leaf` and `acl`, and `templates`
+//! covers those that are created on demand. `mappings` and `site` add the rest. `layout` and `yaml` write
+//! the policy, and `unused` explains each property that nothing has read.
 
 mod acl;
 mod capacity;

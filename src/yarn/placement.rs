@@ -11,7 +11,7 @@ use crate::policy::names::{app_name_label, last_name};
 use crate::policy::text::quoted;
 
 const ROOT_DEFAULT: &str = "root.default";
-/// Each is repeated in every rule that falls back on the default queue.
+/// The most rules that may set the default queue. Each is repeated in every rule that falls back on it.
 const MAX_DEFAULTS: usize = 32;
 const VARIABLES: [(&str, &str); 4] = [
     ("%user", "$user"),
@@ -85,7 +85,8 @@ impl<'a> RuleWriter<'a> {
         }
     }
 
-    /// To the rules, a request for `default` is no request.
+    /// The rule for the queue that a job asks for. YARN's mapping rules treat a request for `default` as
+    /// no request.
     fn requested(&self, create: bool, ignores_default: bool) -> Keys {
         let mut keys = vec![("queue", Yaml::plain("$requested"))];
         keys.extend((create && self.creates_on_request).then(|| ("create", Yaml::plain(true))));
@@ -144,7 +145,8 @@ impl<'a> RuleWriter<'a> {
         self.add(condition, vec![("refuse", Yaml::plain(true))]);
     }
 
-    /// YARN refuses a job whose default queue is of no use.
+    /// Adds the rules that place a job in the default queue. As in YARN, the job is refused if that queue
+    /// is unusable.
     fn place_default(&mut self, mapping: &Mapping<'_>, condition: &Condition) -> Result<(), ImportError> {
         for (theirs, queue) in self.defaults.clone().into_iter().rev() {
             let clash =

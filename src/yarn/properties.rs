@@ -117,7 +117,8 @@ impl Properties {
                 name.strip_prefix("env.").and_then(|rest| rest.split_once('-')).map(|(_, text)| text);
             let replacement = match (self.scheduler.get(name).or(self.site.get(name)), fallback) {
                 (Some(other), _) => {
-                    // A variable of the user's own has done its job; a real key is still to be read.
+                    // A variable that the user made up counts as used now. A real YARN key still has to
+                    // be read.
                     other.is_used.set(!name.starts_with("yarn."));
                     other.raw.clone()
                 }
@@ -139,7 +140,7 @@ impl Properties {
         Ok(value)
     }
 
-    /// A key below `yarn.scheduler.capacity.`, which counts as carried from now on.
+    /// Reads a key below `yarn.scheduler.capacity.`, and marks it as used.
     pub fn get(&self, key: &str) -> Option<&Property> {
         self.peek(key).inspect(|property| property.is_used.set(true))
     }
@@ -148,7 +149,7 @@ impl Properties {
         self.scheduler.get(&format!("{PREFIX}{key}"))
     }
 
-    /// The keys that start like this, each with the rest of its name. None counts as carried.
+    /// The keys that start like this, each with the rest of its name. None is marked as used.
     pub fn below(&self, start: &str) -> impl Iterator<Item = (&str, &Property)> + use<'_> {
         let start = format!("{PREFIX}{start}");
         let following = self.scheduler.range(start.clone()..);

@@ -122,7 +122,7 @@ fn preemption(properties: &Properties) -> Result<Yaml, ImportError> {
     Ok(Yaml::map(keys))
 }
 
-/// In hours and less, since the length of a month is a matter of opinion.
+/// Writes a duration in hours or smaller units, since months and years have no fixed length.
 pub fn span(span: Duration) -> Yaml {
     let millis = span.as_millis().min(u128::from(u32::MAX) * 1000);
     let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000)];

@@ -10,7 +10,7 @@ const PLACEMENT: &str =
     "kube-scheduler picks the nodes, so there are no heartbeats, reservations or locality delays to tune";
 const UNREAD: &str = "the CapacityScheduler does not read this key, or Sparkyard has nothing like it";
 
-/// By a part of the key; the first that fits.
+/// The reasons, by a part of the key. The first that matches applies.
 const REASONS: [(&[&str], &str); 17] = [
     (&["intra-queue-preemption"], "Sparkyard preempts only between queues"),
     (

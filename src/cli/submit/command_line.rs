@@ -38,7 +38,7 @@ const WITH_VALUE: [&str; 32] = [
     "--status",
     "--total-executor-cores",
 ];
-/// The wrapper's own, which may stand among those.
+/// The options of `sparkyard submit` itself, which may stand among spark-submit's.
 const OWN_SWITCHES: [&str; 3] = ["--dry-run", "--help", "-h"];
 const OWN_WITH_VALUE: [&str; 8] = [
     "--context",
@@ -56,9 +56,9 @@ pub struct CommandLine {
     pub own: Vec<OsString>,
     /// spark-submit's options as they were written.
     pub written: Vec<OsString>,
-    /// The same by name and value. A switch has an empty value.
+    /// spark-submit's options by name and value. A switch has an empty value.
     options: Vec<(String, String)>,
-    /// The application and its arguments, which are nobody else's business.
+    /// The application and its arguments, which are passed on unread.
     pub application: Vec<OsString>,
     /// The first option that Spark 3.5 and 4 do not have, or that lacks its value.
     pub bad_option: Option<String>,
@@ -78,7 +78,8 @@ impl CommandLine {
             let next = words.get(1).map(|next| next.to_string_lossy());
             let wants_value = WITH_VALUE.contains(&name) || OWN_WITH_VALUE.contains(&name);
             let is_known = wants_value || SWITCHES.contains(&name) || OWN_SWITCHES.contains(&name);
-            // An option of a later Spark most likely has a value. If it is a slip, spark-submit says so.
+            // An unknown option is assumed to have a value, as one of a later Spark most likely does. If
+            // it is a typing error, spark-submit says so.
             let next = next
                 .filter(|next| attached.is_none() && (wants_value || !is_known && !next.starts_with('-')));
             let value = attached.map(|(_, value)| value).or(next.as_deref());

@@ -1,4 +1,5 @@
-//! `sparkyard submit --dry-run`: has the API server judge the pods that Spark would send, and store none.
+//! `sparkyard submit --dry-run`: sends the pods that Spark would send to the API server as a dry run, and
+//! shows the result.
 
 use std::path::Path;
 
@@ -35,7 +36,7 @@ struct Prediction {
     user: Option<Name>,
     queue: Option<Name>,
     partition: Option<Name>,
-    /// As admission would store them, or else as Spark would send them.
+    /// The pod as admission would store it, or else as Spark would send it.
     driver: Option<PodSize>,
     executor: Option<PodSize>,
     initial_executors: u32,
@@ -103,7 +104,8 @@ pub async fn run(
     prediction.refusal.map_or(Ok(()), |sentence| Err(anyhow!(plain(&sentence))))
 }
 
-/// The terms that admission would give a client-mode job's executors, if it can be asked and takes them.
+/// The terms that admission would give a client-mode job's executors. It is `None` if the dry run fails
+/// or is refused.
 pub async fn executor_terms(
     job: &SparkSubmit,
     target: &Target,
@@ -155,7 +157,8 @@ impl DryRun<'_> {
             let driver = self.predict(Role::Driver, self.template(Role::Driver)?.as_deref())?;
             let stored = self.try_to_create(&driver, Role::Driver).await?;
             self.check_executors(&stored, template.as_deref())?;
-            // With no driver to follow, the executor has to ask for the same place and image itself.
+            // The driver does not exist, so the executor has to name the same queue, partition and image
+            // itself.
             executor["metadata"]["labels"] = driver["metadata"]["labels"].clone();
             executor["metadata"]["labels"][crate::spark::annotations::ROLE_LABEL] =
                 Role::Executor.as_str().into();
@@ -170,7 +173,8 @@ impl DryRun<'_> {
         self.try_to_create(&executor, Role::Executor).await.map(drop)
     }
 
-    /// What admission does when the driver's ConfigMap comes, by the terms that it gave the driver.
+    /// Repeats the check that admission makes on the driver's ConfigMap, with the terms that it gave the
+    /// driver.
     fn check_executors(&mut self, driver: &Pod, template: Option<&str>) -> Result<(), Stop> {
         let Some(terms) = pod::annotation(driver, EXECUTOR_TERMS).and_then(decode::<Terms>) else {
             return Ok(());

@@ -40,7 +40,7 @@ pub struct JobFollower<'a> {
     target: &'a Target,
     tracker: Tracker,
     watch: BoxStream<'static, watcher::Result<watcher::Event<Pod>>>,
-    /// Why the watch fails just now.
+    /// The error of the watch, for as long as it fails.
     fault: Option<CallError>,
     filter: StderrFilter<Stderr>,
     output: mpsc::Receiver<Vec<u8>>,
@@ -48,7 +48,7 @@ pub struct JobFollower<'a> {
     ticks: Interval,
 }
 
-/// Starts spark-submit, whose pods will have this label, and stays with the job.
+/// Starts spark-submit, and follows the pods with this label until the job ends.
 pub async fn run(
     mut command: Command,
     job: &SparkSubmit,
@@ -101,7 +101,7 @@ fn send(child: &Child, signal: Signal) {
 }
 
 impl JobFollower<'_> {
-    /// Takes in output and news of pods until the next tick, or until a signal comes.
+    /// Handles spark-submit's output and pod events until the next tick, or until a signal comes.
     async fn step(&mut self) -> Option<Signal> {
         let mut is_quiet = true;
         loop {
@@ -144,7 +144,8 @@ impl JobFollower<'_> {
         }
     }
 
-    /// Stays with spark-submit until it ends. `None` if it has left a driver to follow.
+    /// Waits until spark-submit ends. Returns the exit code, or `None` if there is still a driver to
+    /// follow.
     async fn follow_spark_submit(&mut self, child: &mut Child) -> anyhow::Result<Option<ExitCode>> {
         let (mut interrupted, mut fatal, mut last_refusal, mut stop_by) = (None, None, None, None);
         let status = loop {
@@ -176,7 +177,7 @@ impl JobFollower<'_> {
                 _ => {}
             }
         };
-        // What it has started may keep the pipe open.
+        // A process that spark-submit has started may keep the pipe open, so this has a timeout.
         let rest = async {
             while let Some(bytes) = self.output.recv().await {
                 self.filter.feed(&bytes);

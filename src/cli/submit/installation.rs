@@ -45,7 +45,8 @@ impl SparkInstallation {
     }
 }
 
-/// The folder above the program's, unless pip has installed it: then a script beside it knows.
+/// Spark's home is the folder above the program's. If pip installed Spark, a script beside the program
+/// prints it.
 fn home_of(program: &Path) -> Option<PathBuf> {
     let program = program.canonicalize().ok()?;
     let script = program.with_file_name("find_spark_home.py");
@@ -57,7 +58,7 @@ fn home_of(program: &Path) -> Option<PathBuf> {
     found.status.success().then(|| String::from_utf8_lossy(&found.stdout).trim().into())
 }
 
-/// From a name such as `spark-core_2.13-4.0.1.jar`.
+/// Reads Spark's version from the name of a jar, such as `spark-core_2.13-4.0.1.jar`.
 fn version_in(home: &Path) -> Option<String> {
     home.join("jars").read_dir().ok()?.flatten().find_map(|jar| {
         let name = jar.file_name().into_string().ok()?;

@@ -24,7 +24,8 @@ const YARN_QUEUE: &str = "spark.yarn.queue";
 const IMAGE: &str = "spark.kubernetes.container.image";
 const WAIT: &str = "spark.kubernetes.submission.waitAppCompletion";
 
-/// The options that stand for a setting, each with the variable that is its last resort.
+/// The options that stand for a setting, each with the environment variable that applies if nothing else
+/// sets it.
 const OPTIONS: [(&str, &str, Option<&str>); 10] = [
     ("--master", MASTER, Some("MASTER")),
     ("--remote", "spark.remote", Some("SPARK_REMOTE")),
@@ -42,7 +43,7 @@ pub type Settings = BTreeMap<String, String>;
 
 pub struct SparkSubmit {
     pub line: CommandLine,
-    /// From the weakest source to the strongest.
+    /// The settings of each source. A later source overrides an earlier one.
     layers: Vec<Settings>,
     added: Settings,
     pub is_cluster_mode: bool,
@@ -94,7 +95,8 @@ impl SparkSubmit {
         Ok(job)
     }
 
-    /// The strongest source that has any of the keys decides, and within it the first key.
+    /// The value of one of these keys. The last source that has any of them decides, and within it the
+    /// first key.
     fn first_of(&self, keys: &[&str]) -> Option<&str> {
         let mut layers = self.layers.iter().chain([&self.added]).rev();
         let value = layers.find_map(|layer| keys.iter().find_map(|key| layer.get(*key)))?;
@@ -125,8 +127,8 @@ impl SparkSubmit {
         self.set(MASTER, &format!("k8s://{}", url.trim_end_matches('/')));
     }
 
-    /// Puts the queue and Sparkyard's annotations on the pod that starts the application, and
-    /// leaves the waiting to the wrapper.
+    /// Puts the queue and Sparkyard's annotations on the application's first pod. In cluster mode it also
+    /// tells spark-submit not to wait, since this command does.
     pub fn adapt(&mut self) {
         let [role, other] = if self.is_cluster_mode {
             [Role::Driver, Role::Executor]
@@ -143,7 +145,8 @@ impl SparkSubmit {
                 self.set(&label, &label_value(&full_path(&queue)));
                 self.set(&key(role, "annotation", QUEUE_PATH), &full_path(&queue));
             }
-            // One that lost would be reported as ignored.
+            // A `spark.yarn.queue` that names another queue is overwritten, or Spark would report it as
+            // ignored.
             if self.layers.iter().any(|layer| layer.get(YARN_QUEUE).is_some_and(|own| *own != queue)) {
                 self.set(YARN_QUEUE, &queue);
             }
@@ -163,7 +166,8 @@ impl SparkSubmit {
         }
     }
 
-    /// For spark-submit. What is added comes last among the options, where it wins.
+    /// The arguments for spark-submit. The added settings come last among the options, where they
+    /// override the others.
     pub fn arguments(&self) -> Vec<OsString> {
         let added = self.added.iter().flat_map(|(key, value)| {
             match OPTIONS.iter().find(|(_, own, _)| own == key && key != YARN_QUEUE) {

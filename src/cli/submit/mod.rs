@@ -1,4 +1,5 @@
-//! `sparkyard submit`: the user's own spark-submit, with what a YARN script expects of it.
+//! `sparkyard submit`: runs the user's own spark-submit, and adds what a script written for YARN expects:
+//! `--queue`, waiting for the job, and its result as the exit code.
 
 mod command_line;
 mod dry_run;
@@ -29,7 +30,7 @@ use crate::policy::Role;
 use crate::policy::text::quoted;
 use crate::spark::executor_conf;
 
-/// On the pods of one run of this command, which finds them by it.
+/// The label by which this command finds the pods of its own submission.
 const SUBMISSION_LABEL: &str = "sparkyard.io/submission";
 
 #[derive(clap::Args)]
@@ -50,7 +51,8 @@ pub struct Args {
 }
 
 impl Args {
-    /// The whole command line sorted anew, if options of ours stand behind one of spark-submit's.
+    /// The command line with this command's options moved to the front, if any stands behind one of
+    /// spark-submit's.
     pub fn with_own_options_first(&self, all: &[OsString]) -> Option<Vec<OsString>> {
         let CommandLine { own, written, application, .. } = CommandLine::parse(&self.arguments);
         let head = all.strip_suffix(&*self.arguments).filter(|_| !own.is_empty())?;
@@ -105,7 +107,9 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
         command.envs(target.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
         if submits {
             job.adapt();
-            // In cluster mode admission does this, in the driver's ConfigMap. The image can depend on the version.
+            // In cluster mode, admission writes the executors' terms into the driver's ConfigMap. In
+            // client mode they are set here, if Spark's version is known, since the image can depend on
+            // it.
             if !job.is_cluster_mode
                 && !version.is_empty()
                 && let Some(terms) =

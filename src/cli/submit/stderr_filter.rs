@@ -6,13 +6,14 @@ use crate::cli::messages::refusal_in;
 
 /// A line is passed on unread once it is this long.
 const LONGEST_LINE: usize = 1 << 20;
-/// What Spark says before any failure to create the driver.
+/// Spark prints this hint before any failure to create the driver. It misleads if Sparkyard refused the
+/// driver.
 const MISLEADING_HINT: &str = "Please check \"kubectl auth can-i create";
 
 pub struct StderrFilter<W> {
     out: W,
     unfinished: Vec<u8>,
-    /// The red herring, until the next line shows whether it is one.
+    /// A line with that hint, held back until the next line shows whether a refusal follows.
     held: Vec<u8>,
     is_in_trace: bool,
     /// The latest refusal, for the caller to take.
@@ -33,8 +34,8 @@ impl<W: Write> StderrFilter<W> {
         }
     }
 
-    /// Shows a progress bar or a prompt, which end in no newline. Java writes the start of an
-    /// exception's line apart from the rest, so that is kept.
+    /// Writes out an unfinished line, such as a progress bar or a prompt. The start of an exception is
+    /// kept back, since Java writes the rest of that line separately.
     pub fn pause(&mut self) {
         let is_exception = self.unfinished.starts_with(b"Exception in thread") || self.is_in_trace;
         if !self.unfinished.is_empty() && !is_exception {

@@ -1,4 +1,4 @@
-//! Makes spark-submit and the wrapper talk to the same cluster, as the same user, in one namespace.
+//! Makes spark-submit and this command use the same cluster, the same credentials and the same namespace.
 
 use std::path::PathBuf;
 
@@ -13,11 +13,11 @@ use crate::cli::session::{Namespaces, Session};
 pub struct Target {
     pub session: Session,
     pub namespace: String,
-    /// What spark-submit's `KUBECONFIG` has to be, if not ours.
+    /// The `KUBECONFIG` to give to spark-submit, if it differs from this process's.
     pub kubeconfig: Option<PathBuf>,
 }
 
-/// Flags go before Spark's settings, and those before the kubeconfig.
+/// Connects to the job's cluster. Flags override Spark's settings, and those override the kubeconfig.
 pub async fn resolve(
     job: &mut SparkSubmit,
     scope: &Namespaces,
@@ -60,7 +60,8 @@ pub async fn resolve(
     Ok(Target { session, namespace, kubeconfig: connection.kubeconfig })
 }
 
-/// Spark 3 reads only the first of several files in `KUBECONFIG`, so it gets the one that matters.
+/// The file in `KUBECONFIG` that has the context, if there are several files. Spark 3 would read only the
+/// first.
 fn file_of_context(context: Option<&str>) -> Option<(PathBuf, String)> {
     let files: Vec<_> = std::env::split_paths(&std::env::var_os("KUBECONFIG")?).collect();
     let context = context.map(str::to_owned).or_else(|| Kubeconfig::read().ok()?.current_context)?;

@@ -50,7 +50,8 @@ impl Tracker {
         self.has_changed = true;
     }
 
-    /// An end is noted at once: the pod that shows it may be gone a moment later.
+    /// Stores a pod. If it shows that the job has ended, that is noted at once, as the pod may be gone a
+    /// moment later.
     fn apply(&mut self, mut pod: Pod) {
         let is_driver = pod::role(&pod) == Some(Role::Driver);
         let is_final = |app: &AppView| app.state.has_ended() && is_driver || app.state == AppState::Killed;
@@ -71,7 +72,7 @@ impl Tracker {
         }
         let mut apps = app_from_pods::apps(self.pods.values(), now()).into_iter();
         match &mut self.app {
-            // It went while the watch was broken, so nothing here says how.
+            // The driver was deleted while the watch was broken, so its outcome is unknown.
             Some(app) if !app.client_mode && !self.pods.contains_key(&Uid::from(&*app.uid)) => {
                 let (state, final_status) = AppState::after(None);
                 *app = AppView { state, final_status: final_status.into(), ..app.without_pods() };
@@ -81,7 +82,7 @@ impl Tracker {
         }
     }
 
-    /// Says the state and the reason, each only when it is new.
+    /// Prints the job's state and its reason for waiting, each only when it has changed.
     pub async fn print_changes(&mut self, session: &Session) {
         let Some(mut app) = self.app.clone().filter(|app| !app.state.has_ended()) else { return };
         if let Some(wait) = &mut app.wait
@@ -108,12 +109,13 @@ impl Tracker {
         }
     }
 
-    /// Pods carry only the first places. The status has all, but it is large, so it is read seldom.
+    /// The job's position in its queue. Pods show only the first few positions. The status has them all,
+    /// but it is large, so it is read seldom.
     async fn position_from_status(&mut self, session: &Session) -> Option<Place> {
         if !self.cannot_read_status && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
             let (report, own) = (session.status().await, self.app.as_ref()?);
             let listed = report.iter().flat_map(|report| &report.apps).find(|app| app.is_same_run(own));
-            // Until the status lists the job, its place is one that is never shown.
+            // Position 0 stands for a job that the status does not list yet, and is never shown.
             let place = listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(Place { number: 0, of: 0 });
             (self.place, self.cannot_read_status) = (Some((place, Instant::now())), report.is_err());
         }

@@ -1,4 +1,4 @@
-//! What Sparkyard fills in on a resource, and what it only warns of.
+//! The defaults that Sparkyard fills in on an operator's resource, and the warnings that it gives.
 
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub fn fill(kind: Kind, resource: &mut Value, old: &Value) {
     }
 }
 
-/// Where below the application's spec to write which image.
+/// The image that a role lacks, and the path below the application's spec at which to write it.
 fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Option<(Vec<String>, String)> {
     let of_template = manifest.template_image(role).map(|image| image.value);
     let (shared, own) = match manifest.kind {
@@ -46,7 +46,7 @@ fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Opt
         let is_copy = before.iter().all(|before| before.as_ref().is_some_and(|it| it.value == image.value));
         return of_template.filter(|new| is_copy && *new != image.value).map(|new| (own, new));
     }
-    // Kubeflow's spec.image would beat the other role's image in sparkConf.
+    // Kubeflow's spec.image would override an image that sparkConf gives to the other role.
     let would_override = manifest.kind != Kind::Apache
         && ROLES
             .iter()
@@ -57,7 +57,7 @@ fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Opt
     })
 }
 
-/// What will not work as the resource's author expects.
+/// Warnings about settings that will not work as the resource's author expects.
 pub fn warnings(manifest: &Manifest<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<String> {
     let mut warnings = Vec::new();
     if manifest.kind == Kind::Apache {

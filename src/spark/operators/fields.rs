@@ -8,7 +8,7 @@ use crate::resources::{CPU, MEMORY};
 use crate::spark::annotations::{PARTITION, QUEUE_LABEL};
 
 impl Manifest<'_> {
-    /// The sentence that the pod would get, with the field in front.
+    /// Puts the field of the resource that causes a refusal in front of it.
     pub fn with_field(&self, role: Role, cause: Refusal) -> Refusal {
         let set = |rest: &str| self.field_of(&key(role, rest));
         let field = match &cause {
@@ -84,7 +84,8 @@ impl Manifest<'_> {
                 return Err(Refusal::ReservedLabel { key: label }.in_field(setting.field.clone()));
             }
         }
-        // Kubeflow's operator puts these last on spark-submit's command line, where an option beats its own.
+        // Kubeflow's operator puts these last on spark-submit's command line, where an option would
+        // override the operator's own.
         let file = self.spec["mainApplicationFile"].as_str();
         if file.or(self.spec["arguments"][0].as_str()).is_some_and(|first| first.starts_with('-')) {
             return Err(Refusal::OptionForFile.in_field(self.field(&["mainApplicationFile"])));

@@ -57,13 +57,13 @@ impl Kind {
         }
     }
 
-    /// The way from the resource to the application's spec.
+    /// The path from the resource to the application's spec.
     pub(super) fn spec_path(self) -> &'static [&'static str] {
         if self == Self::Schedule { &["spec", "template"] } else { &["spec"] }
     }
 
-    /// The resource as the source of the driver that its operator creates now. Both operators write
-    /// their count into the status before they start a rerun.
+    /// Describes the resource for the driver that its operator is creating now. Both operators write the
+    /// number of earlier attempts into the status before they start another.
     pub fn source(self, resource: &Value) -> Source {
         let status = &resource["status"];
         let earlier = match self {
@@ -81,13 +81,14 @@ impl Kind {
     }
 }
 
-/// A resource that an object says it was made for.
+/// An object's reference to the resource that it was made for. Anybody can write one, so it proves
+/// nothing.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ResourceRef<'a> {
     pub kind: Kind,
     pub version: &'a str,
     pub name: &'a str,
-    /// A label has none.
+    /// A reference by label has no UID.
     pub uid: Option<&'a str>,
 }
 
@@ -104,8 +105,8 @@ impl<'a> ResourceRef<'a> {
         owners.find(|claim| claim.kind == Kind::Schedule)
     }
 
-    /// The one resource that a driver's owners and labels all name, or two on which they differ.
-    /// An operator always names the true one, but lets its author add owners and labels.
+    /// The resource that all of a driver's owners and labels name. If they differ, the error has two of
+    /// them. An operator always names the true one, but the resource's author can add owners and labels.
     pub fn of_driver(metadata: &'a ObjectMeta) -> Result<Option<Self>, [Self; 2]> {
         let owners = metadata.owner_references.iter().flatten().filter_map(Self::of_owner);
         let labelled = Kind::WITH_DRIVER.into_iter().filter_map(|(kind, key)| {

@@ -41,7 +41,8 @@ impl<'a> Manifest<'a> {
     pub fn read(kind: Kind, resource: &'a Value) -> Self {
         let mut manifest =
             Self { kind, resource, spec: at(resource, kind.spec_path()), settings: BTreeMap::new() };
-        // Operators pass on little of a resource's own metadata, so Sparkyard does, as the last resort.
+        // Operators copy little of a resource's own metadata to its pods, so Sparkyard does. These come
+        // first, so that any other setting overrides them.
         manifest
             .take(&key(Role::Driver, &format!("label.{QUEUE_LABEL}")), &["batchSchedulerOptions", "queue"]);
         manifest.take_metadata(Role::Driver, "label", |name| name == QUEUE_LABEL);
@@ -157,7 +158,7 @@ impl<'a> Manifest<'a> {
         }
     }
 
-    /// `noun` is `label` or `annotation`.
+    /// Takes settings from the resource's own metadata. `noun` is `label` or `annotation`.
     fn take_metadata(&mut self, role: Role, noun: &str, is_wanted: impl Fn(&str) -> bool) {
         let all = self.resource["metadata"][format!("{noun}s")].as_object().into_iter().flatten();
         for (name, value) in all.filter(|(name, _)| is_wanted(name)) {
@@ -205,7 +206,8 @@ impl<'a> Manifest<'a> {
         containers.position(|container| container["name"].as_str() == named).unwrap_or(0)
     }
 
-    /// Spark replaces this image with that of its configuration, and fails without one.
+    /// The image of Spark's container in the pod template. Spark replaces it with the image in its
+    /// configuration, and fails if that has none.
     pub(super) fn template_image(&self, role: Role) -> Option<Setting> {
         let (index, [part, template]) = (self.own_container(role), self.template_path(role));
         let image = self.template(role)["containers"][index]["image"].as_str().filter(|it| !it.is_empty())?;
@@ -247,7 +249,8 @@ impl<'a> Manifest<'a> {
             || !self.resource["metadata"]["labels"][KUEUE_QUEUE_LABEL].is_null()
     }
 
-    /// The queue that a label names. `batchSchedulerOptions.queue` may be another scheduler's.
+    /// The queue that a label names. `batchSchedulerOptions.queue` does not count, as it may be meant for
+    /// another scheduler.
     pub fn queue_label(&self) -> Option<&Setting> {
         let queue = self.settings.get(&key(Role::Driver, &format!("label.{QUEUE_LABEL}")));
         queue.filter(|queue| !queue.field.ends_with("batchSchedulerOptions.queue"))
@@ -258,7 +261,8 @@ impl<'a> Manifest<'a> {
         self.names_other_scheduler(ours) && self.queue_label().is_none()
     }
 
-    /// The driver's `spark-app-name`. A run of a schedule has a time where this has 0.
+    /// The driver's `spark-app-name`. For a schedule, 0 stands in for the time that each run has in its
+    /// name.
     fn app_name(&self) -> String {
         let name = super::stamp::name_of(self.resource);
         let name = match self.kind {
@@ -275,7 +279,8 @@ impl<'a> Manifest<'a> {
         self.settings.iter().map(|(key, setting)| (key.clone(), value(setting))).collect()
     }
 
-    /// The pod as it will reach admission: the parts that bear on queue, size, place and images.
+    /// The pod as it will reach admission, with only the fields that affect queue, size, nodes and
+    /// images.
     pub fn pod(&self, role: Role) -> Result<Value, BadSetting> {
         let mut template = self.template(role).clone();
         if template["containers"].as_array().is_none_or(Vec::is_empty) {

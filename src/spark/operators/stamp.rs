@@ -1,7 +1,7 @@
-//! The record, on a resource, of who applied it.
+//! The stamp: an annotation on an operator's resource that records who applied it.
 //!
-//! It is tied to the resource's name and to the spec that this person wrote, so it is void once the
-//! resource has been changed or copied while the webhooks were not installed.
+//! It is tied to the resource's name and spec. So it is void if the resource was changed or copied while
+//! the webhooks were not installed.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,7 +25,7 @@ struct Stamp {
     digest: String,
 }
 
-/// Its name, or before the API server has generated one, the start of it.
+/// The resource's name, or its `generateName` if the API server has not made a name yet.
 pub(super) fn name_of(resource: &Value) -> &str {
     let text = |key: &str| resource["metadata"][key].as_str().filter(|name| !name.is_empty());
     text("name").or(text("generateName")).unwrap_or_default()
@@ -67,7 +67,7 @@ pub fn applier(resource: &Value) -> Option<Requester> {
         .then_some(stamp.applier)
 }
 
-/// Stamps a resource that is about to replace `old`, or takes its stamp off.
+/// Stamps a resource that is about to replace `old`. With no applier, it removes the stamp.
 pub fn write(resource: &mut Value, old: &Value, applier: Option<&Requester>) {
     let Some(applier) = applier else {
         let annotations = resource.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
@@ -81,6 +81,6 @@ pub fn write(resource: &mut Value, old: &Value, applier: Option<&Requester>) {
         digest: digest(resource),
     };
     *entry(resource, &["metadata", "annotations", CREATOR]) = encode(&stamp).into();
-    // For people to read; nothing believes it.
+    // This annotation is only for people to read. Sparkyard never relies on it.
     *entry(resource, &["metadata", "annotations", USER]) = applier.user.as_str().into();
 }

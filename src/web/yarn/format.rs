@@ -9,7 +9,7 @@ use crate::policy::text::quoted;
 use crate::resources::{MIB, Resources};
 use crate::web::error::ApiError;
 
-/// A problem in the form of Hadoop's errors.
+/// An error in the form of Hadoop's.
 pub struct RemoteException(ApiError);
 
 pub type YarnResult = Result<Response, RemoteException>;
@@ -35,7 +35,7 @@ impl IntoResponse for RemoteException {
     }
 }
 
-/// The words of a list with commas, in the spelling of `known`.
+/// The words of a comma-separated list, in the spelling of `known`. An unknown word is an error.
 pub fn words(parameter: &str, list: &str, known: &[&'static str]) -> Result<Vec<&'static str>, ApiError> {
     let find = |word: &str| {
         known.iter().copied().find(|known| known.eq_ignore_ascii_case(word)).ok_or_else(|| {
@@ -58,12 +58,12 @@ pub struct YarnResource {
 }
 
 impl YarnResource {
-    /// For what there is.
+    /// Rounds down, for capacity and free room.
     pub fn down(amounts: &Resources) -> Self {
         Self { memory: (amounts.memory() / MIB) as i64, cores: (amounts.cpu() / 1000) as i64 }
     }
 
-    /// For what is taken, so that half a core does not read as none.
+    /// Rounds up, for what is in use, so that half a core does not read as none.
     pub fn up(amounts: &Resources) -> Self {
         Self {
             memory: ((amounts.memory() + MIB - 1) / MIB) as i64,

@@ -22,12 +22,12 @@ pub async fn scheduler(call: Call) -> YarnResult {
     Ok(call.site.readers.json(make).await?)
 }
 
-/// A path, and whether it is a leaf: one that drains can have the path of a parent.
+/// A queue's path, and whether it is a leaf. A draining leaf can have the same path as a parent.
 type Key<'a> = (&'a str, bool);
 
 struct QueueTree<'a> {
     policy: &'a Policy,
-    /// Partition by partition, the default one first.
+    /// Each queue's row in each partition, the default partition first.
     rows: HashMap<Key<'a>, Vec<&'a QueueReport>>,
     children: HashMap<&'a str, Vec<Key<'a>>>,
 }
@@ -50,7 +50,7 @@ impl<'a> QueueTree<'a> {
         tree
     }
 
-    /// From the parent up to root, in the queue's partition.
+    /// The queue's ancestors in its partition, from its parent up to root.
     fn ancestors(&self, queue: &'a QueueReport) -> impl Iterator<Item = &'a QueueReport> {
         let paths = queue.view.path.rmatch_indices('.').map(|(end, _)| (&queue.view.path[..end], false));
         let rows = paths.filter_map(|key| self.rows.get(&key)).flatten().copied();

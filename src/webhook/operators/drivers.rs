@@ -20,18 +20,19 @@ use crate::spark::reserved::has_reserved_annotation;
 use crate::webhook::driver::LOOKUP_DEADLINE;
 use crate::webhook::review::{Request, Verdict};
 
-/// What is known of the resource behind a new pod; nothing, for most pods.
+/// The operator's resource that a new pod was made for. For most pods it is empty.
 #[derive(Default)]
 pub struct OperatorResource {
     resource: Option<(Kind, Value)>,
-    /// Only from a trusted operator.
+    /// This is set only if the request comes from a trusted operator.
     pub source: Option<Source>,
     pub applier: Option<Requester>,
     is_owned: bool,
 }
 
 impl OperatorResource {
-    /// `None` for the driver of a resource that is another scheduler's.
+    /// Finds the pod's resource. Returns `None` if the resource belongs to another scheduler, so that its
+    /// driver is left alone.
     pub async fn of(
         cluster: &Cluster,
         request: &Request,
@@ -54,7 +55,8 @@ impl OperatorResource {
         if may_be_left && (manifest.is_foreign(ours) || has_no_label()) {
             return Ok(None);
         }
-        // Such a resource can be applied in an outage, and its job must not pass for the operator's.
+        // A resource that names another scheduler can be applied while the webhook is down, and so have
+        // no stamp. Its job must not run with the operator's rights.
         if manifest.names_other_scheduler(ours) && stamp::applier(resource).is_none() {
             let Source { kind, name, .. } = kind.source(resource);
             return Err(Refusal::Unstamped { resource: format!("{kind} {}", quoted(&name)) });
@@ -65,7 +67,8 @@ impl OperatorResource {
     async fn read(cluster: &Cluster, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
         let reference = ResourceRef::of_driver(&pod.metadata);
         if !cluster.ledger().policy().trusts(&request.sender().user) {
-            // Anybody may ask for the queue that a resource names.
+            // The sender is not trusted, so the resource gives only its queue and annotations, which
+            // anybody may ask for.
             let Ok(Some(reference)) = reference else { return Ok(Self::default()) };
             let resource = fetch(cluster, &request.namespace, reference).await.ok();
             return Ok(Self { resource: resource.map(|found| (reference.kind, found)), ..Self::default() });
@@ -82,7 +85,8 @@ impl OperatorResource {
         })
     }
 
-    /// Gives the driver what its resource asks for and its operator leaves out. Says whether there is one.
+    /// Copies to the driver what its resource asks for and its operator leaves out. Returns whether there
+    /// is a resource.
     pub fn copy_to_driver(&self, raw: &mut Value) -> bool {
         let Some((kind, resource)) = &self.resource else { return false };
         let manifest = Manifest::read(*kind, resource);
@@ -100,14 +104,16 @@ impl OperatorResource {
             }
         }
         if *kind == Kind::Kubeflow {
-            // Its webhook adds the selector, perhaps after this one has tied the pod to a partition.
+            // Kubeflow's webhook adds the node selector, perhaps only after this one has chosen the pod's
+            // partition.
             for (key, setting) in manifest.entries(Role::Driver, "node.selector") {
                 *entry(raw, &["spec", "nodeSelector", key]) = setting.value.as_str().into();
             }
         }
         if let Some(source) = &self.source {
             *entry(raw, &["metadata", "annotations", annotations::SOURCE]) = encode(source).into();
-            // Kubeflow's drivers come with the version of the operator's own spark-submit.
+            // Kubeflow's drivers are labelled with the version of the operator's spark-submit, not with
+            // the job's.
             let version = manifest.spark_version();
             if *kind == Kind::Kubeflow && !version.is_empty() && is_label_value(version) {
                 *entry(raw, &["metadata", "labels", annotations::VERSION_LABEL]) = version.into();
@@ -120,7 +126,8 @@ impl OperatorResource {
     pub fn check_attempt(&self, cluster: &Cluster, queue: &str) -> Result<(), Refusal> {
         let policy = cluster.ledger().policy().clone();
         let lineage = policy.lineage(queue);
-        // The driver of an operator that is not trusted was checked as the operator's own.
+        // If the operator is not trusted, admission checked only the operator's rights. The applier needs
+        // them too.
         if let Some(Requester { user, groups, .. }) =
             self.resource.as_ref().and_then(|(_, found)| stamp::applier(found))
             && !lineage.may_submit(&user, &policy.groups_of(&user, &groups))
@@ -141,7 +148,8 @@ impl OperatorResource {
         if written.as_ref().map(|source| &source.uid) != self.source.as_ref().map(|source| &source.uid) {
             return Err(Refusal::Altered { what: format!("the annotation {}", annotations::SOURCE) });
         }
-        // A label does for the first pass, as the operator's webhook may have yet to add the owner.
+        // A label is enough for `/mutate`, as the operator's webhook may not have added the owner yet.
+        // The final pod needs the owner.
         match self.source.as_ref().filter(|_| !self.is_owned) {
             Some(source) => {
                 Err(Refusal::NotOwned { resource: format!("{} {}", source.kind, quoted(&source.name)) })
@@ -150,7 +158,8 @@ impl OperatorResource {
         }
     }
 
-    /// Tells the resource if its driver has been admitted as the operator's own.
+    /// Records an Event on the resource if its driver runs as the operator's user, because the applier is
+    /// unknown.
     pub fn note_unknown_user(&self, cluster: &Cluster, request: &Request) {
         if let Some(source) = self.source.as_ref().filter(|_| self.applier.is_none()) {
             let message = format!(
@@ -162,7 +171,7 @@ impl OperatorResource {
         }
     }
 
-    /// Passes a verdict on a driver through, and tells the resource if it is a refusal.
+    /// Returns the verdict on a driver, and records an Event on the resource if it is a refusal.
     pub async fn report_refusal(
         &self,
         cluster: &Cluster,
@@ -188,7 +197,8 @@ fn source_of(pod: &Pod) -> Option<Source> {
     annotation(pod, annotations::SOURCE).and_then(decode)
 }
 
-/// The operator keeps a refusal in its log, or deep in a stack trace.
+/// Records a refusal as an Event on the resource. The operator would show it only in its log or in a
+/// stack trace.
 pub fn record_refusal(cluster: &Cluster, request: &Request, source: &Source, refusal: &Refusal) {
     record_event(
         cluster,

@@ -24,7 +24,8 @@ pub async fn is_for_foreign_resource(cluster: &Cluster, driver: &Pod) -> Result<
     }
 }
 
-/// Reads a resource when it is needed. A watch would depend on the CRDs, and could lag behind the operator's.
+/// Reads a resource. There is no watch, which would need the CRDs to exist and could lag behind the
+/// operator's.
 pub async fn fetch(cluster: &Cluster, namespace: &str, reference: ResourceRef<'_>) -> Result<Value, Refusal> {
     let gone = || Refusal::SourceGone { resource: reference.to_string() };
     if !is_object_name(reference.name) || !is_object_name(reference.version) {

@@ -1,4 +1,5 @@
-//! Puts the pods that a resource will lead to through admission, so that `kubectl apply` fails in their place.
+//! Predicts the pods of an operator's resource and checks them as admission will, so that a job that
+//! would be refused already fails at `kubectl apply`.
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
@@ -16,7 +17,7 @@ use crate::webhook::review::Request;
 
 const UNTRUSTED: &str = "the policy has no trustedSubmitters, so this job will count as its operator's, not as yours; ask an administrator to list the operator";
 
-/// The warnings, if the resource may be stored.
+/// Refuses the resource, or returns the warnings for it.
 pub fn check(
     cluster: &Cluster,
     request: &Request,
@@ -32,13 +33,14 @@ pub fn check(
         return Err(reserved_annotation(key).in_field(format!("metadata.annotations[{key}]")));
     }
     let verdict = check_pods(cluster, request, &manifest, applier);
-    // The pods will be judged as the operator's, and which account that is shows only then.
+    // With no trusted operator, the pods will be checked as the operator's own, and its account is not
+    // known yet.
     let is_for_operator = !policy.trusts_anyone();
     if !is_for_operator {
         manifest.check_identity()?;
     }
     let is_unsure = |refusal: &Refusal| match refusal.cause() {
-        // The operator's rights must not stand in for the sender's.
+        // A sender who may not use the queue must not get into it through the operator's rights.
         Refusal::NotPermitted { .. } | Refusal::RefusedByRule { .. } if is_for_operator => false,
         _ => manifest.is_partial() || is_for_operator && policy.places_by_user(),
     };

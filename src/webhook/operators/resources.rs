@@ -1,4 +1,4 @@
-//! Admits an operator's resource. Whoever decides what it runs becomes its user.
+//! Admits an operator's resource. Its user is whoever last changed what it runs.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
@@ -63,7 +63,8 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict
         stamp::write(&mut resource, old, None);
         return Ok(Allowed::changing(&request.object, &resource));
     }
-    // Kubeflow's operator starts a job over when its spec changes, so only a change brings another.
+    // Kubeflow's operator restarts a job when its spec changes, so defaults are filled in only when the
+    // spec changes anyway.
     if !stamp::has_same_spec(&resource, old) {
         defaults::fill(kind, &mut resource, old);
     }

@@ -20,7 +20,7 @@ const CLIENTS: usize = 16;
 /// Stands for an executor's number in its JSON.
 const NUMBER: &str = "NUMBER";
 
-/// Its cluster goes down with it.
+/// A cluster for one measure. It is taken down when this is dropped.
 pub struct Stage {
     pub cluster: Cluster,
     pub binds: Binds,
