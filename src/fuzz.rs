@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use crate::cluster::{Cluster, Options, now};
-use crate::policy::{DEFAULT_PARTITION, Policy, Role, Source, decode};
+use crate::policy::{DEFAULT_PARTITION, Policy, PolicyText, Role, decode};
 use crate::resources::{CPU, MEMORY, MIB, format_amount, parse_amount};
 use crate::spark::conf::{SparkConf, parse_size};
 use crate::spark::{observe, sizing};
@@ -63,7 +63,7 @@ pub fn spark_conf(text: &str) -> Result<()> {
 
 /// A policy file or its manifest. One that passes its checks can be put in force.
 pub fn policy(bytes: &[u8]) -> Result<()> {
-    let Ok(source) = decode(bytes).and_then(Source::find) else { return Ok(()) };
+    let Ok(source) = decode(bytes).and_then(PolicyText::find) else { return Ok(()) };
     match Policy::parse(&source.text) {
         Ok(policy) => block_on(async { settle(&*offline(policy)?) }),
         Err(problems) => {

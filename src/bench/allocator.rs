@@ -23,7 +23,7 @@ const TURNOVER_MILLIS: i64 = 600_000;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Scenario {
+struct SpeedScenario {
     nodes: usize,
     /// The cores of a node, which has 4 GiB for each. A driver takes one core.
     node_cores: Amount,
@@ -37,7 +37,7 @@ struct Scenario {
     most_cores: Option<usize>,
 }
 
-impl Scenario {
+impl SpeedScenario {
     /// 15 pods for each application, of which the nodes hold about nine tenths.
     fn crowded(nodes: usize, tree: &[usize], is_mixed: bool) -> Self {
         let (node_cores, most_cores) = if is_mixed { (52, Some(3)) } else { (27, None) };
@@ -66,7 +66,7 @@ fn uid(app: usize, pod: u32) -> Uid {
 
 /// A cluster in which a granted pod runs at once.
 struct Yard {
-    scenario: Scenario,
+    scenario: SpeedScenario,
     ledger: Allocator,
     now: Time,
     submitted: usize,
@@ -80,7 +80,7 @@ struct Yard {
 }
 
 impl Yard {
-    fn new(scenario: &Scenario) -> Result<Self> {
+    fn new(scenario: &SpeedScenario) -> Result<Self> {
         let policy = Policy::parse(&format!("version: 1\n{}", queues(&scenario.tree)))?;
         let mut ledger = Allocator::new(Arc::new(policy));
         for index in 0..scenario.nodes {
@@ -258,9 +258,10 @@ fn resident_bytes() -> Result<f64> {
 /// The times per grant at 5,000 nodes, 1,000 queues and 10,000 applications, and at a tenth of that.
 fn race(is_mixed: bool) -> Result<[Vec<f64>; 2]> {
     let (mut yards, replaced) = (Vec::new(), if is_mixed { 100 } else { 1000 });
-    for scenario in
-        [Scenario::crowded(5000, &[10, 10, 10], is_mixed), Scenario::crowded(500, &[4, 5, 5], is_mixed)]
-    {
+    for scenario in [
+        SpeedScenario::crowded(5000, &[10, 10, 10], is_mixed),
+        SpeedScenario::crowded(500, &[4, 5, 5], is_mixed),
+    ] {
         let mut yard = Yard::new(&scenario)?;
         yard.fill();
         yard.churn(replaced)?;
@@ -278,7 +279,7 @@ fn race(is_mixed: bool) -> Result<[Vec<f64>; 2]> {
 /// Bytes for each pod, nodes and queues included, and the growth while every pod is replaced three times.
 fn memory() -> Result<(f64, f64)> {
     // With room for all, so that every executor exists.
-    let scenario = Scenario { node_cores: 30, ..Scenario::crowded(5000, &[10, 10, 10], false) };
+    let scenario = SpeedScenario { node_cores: 30, ..SpeedScenario::crowded(5000, &[10, 10, 10], false) };
     let empty = resident_bytes()?;
     let mut yard = Yard::new(&scenario)?;
     yard.fill();
@@ -307,7 +308,7 @@ pub fn run() -> Result<Value> {
 /// What tests/conformance/hadoop's `Speed` plays: all applications come at once, and fill the nodes.
 /// Each repeat gives the grants per second of all the work, and of the passes alone.
 pub fn scenario() -> Result<Value> {
-    let scenario: Scenario = serde_json::from_str(include_str!("../../tests/conformance/speed.json"))?;
+    let scenario: SpeedScenario = serde_json::from_str(include_str!("../../tests/conformance/speed.json"))?;
     let mut rates = Vec::new();
     for _ in 0..REPEATS {
         let mut yard = Yard::new(&scenario)?;

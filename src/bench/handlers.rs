@@ -40,8 +40,8 @@ fn add_nodes(cluster: &Cluster, world: &World) -> Result<()> {
 }
 
 fn observe(cluster: &Cluster, pod: &str) -> Result<()> {
-    let news = cluster.observe(&serde_json::from_str(pod)?);
-    cluster.update(|ledger| ledger.observe(news, now()));
+    let event = cluster.observe(&serde_json::from_str(pod)?);
+    cluster.update(|ledger| ledger.observe(event, now()));
     Ok(())
 }
 
@@ -91,14 +91,14 @@ pub async fn mutate(rounds: u8) -> Result<Value> {
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Call {
+struct PreparedCall {
     #[serde(skip_serializing)]
     #[expect(dead_code, reason = "it is only parsed")]
     pod: Value,
     node_names: Vec<String>,
 }
 
-async fn echo(body: Bytes) -> Result<Json<Call>, StatusCode> {
+async fn echo(body: Bytes) -> Result<Json<PreparedCall>, StatusCode> {
     serde_json::from_slice(&body).map(Json).map_err(|_| StatusCode::BAD_REQUEST)
 }
 

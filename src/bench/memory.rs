@@ -21,20 +21,20 @@ const AUDIT_ENDS_AFTER: Duration = Duration::from_secs(7);
 /// How often every pod is replaced.
 const TURNOVERS: u64 = 6;
 
-struct Server {
+struct ServerProcess {
     process: Child,
     kubeconfig: PathBuf,
     url: String,
     api: std::sync::Arc<ApiServer>,
 }
 
-impl Drop for Server {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = (self.process.kill(), self.process.wait(), std::fs::remove_file(&self.kubeconfig));
     }
 }
 
-impl Server {
+impl ServerProcess {
     fn start(world: World, audit_interval: Duration) -> Result<Self> {
         let (api, listener) = (ApiServer::new(world), TcpListener::bind("127.0.0.1:0")?);
         let config = json!({
@@ -71,7 +71,7 @@ impl Server {
     async fn check_books(&self) -> Result<()> {
         ensure!(self.get("/api/v1/status").await?["deciding"] == true, "it does not decide");
         let used = self.get("/api/v1/queues").await?["items"][0]["used"]["cpu"].take();
-        ensure!(used == self.api.world.apps * MILLICORES_PER_APP, "its books have {used} millicores");
+        ensure!(used == self.api.world.apps * MILLICORES_PER_APP, "its ledger has {used} millicores");
         Ok(())
     }
 
@@ -116,7 +116,7 @@ pub async fn run(scale: f64) -> Result<Value> {
     let world = World::new(scale)?;
     let (apps, mut report) = (world.apps, json!({"pods": world.apps * PODS_PER_APP}));
     // So short that audits also fall into the other stages.
-    let mut server = Server::start(world, Duration::from_secs_f64(2.0 + 28.0 * scale))?;
+    let mut server = ServerProcess::start(world, Duration::from_secs_f64(2.0 + 28.0 * scale))?;
     server.wait("start", |course| course.watches > 0).await?;
     report["started"] = server.take_peak()?.into();
 

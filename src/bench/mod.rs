@@ -13,7 +13,7 @@ use serde_json::Value;
 
 #[derive(clap::Args)]
 pub struct Args {
-    name: Name,
+    name: Benchmark,
     /// How often the measure and its baseline take turns
     #[arg(long, default_value_t = 3)]
     rounds: u8,
@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Name {
+enum Benchmark {
     Mutate,
     Extender,
     Memory,
@@ -34,11 +34,11 @@ enum Name {
 pub fn run(&Args { name, rounds, scale }: &Args) -> Result<Value> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match name {
-        Name::Mutate => runtime.block_on(handlers::mutate(rounds)),
-        Name::Extender => runtime.block_on(handlers::extender(rounds, scale)),
-        Name::Allocator => allocator::run(),
-        Name::Scenario => allocator::scenario(),
-        Name::Memory => runtime.block_on(memory::run(scale)),
+        Benchmark::Mutate => runtime.block_on(handlers::mutate(rounds)),
+        Benchmark::Extender => runtime.block_on(handlers::extender(rounds, scale)),
+        Benchmark::Allocator => allocator::run(),
+        Benchmark::Scenario => allocator::scenario(),
+        Benchmark::Memory => runtime.block_on(memory::run(scale)),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
-use crate::policy::{MAX_BYTES, Policy, Problem, Source, decode};
+use crate::policy::{MAX_BYTES, Policy, PolicyText, Problem, decode};
 
 /// This leaves room for the largest policy in UTF-16 and indented inside a manifest, or for the same in
 /// YARN's XML.
@@ -36,7 +36,7 @@ pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
 
 /// The policy in a file or a manifest, and its warnings.
 pub fn read_policy(path: &Path) -> anyhow::Result<(Policy, Vec<String>)> {
-    let source = Source::find(read(path)?).map_err(|problem| anyhow!(in_file(path, &problem)))?;
+    let source = PolicyText::find(read(path)?).map_err(|problem| anyhow!(in_file(path, &problem)))?;
     let located = |problems: &[Problem]| -> Vec<String> {
         problems.iter().map(|problem| in_file(path, &source.locate(problem))).collect()
     };

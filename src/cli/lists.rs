@@ -25,7 +25,7 @@ pub struct ListFlags {
 }
 
 #[derive(clap::Args)]
-pub struct Queues {
+pub struct QueuesArgs {
     /// Only this queue and those below it, with their users
     queue: Option<String>,
     #[command(flatten)]
@@ -55,7 +55,7 @@ pub struct Selection {
 }
 
 #[derive(clap::Args)]
-pub struct Apps {
+pub struct AppsArgs {
     /// Only those with this text in their name, id, user, queue or namespace
     search: Option<String>,
     /// Only these states
@@ -76,7 +76,7 @@ pub struct Apps {
 }
 
 #[derive(clap::Args)]
-pub struct Costs {
+pub struct UsageArgs {
     /// Only this month, in UTC
     #[arg(long, value_name = "YYYY-MM", value_parser = month)]
     month: Option<String>,
@@ -112,7 +112,7 @@ impl Selection {
     }
 }
 
-pub async fn queues(args: &Queues, connection: &Connection) -> anyhow::Result<()> {
+pub async fn queues(args: &QueuesArgs, connection: &Connection) -> anyhow::Result<()> {
     let report = Session::open(connection, &args.common.home).await?.report(false).await?;
     let filter = Filter { queues: args.queue.iter().cloned().collect(), ..Filter::default() };
     let queues: Vec<_> = report.queues.iter().filter(|queue| filter.admits_queue(&queue.view.path)).collect();
@@ -136,7 +136,7 @@ pub async fn nodes(args: &ListFlags, connection: &Connection) -> anyhow::Result<
     args.output.print_items(&report.nodes, || tables::nodes(&report.nodes))
 }
 
-pub async fn apps(args: &Apps, connection: &Connection) -> anyhow::Result<()> {
+pub async fn apps(args: &AppsArgs, connection: &Connection) -> anyhow::Result<()> {
     let session = Session::open(connection, &args.common.home).await?;
     let is_wanted = |state: &AppState| {
         let words = ["all", if state.has_ended() { "ended" } else { "live" }, (*state).into()];
@@ -178,7 +178,7 @@ async fn apps_of_pods(
     Ok(apps.into_iter().map(Arc::new).collect())
 }
 
-pub async fn usage(args: &Costs, connection: &Connection) -> anyhow::Result<()> {
+pub async fn usage(args: &UsageArgs, connection: &Connection) -> anyhow::Result<()> {
     let report = Session::open(connection, &args.common.home).await?.report(true).await?;
     let filter = args.owners.filter();
     let is_wanted = |row: &Usage| {

@@ -49,21 +49,21 @@ enum Command {
     /// Say what holds a job, or how it ended
     Why(why::Args),
     /// List applications
-    Apps(lists::Apps),
+    Apps(lists::AppsArgs),
     /// List queues, with their guarantees and use
-    Queues(lists::Queues),
+    Queues(lists::QueuesArgs),
     /// List nodes, with their use and held room
     Nodes(lists::ListFlags),
     /// Watch the busy queues and the largest applications
     Top(top::Args),
     /// List what each queue and user has used, by month
-    Usage(lists::Costs),
+    Usage(lists::UsageArgs),
     /// End applications
-    Kill(orders::Kill),
+    Kill(orders::KillArgs),
     /// Move a running or waiting application to another queue
-    Move(orders::Move),
+    Move(orders::MoveArgs),
     /// Change an application's priority
-    Priority(orders::Priority),
+    Priority(orders::PriorityArgs),
     /// Run the admission webhook, the allocator and the scheduler extender
     Serve(Box<serve::Args>),
     /// Switch Sparkyard off and let every waiting pod through, in an emergency or to uninstall

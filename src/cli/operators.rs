@@ -9,14 +9,14 @@ use super::session::Session;
 use crate::cluster::{DEADLINE, within};
 use crate::policy::names::is_object_name;
 use crate::report::Why;
-use crate::spark::operators::Kind;
+use crate::spark::operators::ResourceKind;
 
 pub const KIND: &str = "SparkApplication";
 /// The labels by which each operator's pods name their resource.
 pub const NAME_LABELS: [&str; 2] = ["sparkoperator.k8s.io/app-name", "spark.operator/spark-app-name"];
 /// Where one operator's resource has its state, message and restart policy, as JSON pointers.
 struct Operator {
-    kind: Kind,
+    kind: ResourceKind,
     state: &'static str,
     message: &'static str,
     restart_policy: &'static str,
@@ -26,14 +26,14 @@ struct Operator {
 
 const OPERATORS: [Operator; 2] = [
     Operator {
-        kind: Kind::Kubeflow,
+        kind: ResourceKind::Kubeflow,
         state: "/status/applicationState/state",
         message: "/status/applicationState/errorMessage",
         restart_policy: "/spec/restartPolicy/type",
         failed_submit: "SUBMISSION_FAILED",
     },
     Operator {
-        kind: Kind::Apache,
+        kind: ResourceKind::Apache,
         state: "/status/currentState/currentStateSummary",
         message: "/status/currentState/message",
         restart_policy: "/spec/applicationTolerations/restartConfig/restartPolicy",

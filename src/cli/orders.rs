@@ -31,7 +31,7 @@ pub struct OrderFlags {
 }
 
 #[derive(clap::Args)]
-pub struct Kill {
+pub struct KillArgs {
     /// An application's id or name, one of its pods, or its SparkApplication
     #[arg(required = true, value_name = "NAME")]
     pub names: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Kill {
 }
 
 #[derive(clap::Args)]
-pub struct Move {
+pub struct MoveArgs {
     /// An application's id or name, one of its pods, or its SparkApplication
     pub name: String,
     /// The leaf queue to move it to
@@ -50,7 +50,7 @@ pub struct Move {
 }
 
 #[derive(clap::Args)]
-pub struct Priority {
+pub struct PriorityArgs {
     /// An application's id or name, one of its pods, or its SparkApplication
     pub name: String,
     /// Higher goes first, within its queue

@@ -20,7 +20,7 @@ use crate::allocator::{Allocator, NodeVeto, Uid, Wait};
 use crate::cluster::{Cluster, now};
 use crate::spark::{observe, pod};
 use preference::has_preference;
-use protocol::{Args, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
+use protocol::{ExtenderArgs, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
 
 /// 5,000 whole nodes take about 46 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
@@ -121,7 +121,7 @@ fn filter_nodes(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool
 }
 
 fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
-    let mut args: Args<'_> = serde_json::from_str(call.body)?;
+    let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let verdict = filter_nodes(cluster, &args.pod, &offered, call.may_choose);
@@ -154,7 +154,7 @@ fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
 }
 
 fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
-    let mut args: Args<'_> = serde_json::from_str(call.body)?;
+    let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let scores = cluster.ledger().scores(&observe::uid(&args.pod), &offered);

@@ -49,7 +49,7 @@ fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 /// The request of filter and prioritize. It has `NodeNames` if `nodeCacheCapable`, else `Nodes`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Args<'a> {
+pub struct ExtenderArgs<'a> {
     #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
     #[serde(borrow)]
@@ -88,21 +88,22 @@ pub struct Object<M> {
 }
 
 #[derive(Deserialize)]
-struct Named<'a> {
+struct NodeMetadata<'a> {
     #[serde(borrow)]
     name: NodeName<'a>,
 }
 
 #[derive(Deserialize)]
-pub struct Identified {
+pub struct PodMetadata {
     #[serde(default)]
     uid: String,
 }
 
-impl<'a> Args<'a> {
+impl<'a> ExtenderArgs<'a> {
     pub fn take_names(&mut self) -> serde_json::Result<Vec<NodeName<'a>>> {
-        let name =
-            |node: &&'a RawValue| Ok(serde_json::from_str::<Object<Named<'a>>>(node.get())?.metadata.name);
+        let name = |node: &&'a RawValue| {
+            Ok(serde_json::from_str::<Object<NodeMetadata<'a>>>(node.get())?.metadata.name)
+        };
         match &self.nodes {
             Some(NodeList { items }) => items.iter().flatten().map(name).collect(),
             None => Ok(self.node_names.take().unwrap_or_default()),
@@ -141,7 +142,7 @@ pub struct HostPriority<'a> {
 pub struct PreemptArgs {
     #[serde(deserialize_with = "bounded_pod")]
     pub pod: Pod,
-    pub node_name_to_victims: Option<BTreeMap<String, Victims<Object<Identified>>>>,
+    pub node_name_to_victims: Option<BTreeMap<String, Victims<Object<PodMetadata>>>>,
     pub node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,
 }
 
@@ -170,8 +171,8 @@ pub struct PreemptResult {
     pub node_name_to_meta_victims: BTreeMap<String, Victims<MetaPod>>,
 }
 
-impl From<Victims<Object<Identified>>> for Victims<MetaPod> {
-    fn from(whole: Victims<Object<Identified>>) -> Self {
+impl From<Victims<Object<PodMetadata>>> for Victims<MetaPod> {
+    fn from(whole: Victims<Object<PodMetadata>>) -> Self {
         let pods =
             whole.pods.map(|pods| pods.into_iter().map(|pod| MetaPod { uid: pod.metadata.uid }).collect());
         Self { pods, pdb_violations: whole.pdb_violations }

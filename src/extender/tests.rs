@@ -201,7 +201,7 @@ async fn a_name_with_escapes_is_understood_and_one_that_is_no_string_is_refused(
 fn a_call_with_absurdly_many_nodes_or_containers_is_not_read() {
     let read = |names: usize, containers: usize| {
         let call = json!({"Pod": {"spec": {"containers": vec![json!({}); containers]}}, "NodeNames": vec![""; names]});
-        serde_json::from_str::<super::Args<'_>>(&call.to_string()).is_ok()
+        serde_json::from_str::<super::ExtenderArgs<'_>>(&call.to_string()).is_ok()
     };
     assert_eq!([read(50_000, 10), read(50_001, 10), read(10, 60_000)], [true, false, false]);
 }

@@ -34,7 +34,7 @@ pub use model::Policy;
 pub use partitions::{DEFAULT_PARTITION, Labels, NodePool, Toleration, selects};
 pub use problem::{Position, Problem, Problems};
 pub use queue::{MAX_DEPTH, Queue, Standing};
-pub use read::{CONFIG_MAP_KEY, MAX_BYTES, Source, decode, from_yaml};
+pub use read::{CONFIG_MAP_KEY, MAX_BYTES, PolicyText, decode, from_yaml};
 pub use refusal::Refusal;
 pub use role::Role;
 pub use rule::Submission;

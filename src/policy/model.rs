@@ -17,7 +17,7 @@ use super::values::Part;
 use crate::resources::Resources;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Preemption {
+pub struct PreemptionSettings {
     pub mode: PreemptionMode,
     pub after: Duration,
     pub drivers: DriverPreemption,
@@ -37,7 +37,7 @@ pub struct Policy {
     pub calculator: Calculator,
     pub minimum_allocation: Resources,
     pub kept_room: KeptRoom,
-    pub preemption: Preemption,
+    pub preemption: PreemptionSettings,
     /// The default partition comes first.
     pub partitions: Vec<Partition>,
     pub node_lost_after: Duration,

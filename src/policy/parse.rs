@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::format::{self, Calculator, DriverPreemption, KeptRoom, PreemptionMode, strings};
-use super::model::{Policy, Preemption, User};
+use super::model::{Policy, PreemptionSettings, User};
 use super::problem::{Findings, Position, Problem, Problems};
 use super::{empty, partitions, read, tree};
 
@@ -64,7 +64,7 @@ impl Policy {
         let (no_preemption, no_nodes) = Default::default();
         let (preemption, nodes) =
             (file.preemption.as_ref().unwrap_or(&no_preemption), file.nodes.as_ref().unwrap_or(&no_nodes));
-        let preemption = Preemption {
+        let preemption = PreemptionSettings {
             mode: preemption.mode.unwrap_or(PreemptionMode::Enforce),
             after: preemption.after.map_or(Duration::from_secs(15), |span| span.0),
             drivers: preemption.drivers.unwrap_or(DriverPreemption::Never),

@@ -113,7 +113,7 @@ fn explain(error: &Error) -> Problem {
 
 /// A policy's text, and how to turn its positions into those of the file that it came from.
 #[derive(Debug)]
-pub struct Source {
+pub struct PolicyText {
     pub text: String,
     /// Lines before the policy, and its indentation, inside a manifest.
     offset: (u64, u64),
@@ -126,7 +126,7 @@ struct Document {
     queues: Option<IgnoredAny>,
 }
 
-impl Source {
+impl PolicyText {
     /// Takes a bare policy as it is, and finds the policy inside Kubernetes manifests.
     pub fn find(text: String) -> Result<Self, Problem> {
         let documents: Vec<Document> =

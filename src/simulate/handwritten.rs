@@ -20,13 +20,13 @@ const VERSION: u32 = 1;
 struct WorkloadFile {
     version: Spanned<u32>,
     seed: Option<u64>,
-    nodes: Option<Vec<Spanned<Nodes>>>,
+    nodes: Option<Vec<Spanned<NodeEntry>>>,
     jobs: Spanned<Vec<Spanned<JobSeries>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Nodes {
+struct NodeEntry {
     count: u32,
     size: Amounts,
     partition: Option<Text>,
@@ -75,7 +75,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Workload> {
     }
     let mut workload = Workload::default();
     for entry in file.nodes.iter().flatten() {
-        let Nodes { count, size, partition } = &entry.value;
+        let NodeEntry { count, size, partition } = &entry.value;
         let group = NodeGroup::new(partition.as_ref().map(|name| &*name.0), *count, size_of(size).collect());
         workload.nodes.push(group.map_err(at(entry))?);
     }

@@ -28,7 +28,7 @@ pub(super) fn read(text: &str, largest: &Resources) -> anyhow::Result<Option<Wor
         let note = "Each job asks for the most executors that it had, and ends when it has used as many core-seconds as it did.".to_owned();
         (list.items.into_iter().map(Recorded::job).collect::<Vec<_>>(), note)
     } else if keys.contains_key("apps") {
-        let reply: Reply = parse(text, "save the reply of /ws/v1/cluster/apps as it is")?;
+        let reply: YarnReply = parse(text, "save the reply of /ws/v1/cluster/apps as it is")?;
         let note = format!(
             "YARN reports only totals, so each job has its average cores and memory: a driver of cpu 1, memory 2Gi, and the fewest executors of at most {largest}. GPUs are not read."
         );
@@ -167,12 +167,12 @@ fn has_ended(state: &str) -> bool {
 
 /// With no applications, Hadoop 2 writes `null` and Hadoop 3 `{}`.
 #[derive(Deserialize)]
-struct Reply {
-    apps: Option<Apps>,
+struct YarnReply {
+    apps: Option<YarnApps>,
 }
 
 #[derive(Deserialize)]
-struct Apps {
+struct YarnApps {
     app: Option<Vec<YarnApp>>,
 }
 

@@ -17,7 +17,7 @@ const NODE_SELECTOR: &str = "spark.kubernetes.executor.node.selector.";
 /// This is longer than any image's name with its tag and digest.
 const LONGEST_IMAGE_FIELD: usize = 512;
 
-pub type Settings = BTreeMap<String, String>;
+pub type SparkSettings = BTreeMap<String, String>;
 
 fn resolved(terms: &Terms, image: &str) -> Option<String> {
     terms.image(image).ok().filter(|resolved| resolved != image)
@@ -25,10 +25,10 @@ fn resolved(terms: &Terms, image: &str) -> Option<String> {
 
 /// The settings that have to change. An image key is replaced but never added, since it would override an
 /// image that the job sets in its code.
-pub fn settings(conf: &SparkConf, terms: &Terms) -> Settings {
+pub fn settings(conf: &SparkConf, terms: &Terms) -> SparkSettings {
     let images =
         IMAGE_KEYS.iter().filter_map(|key| Some((key.to_string(), resolved(terms, conf.text(key)?)?)));
-    let mut settings: Settings = images.collect();
+    let mut settings: SparkSettings = images.collect();
     let own = conf.text(PULL_SECRETS).into_iter().flat_map(|list| list.split(',')).map(str::trim);
     let (own, mut all): (BTreeSet<_>, BTreeSet<_>) = (own.clone().collect(), own.collect());
     all.extend(terms.images.pull_secrets.iter().map(String::as_str));
@@ -48,7 +48,7 @@ pub fn settings(conf: &SparkConf, terms: &Terms) -> Settings {
 }
 
 /// `spark.properties` with these settings in place of its own. Every other line stays as it is.
-pub fn in_properties(properties: &str, settings: &Settings) -> Option<String> {
+pub fn in_properties(properties: &str, settings: &SparkSettings) -> Option<String> {
     let is_replaced = |line: &str| {
         !line.ends_with('\\') && line.split_once('=').is_some_and(|(key, _)| settings.contains_key(key))
     };
@@ -141,7 +141,7 @@ queues: [{name: a}]";
                         spark.kubernetes.container.image.pullSecrets=own,registry\n\
                         spark.kubernetes.executor.node.selector.pool=gpu\n";
         assert_eq!(after, expected);
-        assert_eq!(settings(&SparkConf::parse(&after), &terms()), Settings::new());
+        assert_eq!(settings(&SparkConf::parse(&after), &terms()), SparkSettings::new());
     }
 
     #[test]

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
 use super::conf::SparkConf;
-use super::executor_conf::Settings;
+use super::executor_conf::SparkSettings;
 use super::pod;
 use crate::allocator::{Quota, QuotaCharge, QuotaLimit, Requirement};
 use crate::resources::{Amount, CPU, MEMORY, PODS, Resources, format_amount, parse_amount};
@@ -102,12 +102,12 @@ pub fn lower_to_floor(spec: &mut Value, floor: &Resources) {
 
 /// Spark settings for a job whose deferred executors could use up a quota, since each still takes `floor`
 /// of it. They limit Spark's pending pods, and keep Spark from counting denied executors as failures.
-pub fn settings(conf: &SparkConf, spark_version: &str, quotas: &[Quota], floor: &Resources) -> Settings {
+pub fn settings(conf: &SparkConf, spark_version: &str, quotas: &[Quota], floor: &Resources) -> SparkSettings {
     let limits = quotas.iter().flat_map(|quota| &quota.limits);
     let counts = limits.filter_map(|limit| limit.free().checked_div(floor.get(&limit.resource)));
     let most = conf.executor_counts().map_or(0, |(_, most)| Amount::from(most));
     let Some(free) = counts.min().filter(|free| most > free / 2) else {
-        return Settings::new();
+        return SparkSettings::new();
     };
     let mut numbers = spark_version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
     let counts_denials = (numbers.next(), numbers.next()) >= (Some(4), Some(2));

@@ -27,8 +27,8 @@ use crate::resources::{CPU, Resources};
 /// The most pairs of queue and partition that get series. Those nearest to root are taken first.
 const MAX_QUEUE_ROWS: usize = 1000;
 
-type Labels = Vec<(&'static str, String)>;
-type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
+type MetricLabels = Vec<(&'static str, String)>;
+type Gauges = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 
 pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, ApiError> {
     let (cluster, policy) = (site.cluster.clone(), site.policy());
@@ -87,7 +87,7 @@ fn describe_replica(registry: &mut Registry, cluster: &Cluster) {
     gauges(registry, "build_info", "The version, as a label").get_or_create(&version).set(1.0);
 }
 
-fn with(labels: &Labels, name: &'static str, value: &str) -> Labels {
+fn with(labels: &MetricLabels, name: &'static str, value: &str) -> MetricLabels {
     labels.iter().cloned().chain([(name, value.to_owned())]).collect()
 }
 

@@ -9,7 +9,7 @@ use tracing::info;
 
 use crate::policy::{Refusal, Role};
 use crate::spark::annotations::{BoundPod, Requester};
-use crate::spark::operators::Kind;
+use crate::spark::operators::ResourceKind;
 use crate::spark::pod::{role_in, typed};
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
@@ -85,9 +85,9 @@ impl Request {
     }
 
     /// The kind of the object, if it is an operator's resource that is being written.
-    pub fn operator_kind(&self) -> Option<Kind> {
+    pub fn operator_kind(&self) -> Option<ResourceKind> {
         let is_written = self.sub_resource.is_empty() && self.object.is_object();
-        Kind::served_as(&self.resource.group, &self.resource.resource).filter(|_| is_written)
+        ResourceKind::served_as(&self.resource.group, &self.resource.resource).filter(|_| is_written)
     }
 
     pub fn respond(&self, verdict: Verdict) -> Value {

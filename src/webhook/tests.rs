@@ -80,8 +80,8 @@ pub(super) async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, S
 
 pub(super) fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
     pod["metadata"]["uid"] = uid.clone();
-    let news = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
-    cluster.update(|ledger| ledger.observe(news, now()));
+    let event = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
+    cluster.update(|ledger| ledger.observe(event, now()));
     pod
 }
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::notes::{ImportError, Note, NoteKind, SourceFile, SourceLine, printable};
-use super::source::{self, Entry};
+use super::source::{self, RawProperty};
 use crate::policy::text::quoted;
 
 pub const PREFIX: &str = "yarn.scheduler.capacity.";
@@ -89,7 +89,7 @@ impl Properties {
     }
 
     /// As in Hadoop, an empty value sets nothing, and the last one wins unless an earlier one is final.
-    fn add(&mut self, Entry { name, value, is_final, place }: Entry) {
+    fn add(&mut self, RawProperty { name, value, is_final, place }: RawProperty) {
         let is_site = place.file == SourceFile::YarnSite && !name.starts_with(PREFIX);
         let new = Property { name: name.clone(), raw: value, place, is_final, is_used: Cell::new(false) };
         if new.raw.is_empty() || new.text().is_empty() && !is_blank_meaningful(&name) {

@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 16;
 /// The parser compares each attribute of an element with all the others.
 const MAX_ATTRIBUTES: usize = 32;
 
-pub struct Entry {
+pub struct RawProperty {
     pub name: String,
     /// Not trimmed, since spaces have a meaning in an ACL.
     pub value: String,
@@ -19,7 +19,7 @@ pub struct Entry {
     pub place: SourceLine,
 }
 
-pub fn entries(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> {
+pub fn entries(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportError> {
     let start = SourceLine { file, line: 1 };
     if text.len() > MAX_BYTES {
         return Err(start.error("the file is larger than 4 MiB; check that it is the right one"));
@@ -34,7 +34,7 @@ pub fn entries(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> 
     if body.starts_with('<') { xml(body, &place) } else { lines(&text, file) }
 }
 
-fn lines(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> {
+fn lines(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportError> {
     let mut entries = Vec::new();
     for (line, place) in text.lines().zip((1..).map(|line| SourceLine { file, line })) {
         if line.trim().is_empty() || line.trim_start().starts_with(['#', '!']) {
@@ -48,12 +48,17 @@ fn lines(text: &str, file: SourceFile) -> Result<Vec<Entry>, ImportError> {
         // In `key = value` the second space is layout, and not the start of an ACL's groups.
         let value =
             value.strip_prefix(' ').filter(|rest| name.ends_with(' ') && !rest.is_empty()).unwrap_or(value);
-        entries.push(Entry { name: name.trim().to_owned(), value: value.to_owned(), is_final: false, place });
+        entries.push(RawProperty {
+            name: name.trim().to_owned(),
+            value: value.to_owned(),
+            is_final: false,
+            place,
+        });
     }
     Ok(entries)
 }
 
-fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<Entry>, ImportError> {
+fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<RawProperty>, ImportError> {
     check_shape(text).map_err(|(index, message)| place(index).error(message))?;
     let document = roxmltree::Document::parse(text).map_err(|error| {
         let start = place(0);
@@ -79,7 +84,7 @@ fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<Entry>, Im
                     return Err(place.error("this property has no <name>; add one, or remove the property"));
                 }
                 let is_final = field(node, "final").trim() == "true";
-                entries.push(Entry { name, value: field(node, "value"), is_final, place });
+                entries.push(RawProperty { name, value: field(node, "value"), is_final, place });
             }
             "include" => return Err(place.error("included files are not read; paste their properties here")),
             "allocations" => {

@@ -62,7 +62,7 @@ impl Relay {
         self.open_links().iter().for_each(|link| link.is_stalled.store(true, Ordering::Relaxed));
     }
 
-    /// The same, but only for the connections on which a watch has news now.
+    /// The same, but only for the connections on which a watch is sending events now.
     pub fn stall_watches(&self) {
         std::thread::sleep(STREAMS_AFTER * 2);
         for link in self.open_links() {

@@ -3,7 +3,6 @@
 //! Settings can be credentials. No message repeats one, and none is copied from a file to the
 //! command line, where other users could see it.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -15,6 +14,7 @@ use crate::policy::names::{full_path, is_label_value, label_value};
 use crate::policy::{AUTO, Role};
 use crate::spark::annotations::{QUEUE_LABEL, QUEUE_PATH, SETTABLE};
 use crate::spark::conf::SparkConf;
+use crate::spark::executor_conf::SparkSettings;
 
 pub const NAMESPACE: &str = "spark.kubernetes.namespace";
 pub const CONTEXT: &str = "spark.kubernetes.context";
@@ -39,13 +39,11 @@ const OPTIONS: [(&str, &str, Option<&str>); 10] = [
     ("--num-executors", "spark.executor.instances", None),
 ];
 
-pub type Settings = BTreeMap<String, String>;
-
 pub struct SparkSubmit {
     pub line: CommandLine,
     /// The settings of each source. A later source overrides an earlier one.
-    layers: Vec<Settings>,
-    added: Settings,
+    layers: Vec<SparkSettings>,
+    added: SparkSettings,
     pub is_cluster_mode: bool,
     /// Whether to stay until a job in cluster mode has ended.
     pub waits: bool,
@@ -87,7 +85,7 @@ impl SparkSubmit {
         let options =
             OPTIONS.iter().filter_map(|(name, key, _)| Some((key.to_string(), line.get(name)?.to_owned())));
         layers.push(options.collect());
-        let mut job = Self { line, layers, added: Settings::new(), is_cluster_mode: false, waits: true };
+        let mut job = Self { line, layers, added: SparkSettings::new(), is_cluster_mode: false, waits: true };
         job.is_cluster_mode =
             job.get(MASTER) == Some("yarn-cluster") || job.get(DEPLOY_MODE) == Some("cluster");
         job.waits = (job.first_of(&[WAIT, "spark.yarn.submit.waitAppCompletion"]))
@@ -180,14 +178,14 @@ impl SparkSubmit {
     }
 
     /// All settings, with those that spark-submit works out itself.
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> SparkSettings {
         let application = self.line.application.first().map(Path::new).unwrap_or(Path::new(""));
         let file = application.file_name().unwrap_or_default().to_string_lossy();
-        let mut settings = Settings::from([(
+        let mut settings = SparkSettings::from([(
             "spark.app.name".to_owned(),
             self.line.get("--class").unwrap_or(&file).to_owned(),
         )]);
-        settings.extend(self.layers.iter().chain([&self.added]).flat_map(Settings::clone));
+        settings.extend(self.layers.iter().chain([&self.added]).flat_map(SparkSettings::clone));
         let kind = match file.rsplit_once('.') {
             Some((_, "py")) => "python",
             Some((_, "R" | "r")) => "r",

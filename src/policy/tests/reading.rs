@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use crate::policy::{Policy, Source, decode};
+use crate::policy::{Policy, PolicyText, decode};
 use crate::testing::policy;
 
 const EXAMPLE: &str = include_str!("../../../docs/policy.example.yaml");
@@ -95,10 +95,10 @@ fn encodings_and_line_ends_give_one_policy() {
 fn an_error_in_a_manifest_has_the_manifests_position() {
     let manifest =
         "kind: Namespace\n---\nkind: ConfigMap\ndata:\n  policy.yaml: |\n\n    version: 1\n    qeues: []\n";
-    let source = Source::find(manifest.to_owned()).unwrap();
+    let source = PolicyText::find(manifest.to_owned()).unwrap();
     let problem = source.locate(&Policy::parse(&source.text).unwrap_err().0[0]);
     assert_eq!((problem.at.line, problem.at.column), (8, 5));
-    let misnamed = Source::find(manifest.replace("policy.yaml", "policy.yml")).unwrap_err();
+    let misnamed = PolicyText::find(manifest.replace("policy.yaml", "policy.yml")).unwrap_err();
     assert!(misnamed.message.contains("found: \"policy.yml\""), "{misnamed}");
 }
 

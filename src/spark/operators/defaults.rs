@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::kind::Kind;
+use super::kind::ResourceKind;
 use super::manifest::{IMAGE, Manifest, ROLES, key};
 use crate::json::{at, entry};
 use crate::policy::{AUTO, Role};
@@ -13,13 +13,13 @@ const EXECUTOR_START: &str = "executorStartTimeoutMillis";
 
 /// Gives each role an image, since Spark makes no pod without one, and stops Apache's operator from
 /// failing a driver for the time that it waits in its queue. `old` is `null` for a new resource.
-pub fn fill(kind: Kind, resource: &mut Value, old: &Value) {
+pub fn fill(kind: ResourceKind, resource: &mut Value, old: &Value) {
     let (manifest, old) = (Manifest::read(kind, resource), Manifest::read(kind, old));
     for (path, image) in ROLES.map(|role| missing_image(&manifest, &old, role)).into_iter().flatten() {
         let spec = entry(resource, kind.spec_path());
         *entry(spec, &path.iter().map(String::as_str).collect::<Vec<_>>()) = image.into();
     }
-    if kind == Kind::Apache && at(resource, &TIMEOUTS)[DRIVER_START].is_null() {
+    if kind == ResourceKind::Apache && at(resource, &TIMEOUTS)[DRIVER_START].is_null() {
         // Zero is no limit. The queue's startTimeout covers a driver that is placed and never starts.
         *entry(entry(resource, &TIMEOUTS), &[DRIVER_START]) = 0.into();
     }
@@ -29,12 +29,12 @@ pub fn fill(kind: Kind, resource: &mut Value, old: &Value) {
 fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Option<(Vec<String>, String)> {
     let of_template = manifest.template_image(role).map(|image| image.value);
     let (shared, own) = match manifest.kind {
-        Kind::Connect => {
+        ResourceKind::Connect => {
             let is_missing =
                 of_template.is_none() && manifest.spec["image"].as_str().is_none_or(str::is_empty);
             return is_missing.then(|| (vec!["image".to_owned()], AUTO.to_owned()));
         }
-        Kind::Apache => {
+        ResourceKind::Apache => {
             let setting = |key: String| vec!["sparkConf".to_owned(), key];
             (setting(IMAGE.to_owned()), setting(key(role, "container.image")))
         }
@@ -47,7 +47,7 @@ fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Opt
         return of_template.filter(|new| is_copy && *new != image.value).map(|new| (own, new));
     }
     // Kubeflow's spec.image would override an image that sparkConf gives to the other role.
-    let would_override = manifest.kind != Kind::Apache
+    let would_override = manifest.kind != ResourceKind::Apache
         && ROLES
             .iter()
             .any(|role| manifest.image(*role).is_some_and(|image| image.field.contains("sparkConf")));
@@ -60,7 +60,7 @@ fn missing_image(manifest: &Manifest<'_>, old: &Manifest<'_>, role: Role) -> Opt
 /// Warnings about settings that will not work as the resource's author expects.
 pub fn warnings(manifest: &Manifest<'_>, queue: &str, max_attempts: Option<u32>) -> Vec<String> {
     let mut warnings = Vec::new();
-    if manifest.kind == Kind::Apache {
+    if manifest.kind == ResourceKind::Apache {
         let (timeouts, field) = (at(manifest.resource, &TIMEOUTS), TIMEOUTS.join("."));
         let least = &manifest.spec["applicationTolerations"]["instanceConfig"];
         let needs_executors =
@@ -84,7 +84,7 @@ pub fn warnings(manifest: &Manifest<'_>, queue: &str, max_attempts: Option<u32>)
 /// The field that lets the operator run the application more than `max` times.
 fn reruns_past(manifest: &Manifest<'_>, max: u32) -> Option<String> {
     let (path, reruns): (&[&str], _) = match manifest.kind {
-        Kind::Apache => {
+        ResourceKind::Apache => {
             let config = &manifest.spec["applicationTolerations"]["restartConfig"];
             config["restartPolicy"].as_str().filter(|policy| *policy != "Never")?;
             (&["applicationTolerations", "restartConfig"], config["maxRestartAttempts"].as_u64().unwrap_or(3))

@@ -1,6 +1,6 @@
 //! Traces the refusal of a predicted pod back to the field of the resource that causes it.
 
-use super::kind::Kind;
+use super::kind::ResourceKind;
 use super::manifest::{IMAGE, Manifest, ROLES, key};
 use crate::json::at;
 use crate::policy::{Refusal, Role};
@@ -37,7 +37,7 @@ impl Manifest<'_> {
     fn image_field(&self, role: Role) -> String {
         match (self.image(role), self.kind) {
             (Some(image), _) => image.field.clone(),
-            (None, Kind::Apache) => format!("spec.sparkConf[{IMAGE}]"),
+            (None, ResourceKind::Apache) => format!("spec.sparkConf[{IMAGE}]"),
             (None, _) => self.field(&["image"]),
         }
     }
@@ -61,7 +61,7 @@ impl Manifest<'_> {
     fn size_fields(&self, role: Role, resource: &str) -> Option<String> {
         let own = |rest: &str| self.field_of(&format!("spark.{role}.{rest}"));
         match resource {
-            _ if (self.kind, role) == (Kind::Connect, Role::Driver) => {
+            _ if (self.kind, role) == (ResourceKind::Connect, Role::Driver) => {
                 Some(self.field(&self.template_path(role)))
             }
             CPU => self.field_of(&key(role, "request.cores")).or(own("cores")),
@@ -76,7 +76,8 @@ impl Manifest<'_> {
     /// Refuses what could make the operator's pods pass for those of another resource.
     pub fn check_identity(&self) -> Result<(), Refusal> {
         let own_name = self.resource["metadata"]["name"].as_str();
-        for (role, (kind, label)) in ROLES.into_iter().flat_map(|role| Kind::WITH_DRIVER.map(|it| (role, it)))
+        for (role, (kind, label)) in
+            ROLES.into_iter().flat_map(|role| ResourceKind::WITH_DRIVER.map(|it| (role, it)))
         {
             if let Some(setting) = self.settings.get(&key(role, &format!("label.{label}")))
                 && (kind, Some(setting.value.as_str())) != (self.kind, own_name)

@@ -8,7 +8,7 @@ use crate::allocator::Source;
 const KUBEFLOW: &str = "sparkoperator.k8s.io";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ResourceKind {
     Kubeflow,
     /// Kubeflow's operator makes a SparkApplication from it for each run.
     Schedule,
@@ -16,7 +16,7 @@ pub enum Kind {
     Apache,
 }
 
-impl Kind {
+impl ResourceKind {
     const ALL: [Self; 4] = [Self::Kubeflow, Self::Schedule, Self::Connect, Self::Apache];
     /// The kinds for which an operator creates a driver, each with the label that names the resource.
     pub const WITH_DRIVER: [(Self, &str); 3] = [
@@ -85,7 +85,7 @@ impl Kind {
 /// nothing.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ResourceRef<'a> {
-    pub kind: Kind,
+    pub kind: ResourceKind,
     pub version: &'a str,
     pub name: &'a str,
     /// A reference by label has no UID.
@@ -95,24 +95,25 @@ pub struct ResourceRef<'a> {
 impl<'a> ResourceRef<'a> {
     fn of_owner(owner: &'a OwnerReference) -> Option<Self> {
         let (group, version) = owner.api_version.split_once('/')?;
-        let kind = Kind::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == owner.kind)?;
+        let kind =
+            ResourceKind::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == owner.kind)?;
         Some(Self { kind, version, name: &owner.name, uid: Some(&owner.uid) })
     }
 
     /// The schedule that a SparkApplication is a run of.
     pub fn of_run(metadata: &'a ObjectMeta) -> Option<Self> {
         let mut owners = metadata.owner_references.iter().flatten().filter_map(Self::of_owner);
-        owners.find(|claim| claim.kind == Kind::Schedule)
+        owners.find(|claim| claim.kind == ResourceKind::Schedule)
     }
 
     /// The resource that all of a driver's owners and labels name. If they differ, the error has two of
     /// them. An operator always names the true one, but the resource's author can add owners and labels.
     pub fn of_driver(metadata: &'a ObjectMeta) -> Result<Option<Self>, [Self; 2]> {
         let owners = metadata.owner_references.iter().flatten().filter_map(Self::of_owner);
-        let labelled = Kind::WITH_DRIVER.into_iter().filter_map(|(kind, key)| {
+        let labelled = ResourceKind::WITH_DRIVER.into_iter().filter_map(|(kind, key)| {
             Some(Self { kind, version: kind.version(), name: metadata.labels.as_ref()?.get(key)?, uid: None })
         });
-        let mut claims = owners.filter(|claim| claim.kind != Kind::Schedule).chain(labelled);
+        let mut claims = owners.filter(|claim| claim.kind != ResourceKind::Schedule).chain(labelled);
         let Some(first) = claims.next() else { return Ok(None) };
         let differs = |other: &Self| {
             (other.kind, other.name) != (first.kind, first.name) || other.uid.or(first.uid) != first.uid

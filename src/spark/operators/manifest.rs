@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::kind::Kind;
+use super::kind::ResourceKind;
 use crate::json::{append, at, entry};
 use crate::policy::Role;
 use crate::resources::Resources;
@@ -31,14 +31,14 @@ pub struct Setting {
 }
 
 pub struct Manifest<'a> {
-    pub kind: Kind,
+    pub kind: ResourceKind,
     pub(super) resource: &'a Value,
     pub(super) spec: &'a Value,
     pub(super) settings: BTreeMap<String, Setting>,
 }
 
 impl<'a> Manifest<'a> {
-    pub fn read(kind: Kind, resource: &'a Value) -> Self {
+    pub fn read(kind: ResourceKind, resource: &'a Value) -> Self {
         let mut manifest =
             Self { kind, resource, spec: at(resource, kind.spec_path()), settings: BTreeMap::new() };
         // Operators copy little of a resource's own metadata to its pods, so Sparkyard does. These come
@@ -48,9 +48,9 @@ impl<'a> Manifest<'a> {
         manifest.take_metadata(Role::Driver, "label", |name| name == QUEUE_LABEL);
         manifest.take_metadata(Role::Driver, "annotation", |name| SETTABLE.contains(&name));
         match kind {
-            Kind::Kubeflow | Kind::Schedule => manifest.read_kubeflow(),
-            Kind::Connect => manifest.read_connect(),
-            Kind::Apache => manifest.read_apache(),
+            ResourceKind::Kubeflow | ResourceKind::Schedule => manifest.read_kubeflow(),
+            ResourceKind::Connect => manifest.read_connect(),
+            ResourceKind::Apache => manifest.read_apache(),
         }
         manifest
     }
@@ -180,15 +180,15 @@ impl<'a> Manifest<'a> {
 
     pub(super) fn part(&self, role: Role) -> &'static str {
         match (self.kind, role) {
-            (Kind::Apache, Role::Driver) => "driverSpec",
-            (Kind::Apache, Role::Executor) => "executorSpec",
-            (Kind::Connect, Role::Driver) => "server",
+            (ResourceKind::Apache, Role::Driver) => "driverSpec",
+            (ResourceKind::Apache, Role::Executor) => "executorSpec",
+            (ResourceKind::Connect, Role::Driver) => "server",
             _ => role.as_str(),
         }
     }
 
     pub(super) fn template_path(&self, role: Role) -> [&'static str; 2] {
-        [self.part(role), if self.kind == Kind::Apache { "podTemplateSpec" } else { "template" }]
+        [self.part(role), if self.kind == ResourceKind::Apache { "podTemplateSpec" } else { "template" }]
     }
 
     fn template(&self, role: Role) -> &'a Value {
@@ -266,9 +266,9 @@ impl<'a> Manifest<'a> {
     fn app_name(&self) -> String {
         let name = super::stamp::name_of(self.resource);
         let name = match self.kind {
-            Kind::Schedule => format!("{name}-0"),
-            Kind::Apache if self.get("spark.app.name").is_none() => "spark".to_owned(),
-            Kind::Connect => String::new(),
+            ResourceKind::Schedule => format!("{name}-0"),
+            ResourceKind::Apache if self.get("spark.app.name").is_none() => "spark".to_owned(),
+            ResourceKind::Connect => String::new(),
             _ => name.to_owned(),
         };
         name.replace('.', "-").chars().take(LONGEST_APP_NAME).collect()
@@ -291,7 +291,7 @@ impl<'a> Manifest<'a> {
                 append(entry(&mut template, &[list]), container.clone());
             }
         }
-        let spec = if (self.kind, role) == (Kind::Connect, Role::Driver) {
+        let spec = if (self.kind, role) == (ResourceKind::Connect, Role::Driver) {
             let kept = ["container.image", "podTemplateContainerName"].map(|rest| key(role, rest));
             let conf = kept.into_iter().filter_map(|key| Some((key.clone(), self.get(&key)?.to_owned())));
             sizing::pod_spec(&conf.collect(), &template, role, &Resources::default())

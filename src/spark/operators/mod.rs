@@ -7,5 +7,5 @@ mod kind;
 mod manifest;
 pub mod stamp;
 
-pub use kind::{Kind, ResourceRef};
+pub use kind::{ResourceKind, ResourceRef};
 pub use manifest::Manifest;

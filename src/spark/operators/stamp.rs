@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::kind::Kind;
+use super::kind::ResourceKind;
 use crate::json::entry;
 use crate::policy::names::short_hash;
 use crate::spark::annotations::{CREATOR, QUEUE_LABEL, Requester, SETTABLE, USER, decode, encode};
@@ -48,7 +48,7 @@ pub fn is_same_job(resource: &Value, old: &Value) -> bool {
     let is_kept = |map: &str, key: &str| resource["metadata"][map][key] == old["metadata"][map][key];
     has_same_spec(resource, old)
         && is_kept("labels", QUEUE_LABEL)
-        && Kind::WITH_DRIVER.iter().all(|(_, key)| is_kept("labels", key))
+        && ResourceKind::WITH_DRIVER.iter().all(|(_, key)| is_kept("labels", key))
         && SETTABLE.iter().all(|key| is_kept("annotations", key))
 }
 

@@ -14,7 +14,7 @@ use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
 use crate::policy::{Refusal, Role};
 use crate::spark::annotations::{self, Requester, decode, encode};
-use crate::spark::operators::{Kind, Manifest, ResourceRef, stamp};
+use crate::spark::operators::{Manifest, ResourceKind, ResourceRef, stamp};
 use crate::spark::pod::{annotation, label, names_other_scheduler};
 use crate::spark::reserved::has_reserved_annotation;
 use crate::webhook::driver::LOOKUP_DEADLINE;
@@ -23,7 +23,7 @@ use crate::webhook::review::{Request, Verdict};
 /// The operator's resource that a new pod was made for. For most pods it is empty.
 #[derive(Default)]
 pub struct OperatorResource {
-    resource: Option<(Kind, Value)>,
+    resource: Option<(ResourceKind, Value)>,
     /// This is set only if the request comes from a trusted operator.
     pub source: Option<Source>,
     pub applier: Option<Requester>,
@@ -103,7 +103,7 @@ impl OperatorResource {
                 *own = setting.value.as_str().into();
             }
         }
-        if *kind == Kind::Kubeflow {
+        if *kind == ResourceKind::Kubeflow {
             // Kubeflow's webhook adds the node selector, perhaps only after this one has chosen the pod's
             // partition.
             for (key, setting) in manifest.entries(Role::Driver, "node.selector") {
@@ -115,7 +115,7 @@ impl OperatorResource {
             // Kubeflow's drivers are labelled with the version of the operator's spark-submit, not with
             // the job's.
             let version = manifest.spark_version();
-            if *kind == Kind::Kubeflow && !version.is_empty() && is_label_value(version) {
+            if *kind == ResourceKind::Kubeflow && !version.is_empty() && is_label_value(version) {
                 *entry(raw, &["metadata", "labels", annotations::VERSION_LABEL]) = version.into();
             }
         }

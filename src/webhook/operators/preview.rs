@@ -9,7 +9,7 @@ use crate::policy::{Refusal, Role, Terms};
 use crate::spark::admission::{Counts, admit};
 use crate::spark::annotations::{self, Requester};
 use crate::spark::conf::BadSetting;
-use crate::spark::operators::{Kind, Manifest, defaults};
+use crate::spark::operators::{Manifest, ResourceKind, defaults};
 use crate::spark::pod::typed;
 use crate::spark::reserved::{is_reserved, reserved_annotation};
 use crate::spark::{observe, patch, pod, sizing, terms};
@@ -21,7 +21,7 @@ const UNTRUSTED: &str = "the policy has no trustedSubmitters, so this job will c
 pub fn check(
     cluster: &Cluster,
     request: &Request,
-    kind: Kind,
+    kind: ResourceKind,
     applier: &Requester,
 ) -> Result<Vec<String>, Refusal> {
     let (manifest, policy) = (Manifest::read(kind, &request.object), cluster.ledger().policy().clone());
@@ -65,7 +65,7 @@ fn check_pods(
     let driver = predict(request, manifest, Role::Driver)?;
     // How many applications the queue has now says nothing about a later run, and may include this one.
     let starts_now = request.old_object.is_null()
-        && manifest.kind != Kind::Schedule
+        && manifest.kind != ResourceKind::Schedule
         && request.object["spec"]["suspend"] != true;
     let app_limits = if starts_now { Counts::Checked } else { Counts::Ignored };
     let admission = admit(&cluster.ledger(), &driver, Role::Driver, applier, None, app_limits)

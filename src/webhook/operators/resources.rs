@@ -9,7 +9,7 @@ use crate::cluster::Cluster;
 use crate::json::entry;
 use crate::policy::Refusal;
 use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
-use crate::spark::operators::{Kind, Manifest, ResourceRef, defaults, stamp};
+use crate::spark::operators::{Manifest, ResourceKind, ResourceRef, defaults, stamp};
 use crate::spark::pod::typed;
 use crate::webhook::identify::require_policy;
 use crate::webhook::review::{Allowed, Request, Verdict};
@@ -24,7 +24,12 @@ enum Author {
 
 impl Author {
     /// `resource` is the request's object, with what Sparkyard fills in.
-    async fn of(cluster: &Cluster, request: &Request, kind: Kind, resource: &Value) -> Result<Self, Refusal> {
+    async fn of(
+        cluster: &Cluster,
+        request: &Request,
+        kind: ResourceKind,
+        resource: &Value,
+    ) -> Result<Self, Refusal> {
         let old = &request.old_object;
         let is_taken_over = stamp::is_claimed(resource, old) && stamp::applier(old).is_none();
         if stamp::is_same_job(resource, old) && !is_taken_over {
@@ -38,7 +43,7 @@ impl Author {
             return Ok(Self::Unchanged);
         }
         let metadata: ObjectMeta = typed(&resource["metadata"])?;
-        match ResourceRef::of_run(&metadata).filter(|_| kind == Kind::Kubeflow) {
+        match ResourceRef::of_run(&metadata).filter(|_| kind == ResourceKind::Kubeflow) {
             Some(reference) => fetch(cluster, &request.namespace, reference).await.map(Self::Schedule),
             None => Ok(Self::Sender),
         }
@@ -53,11 +58,11 @@ impl Author {
     }
 }
 
-fn is_foreign(cluster: &Cluster, request: &Request, kind: Kind) -> bool {
+fn is_foreign(cluster: &Cluster, request: &Request, kind: ResourceKind) -> bool {
     Manifest::read(kind, &request.object).is_foreign(cluster.options.scheduler_name.as_deref())
 }
 
-pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
+pub async fn mutate(cluster: &Cluster, request: &Request, kind: ResourceKind) -> Verdict {
     let (mut resource, old) = (request.object.clone(), &request.old_object);
     if is_foreign(cluster, request, kind) {
         stamp::write(&mut resource, old, None);
@@ -81,7 +86,7 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict
     Ok(Allowed::changing(&request.object, &resource))
 }
 
-pub async fn validate(cluster: &Cluster, request: &Request, kind: Kind) -> Verdict {
+pub async fn validate(cluster: &Cluster, request: &Request, kind: ResourceKind) -> Verdict {
     if is_foreign(cluster, request, kind) && stamp::applier(&request.object).is_none() {
         return Ok(Allowed::default());
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Options};
 use crate::json::entry;
 use crate::policy::Role;
-use crate::spark::operators::{Kind, Manifest, defaults, stamp};
+use crate::spark::operators::{Manifest, ResourceKind, defaults, stamp};
 use crate::spark::pod;
 use crate::spark::pod::typed;
 use crate::testing::{offline, policy, recorded};
@@ -42,7 +42,7 @@ fn patched(name: &str, patch: &Value) -> Value {
     request
 }
 
-fn kind_of(request: &Value) -> Kind {
+fn kind_of(request: &Value) -> ResourceKind {
     typed::<Request>(request).unwrap().operator_kind().unwrap()
 }
 
@@ -76,26 +76,26 @@ fn images_follow_each_operators_precedence_and_a_missing_one_is_filled_in() {
     let template = |image: &str| json!({"spec": {"containers": [{"name": "main", "image": image}]}});
     let conf = |role: &str, image: &str| json!({format!("spark.kubernetes.{role}container.image"): image});
     for (kind, spec, expected) in [
-        (Kind::Kubeflow, json!({}), ["auto", "auto"]),
+        (ResourceKind::Kubeflow, json!({}), ["auto", "auto"]),
         (
-            Kind::Kubeflow,
+            ResourceKind::Kubeflow,
             json!({"image": "a", "driver": {"image": "b"}, "sparkConf": conf("executor.", "c")}),
             ["b", "a"],
         ),
-        (Kind::Kubeflow, json!({"sparkConf": conf("executor.", "c")}), ["auto", "c"]),
+        (ResourceKind::Kubeflow, json!({"sparkConf": conf("executor.", "c")}), ["auto", "c"]),
         (
-            Kind::Kubeflow,
+            ResourceKind::Kubeflow,
             json!({"sparkConf": conf("", "c"), "driver": {"template": template("t")}}),
             ["c", "c"],
         ),
-        (Kind::Kubeflow, json!({"driver": {"template": template("t")}}), ["t", "auto"]),
-        (Kind::Kubeflow, json!({"executor": {"template": template("t")}}), ["auto", "t"]),
-        (Kind::Schedule, json!({"template": {"executor": {"image": "b"}}}), ["auto", "b"]),
-        (Kind::Connect, json!({"server": {"template": template("t")}}), ["t", "auto"]),
-        (Kind::Connect, json!({"image": "a", "executor": {"template": template("t")}}), ["a", "t"]),
-        (Kind::Connect, json!({"image": "a", "sparkConf": conf("executor.", "c")}), ["a", "c"]),
-        (Kind::Apache, json!({"sparkConf": conf("driver.", "c")}), ["c", "auto"]),
-        (Kind::Apache, json!({"executorSpec": {"podTemplateSpec": template("t")}}), ["auto", "t"]),
+        (ResourceKind::Kubeflow, json!({"driver": {"template": template("t")}}), ["t", "auto"]),
+        (ResourceKind::Kubeflow, json!({"executor": {"template": template("t")}}), ["auto", "t"]),
+        (ResourceKind::Schedule, json!({"template": {"executor": {"image": "b"}}}), ["auto", "b"]),
+        (ResourceKind::Connect, json!({"server": {"template": template("t")}}), ["t", "auto"]),
+        (ResourceKind::Connect, json!({"image": "a", "executor": {"template": template("t")}}), ["a", "t"]),
+        (ResourceKind::Connect, json!({"image": "a", "sparkConf": conf("executor.", "c")}), ["a", "c"]),
+        (ResourceKind::Apache, json!({"sparkConf": conf("driver.", "c")}), ["c", "auto"]),
+        (ResourceKind::Apache, json!({"executorSpec": {"podTemplateSpec": template("t")}}), ["auto", "t"]),
     ] {
         let mut resource = json!({"spec": spec});
         defaults::fill(kind, &mut resource, &Value::Null);
@@ -106,10 +106,10 @@ fn images_follow_each_operators_precedence_and_a_missing_one_is_filled_in() {
     }
 
     let mut old = json!({"spec": {"driver": {"template": template("t:1")}}});
-    defaults::fill(Kind::Kubeflow, &mut old, &Value::Null);
+    defaults::fill(ResourceKind::Kubeflow, &mut old, &Value::Null);
     let mut new = old.clone();
     new["spec"]["driver"]["template"] = template("t:2");
-    defaults::fill(Kind::Kubeflow, &mut new, &old);
+    defaults::fill(ResourceKind::Kubeflow, &mut new, &old);
     assert_eq!([&old, &new].map(|it| &it["spec"]["driver"]["image"]), ["t:1", "t:2"]);
 }
 

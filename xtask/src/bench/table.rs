@@ -54,7 +54,7 @@ impl fmt::Display for Figure {
 }
 
 pub fn markdown(figures: &[Figure]) -> String {
-    let head = "| Measure | Median | Range | Behind it |\n|---|---|---|---|";
+    let head = "| Measure | Median | Range | Measured values |\n|---|---|---|---|";
     figures.iter().fold(head.to_owned(), |table, figure| format!("{table}\n{figure}"))
 }
 
