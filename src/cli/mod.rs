@@ -140,3 +140,14 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     clap_complete::generate(shell, &mut Cli::command(), "sparkyard", &mut script);
     print(&String::from_utf8_lossy(&script))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// clap finds two flags or groups of one name only when a command is run.
+    #[test]
+    fn no_two_flags_of_a_command_clash() {
+        Cli::command().debug_assert();
+    }
+}
