@@ -40,6 +40,6 @@ pub use role::Role;
 pub use rule::Submission;
 pub use settings::Settings;
 pub use shares::{Bounds, Share};
-pub use terms::{ContainerSize, Terms};
+pub use terms::{ContainerSize, PriorityRule, Terms};
 pub use tree::MAX_QUEUES;
 pub use values::{Amounts, MinExecutors, Percent, Span, Text, named_amount};

@@ -11,7 +11,7 @@ use super::queue::{Lineage, Queue};
 use super::refusal::Refusal;
 use super::role::Role;
 use super::rule::Rule;
-use super::terms::{self, Terms};
+use super::terms::{self, PriorityRule, Terms};
 use super::text;
 use super::values::Part;
 use crate::resources::Resources;
@@ -140,6 +140,7 @@ impl Policy {
                 .map(|known| known.pool.clone())
                 .unwrap_or_default(),
             max_lifetime_millis: settings.max_lifetime.and_then(|limit| limit.as_millis().try_into().ok()),
+            priority: Some(settings.priority_rule()).filter(|rule| *rule != PriorityRule::NONE),
             adopted: false,
         }
     }

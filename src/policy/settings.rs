@@ -10,7 +10,7 @@ use super::images::{self, ImageDefaults, ImageRules};
 use super::inherited::Inherited;
 use super::partitions::DEFAULT_PARTITION;
 use super::problem::Findings;
-use super::terms::SizeSettings;
+use super::terms::{PriorityRule, SizeSettings};
 use super::values::MinExecutors;
 
 /// A job's image rules travel on its driver, whose annotations Kubernetes limits to 256 KiB.
@@ -54,8 +54,8 @@ impl Default for Settings {
             min_user_share: 1.0,
             user_limit_factor: None,
             user_weights: Inherited::default(),
-            default_priority: 0,
-            max_priority: i32::MAX,
+            default_priority: PriorityRule::NONE.default,
+            max_priority: PriorityRule::NONE.max,
             preemptible: true,
             default_partition: DEFAULT_PARTITION.to_owned().into(),
             start_timeout: Duration::from_mins(10),
@@ -74,7 +74,11 @@ impl Settings {
 
     /// The priority that counts for an application that asks for `requested`.
     pub fn priority(&self, requested: Option<i32>) -> i32 {
-        requested.unwrap_or(self.default_priority).min(self.max_priority)
+        self.priority_rule().apply(requested)
+    }
+
+    pub(super) fn priority_rule(&self) -> PriorityRule {
+        PriorityRule { default: self.default_priority, max: self.max_priority }
     }
 
     /// These settings with a queue's own laid over them.

@@ -126,6 +126,23 @@ impl SizeSettings {
     }
 }
 
+/// A queue's `defaultPriority` and `maxPriority`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct PriorityRule {
+    pub(super) default: i32,
+    pub(super) max: i32,
+}
+
+impl PriorityRule {
+    /// The rule of a queue that sets neither key.
+    pub const NONE: Self = Self { default: 0, max: i32::MAX };
+
+    /// The priority that counts for an application that asks for `requested`.
+    pub fn apply(self, requested: Option<i32>) -> i32 {
+        requested.unwrap_or(self.default).min(self.max)
+    }
+}
+
 /// An absolute `maxCapacity` on the way from root to a job's queue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ceiling {
@@ -148,6 +165,10 @@ pub struct Terms {
     /// The queue's `maxLifetime` when the job was submitted.
     #[serde(rename = "maxLifetimeMillis", skip_serializing_if = "Option::is_none")]
     pub max_lifetime_millis: Option<u64>,
+    /// The queue's rule when the job was submitted, if it had one. It is only for showing the job's
+    /// priority to users who may read neither the policy nor the status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<PriorityRule>,
     /// Whether the job was adopted without passing the webhook, and so counts as its service account's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,

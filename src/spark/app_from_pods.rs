@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 
-use super::annotations::WAITING_CONDITION;
+use super::annotations::{WAITING_CONDITION, decode};
 use super::{observe, pod};
 use crate::allocator::{
     self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Uid, Wait, WaitView,
     shared,
 };
-use crate::policy::Role;
+use crate::policy::{PriorityRule, Role, Terms};
 use crate::resources::{CPU, Resources};
 
 /// A pod, with the allocator's summary of it.
@@ -91,6 +91,7 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
     let newest = executors().map(|executor| executor.arrival.created).max();
     let wait = live().find_map(|(pod, _)| wait(pod));
+    let terms: Option<Terms> = head.job.terms.as_deref().and_then(decode);
     let view = AppView {
         uid,
         namespace: job.namespace.clone(),
@@ -99,7 +100,7 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
         user: job.user.clone(),
         queue: job.queue.clone(),
         partition: job.partition.clone(),
-        priority: job.priority.unwrap_or_default(),
+        priority: terms.and_then(|terms| terms.priority).unwrap_or(PriorityRule::NONE).apply(job.priority),
         client_mode,
         driver_pod: has_driver.then(|| head.name.clone()),
         source: head.job.source.clone(),
@@ -222,7 +223,8 @@ mod tests {
     use serde::Deserialize;
 
     use super::*;
-    use crate::testing::recorded;
+    use crate::spark::annotations::{EXECUTOR_TERMS, PRIORITY, encode};
+    use crate::testing::{policy, recorded};
 
     fn pod(name: &str) -> Pod {
         Pod::deserialize(recorded(&format!("spark-4.3.0/{name}"))).unwrap()
@@ -244,6 +246,27 @@ mod tests {
         ] {
             let kind = wait_from_condition(wait.reason(), &wait.to_string()).unwrap();
             assert_eq!((kind.key(), kind.remedy()), (wait.key(), wait.remedy()), "{wait}");
+        }
+    }
+
+    #[test]
+    fn the_priority_is_the_one_that_the_queue_gives() {
+        let policy = policy("queues: [{name: ruled, defaultPriority: 3, maxPriority: 5}, {name: plain}]");
+        for (queue, requested, expected) in [
+            ("root.ruled", None, 3),
+            ("root.ruled", Some(4), 4),
+            ("root.ruled", Some(9), 5),
+            ("root.plain", None, 0),
+            ("root.plain", Some(9), 9),
+        ] {
+            let terms = encode(&policy.terms(queue, "default", Role::Executor, "4.3.0"));
+            assert_eq!(terms.contains("priority"), queue == "root.ruled");
+            let mut driver = pod("status.driver-succeeded");
+            let annotations = driver.metadata.annotations.get_or_insert_default();
+            annotations.insert(EXECUTOR_TERMS.to_owned(), terms);
+            annotations.extend(requested.map(|priority: i32| (PRIORITY.to_owned(), priority.to_string())));
+            assert_eq!(apps([&driver], Time(0))[0].priority, expected, "{queue} {requested:?}");
+            assert_eq!(policy.lineage(queue).queue.settings.priority(requested), expected);
         }
     }
 
