@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::cluster::{Cluster, Options, now};
+use crate::kubernetes::{Options, Replica, now};
 use crate::policy::{DEFAULT_PARTITION, Policy, PolicyText, Role, decode};
 use crate::resources::{CPU, MEMORY, MIB, format_amount, parse_amount};
 use crate::spark::conf::{SparkConf, parse_size};
@@ -79,8 +79,8 @@ pub fn policy(bytes: &[u8]) -> Result<()> {
 /// AdmissionReviews, one on each line, treated as the API server does: mutate, patch, validate, store.
 pub fn reviews(bytes: &[u8]) -> Result<()> {
     block_on(async {
-        let cluster = offline(Policy::parse(POLICY)?)?;
-        let router = crate::webhook::router(cluster.clone());
+        let replica = offline(Policy::parse(POLICY)?)?;
+        let router = crate::webhook::router(replica.clone());
         for line in bytes.split(|byte| *byte == b'\n') {
             let Some(answer) = post(&router, "/mutate", line.to_vec()).await? else { continue };
             // The webhook also takes what serde takes for a struct, such as a list of its fields.
@@ -100,10 +100,10 @@ pub fn reviews(bytes: &[u8]) -> Result<()> {
                 && let Ok(mut pod) = k8s_openapi::api::core::v1::Pod::deserialize(&request["object"])
             {
                 pod.metadata.uid = request["uid"].as_str().map(str::to_owned);
-                cluster.update(|ledger| ledger.observe(observe::pod(&pod, Some("sparkyard")), now()));
+                replica.update(|ledger| ledger.observe(observe::pod(&pod, Some("sparkyard")), now()));
             }
         }
-        settle(&cluster)
+        settle(&replica)
     })
 }
 
@@ -117,8 +117,8 @@ fn is_allowed(answer: &Value, request: &Value) -> Result<bool> {
 /// Extender calls, one on each line, each sent to all three verbs.
 pub fn extender(bytes: &[u8]) -> Result<()> {
     block_on(async {
-        let cluster = offline(Policy::parse(POLICY)?)?;
-        let router = crate::extender::router(cluster.clone());
+        let replica = offline(Policy::parse(POLICY)?)?;
+        let router = crate::extender::router(replica.clone());
         for line in bytes.split(|byte| *byte == b'\n') {
             post(&router, "/extender/filter", line.to_vec()).await?;
             post(&router, "/extender/preempt", line.to_vec()).await?;
@@ -127,7 +127,7 @@ pub fn extender(bytes: &[u8]) -> Result<()> {
                 ensure!(host["Score"].as_u64().is_some_and(|score| score <= 10), "{host} is out of range");
             }
         }
-        settle(&cluster)
+        settle(&replica)
     })
 }
 
@@ -152,7 +152,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 /// A server with three nodes, whose every call to the API server fails.
-fn offline(policy: Policy) -> Result<Arc<Cluster>> {
+fn offline(policy: Policy) -> Result<Arc<Replica>> {
     let unreachable = tower::service_fn(|_| async {
         Err::<Response<kube::client::Body>, _>(std::io::Error::other("offline"))
     });
@@ -161,9 +161,9 @@ fn offline(policy: Policy) -> Result<Arc<Cluster>> {
         scheduler_name: Some("sparkyard".into()),
         ..Options::default()
     };
-    let cluster = Cluster::new(kube::Client::new(unreachable, "default"), options)?;
-    cluster.set_policy(policy);
-    cluster.lead_alone();
+    let replica = Replica::new(kube::Client::new(unreachable, "default"), options)?;
+    replica.set_policy(policy);
+    replica.lead_alone();
     let node = |(name, pool): (&str, &str)| {
         let status = json!({
             "allocatable": {"cpu": "4", "memory": "16Gi", "pods": "110", "nvidia.com/gpu": "1"},
@@ -173,13 +173,13 @@ fn offline(policy: Policy) -> Result<Arc<Cluster>> {
         Ok(observe::node(&serde_json::from_value(node)?))
     };
     let nodes = [("n0", "cpu"), ("n1", "cpu"), ("n2", "gpu")].into_iter().map(node).collect::<Result<_>>()?;
-    cluster.update(|ledger| ledger.replace_nodes(nodes));
-    Ok(cluster)
+    replica.update(|ledger| ledger.replace_nodes(nodes));
+    Ok(replica)
 }
 
 /// Has the allocator act on what was let in, and report on it.
-fn settle(cluster: &Cluster) -> Result<()> {
-    let mut ledger = cluster.ledger();
+fn settle(replica: &Replica) -> Result<()> {
+    let mut ledger = replica.ledger();
     ledger.tick(now());
     serde_json::to_vec(&(ledger.queue_views(), ledger.app_views(now())))?;
     Ok(())

@@ -7,13 +7,13 @@ mod allocator;
 #[cfg(feature = "bench")]
 mod bench;
 mod cli;
-mod cluster;
 #[cfg(test)]
 mod conformance;
 mod extender;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod json;
+mod kubernetes;
 mod policy;
 mod report;
 mod resources;

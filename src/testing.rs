@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::cluster::{Cluster, Options};
+use crate::kubernetes::{Options, Replica};
 use crate::policy::Policy;
 use crate::resources::{Resources, parse_amount};
 
@@ -48,7 +48,7 @@ pub fn recordings(ending: &str) -> Vec<String> {
 }
 
 /// A server with this policy, whose every call to the API server fails.
-pub fn offline(text: &str) -> std::sync::Arc<Cluster> {
+pub fn offline(text: &str) -> std::sync::Arc<Replica> {
     let unreachable = tower::service_fn(|_| async {
         Err::<axum::http::Response<kube::client::Body>, _>(std::io::Error::other("offline"))
     });
@@ -57,8 +57,8 @@ pub fn offline(text: &str) -> std::sync::Arc<Cluster> {
         scheduler_name: Some("sparkyard".into()),
         ..Options::default()
     };
-    let cluster = Cluster::new(kube::Client::new(unreachable, "default"), options).unwrap();
-    cluster.set_policy(policy(text));
-    cluster.lead_alone();
-    cluster
+    let replica = Replica::new(kube::Client::new(unreachable, "default"), options).unwrap();
+    replica.set_policy(policy(text));
+    replica.lead_alone();
+    replica
 }

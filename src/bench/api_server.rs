@@ -77,7 +77,7 @@ fn silence() -> Response {
 
 impl ApiServer {
     pub fn new(world: World) -> Arc<Self> {
-        let name = crate::cluster::POLICY_NAME;
+        let name = crate::kubernetes::POLICY_NAME;
         let policy =
             json!({"metadata": {"name": name}, "data": {crate::policy::CONFIG_MAP_KEY: world.policy}});
         let webhooks =

@@ -16,32 +16,32 @@ use super::load::{Load, Server};
 use super::recorded;
 use super::world::World;
 use crate::allocator::{Observed, Uid};
-use crate::cluster::{Cluster, Options, now};
+use crate::kubernetes::{Options, Replica, now};
 use crate::policy::Policy;
 use crate::spark::observe;
 
 /// A leader with no API server.
-fn leader(policy: &str) -> Result<Arc<Cluster>> {
+fn leader(policy: &str) -> Result<Arc<Replica>> {
     let unreachable = tower::service_fn(|_| async {
         Err::<axum::http::Response<kube::client::Body>, _>(std::io::Error::other("offline"))
     });
     let options = Options { scheduler_name: Some("sparkyard".into()), ..Options::default() };
-    let cluster = Cluster::new(kube::Client::new(unreachable, "default"), options)?;
-    cluster.set_policy(Policy::parse(policy)?);
-    cluster.lead_alone();
-    Ok(cluster)
+    let replica = Replica::new(kube::Client::new(unreachable, "default"), options)?;
+    replica.set_policy(Policy::parse(policy)?);
+    replica.lead_alone();
+    Ok(replica)
 }
 
-fn add_nodes(cluster: &Cluster, world: &World) -> Result<()> {
+fn add_nodes(replica: &Replica, world: &World) -> Result<()> {
     let nodes = (0..world.nodes).map(|index| Ok(observe::node(&serde_json::from_str(&world.node(index))?)));
     let nodes = nodes.collect::<Result<_>>()?;
-    cluster.update(|ledger| ledger.replace_nodes(nodes));
+    replica.update(|ledger| ledger.replace_nodes(nodes));
     Ok(())
 }
 
-fn observe(cluster: &Cluster, pod: &str) -> Result<()> {
-    let event = cluster.observe(&serde_json::from_str(pod)?);
-    cluster.update(|ledger| ledger.observe(event, now()));
+fn observe(replica: &Replica, pod: &str) -> Result<()> {
+    let event = replica.observe(&serde_json::from_str(pod)?);
+    replica.update(|ledger| ledger.observe(event, now()));
     Ok(())
 }
 
@@ -64,11 +64,11 @@ async fn mutated(server: &Server, review: &Value) -> Result<Value> {
 
 /// Three recorded applications, each a driver and nine executors.
 pub async fn mutate(rounds: u8) -> Result<Value> {
-    let cluster = leader("{version: 1, images: {default: example.com/spark}, queues: [{name: default}]}")?;
+    let replica = leader("{version: 1, images: {default: example.com/spark}, queues: [{name: default}]}")?;
     let world = World::new(0.1)?;
-    add_nodes(&cluster, &world)?;
-    let routes = crate::webhook::router(cluster.clone()).route("/parse", post(parse_only));
-    let (server, mut bodies) = (Server::start(cluster.clone(), routes, true).await?, Vec::<Bytes>::new());
+    add_nodes(&replica, &world)?;
+    let routes = crate::webhook::router(replica.clone()).route("/parse", post(parse_only));
+    let (server, mut bodies) = (Server::start(replica.clone(), routes, true).await?, Vec::<Bytes>::new());
     for app in ["spark-4.3.0/python", "spark-4.3.0/pod-template", "spark-3.5.10/dynamic-allocation"] {
         let [driver, executor] = ["driver", "executor"].map(|role| recorded(&format!("{app}.{role}-pod")));
         let (driver, executor) = (driver?, executor?);
@@ -77,8 +77,8 @@ pub async fn mutate(rounds: u8) -> Result<Value> {
         running["metadata"]["uid"] = uid.clone();
         (running["spec"]["nodeName"], running["spec"]["schedulingGates"]) =
             (World::node_name(0).into(), json!([]));
-        observe(&cluster, &running.to_string())?;
-        cluster.update(|ledger| ledger.tick(now()));
+        observe(&replica, &running.to_string())?;
+        replica.update(|ledger| ledger.tick(now()));
         let annotations = mutated(&server, &executor).await?["metadata"]["annotations"].take();
         ensure!(annotations["sparkyard.io/driver"] == *uid, "{app}'s executor does not follow its driver");
         bodies.push(driver.to_string().into());
@@ -105,10 +105,10 @@ async fn echo(body: Bytes) -> Result<Json<PreparedCall>, StatusCode> {
 /// Every node is in use, has room, and is offered, in an order that is not the ledger's.
 pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
     let world = World::new(scale)?;
-    let cluster = leader(&world.policy)?;
-    add_nodes(&cluster, &world)?;
+    let replica = leader(&world.policy)?;
+    add_nodes(&replica, &world)?;
     let apps = world.apps / 10;
-    (0..apps).flat_map(|app| world.pods_of(app)).try_for_each(|pod| observe(&cluster, &pod))?;
+    (0..apps).flat_map(|app| world.pods_of(app)).try_for_each(|pod| observe(&replica, &pod))?;
     let mut names: Vec<_> = (0..world.nodes).map(World::node_name).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut names);
     let mut pod: Value = serde_json::from_str(&world.pods_of(0).last().context("there is no executor")?)?;
@@ -118,16 +118,16 @@ pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
     let last = Cell::new(0);
     let body = |_| {
         let uid = Uid::from(&*last.replace(last.get() + 1).to_string());
-        cluster.update(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
+        replica.update(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
         let pod = pod.replace('§', &last.get().to_string());
-        observe(&cluster, &pod)?;
-        cluster.update(|ledger| ledger.tick(now()));
+        observe(&replica, &pod)?;
+        replica.update(|ledger| ledger.tick(now()));
         Ok(format!(r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{names}}}"#).into())
     };
 
-    let routes = crate::extender::router(cluster.clone()).route("/extender/echo", post(echo));
+    let routes = crate::extender::router(replica.clone()).route("/extender/echo", post(echo));
     let (server, mut report) =
-        (Server::start(cluster.clone(), routes, false).await?, json!({"nodes": world.nodes}));
+        (Server::start(replica.clone(), routes, false).await?, json!({"nodes": world.nodes}));
     for (name, path, expected) in [
         ("choose", "/extender/filter?choose", 1),
         ("filter", "/extender/filter", world.nodes),

@@ -16,7 +16,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 use crate::tls::rotation::{Rotation, Store};
 
 /// A round has this many turns of each side.
@@ -45,7 +45,7 @@ pub struct Load<'a> {
 }
 
 impl Server {
-    pub async fn start(cluster: Arc<Cluster>, routes: Router, has_tls: bool) -> Result<Self> {
+    pub async fn start(replica: Arc<Replica>, routes: Router, has_tls: bool) -> Result<Self> {
         let name = rustls::pki_types::ServerName::from(IpAddr::V4(Ipv4Addr::LOCALHOST));
         let rotation = Rotation { names: vec![name.clone()], lifetime: Duration::from_hours(24) };
         let store = rotation.step(&Store::default(), false, true, SystemTime::now())?;
@@ -59,7 +59,7 @@ impl Server {
 
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let serving =
-            runtime.spawn(crate::server::stack::serve(cluster, routes, has_tls.then_some(configs.webhook)));
+            runtime.spawn(crate::server::stack::serve(replica, routes, has_tls.then_some(configs.webhook)));
         let mut server = Self { runtime: Some(runtime), url: String::new(), client };
         server.url = format!("{}://{}", if has_tls { "https" } else { "http" }, serving.await??);
         Ok(server)

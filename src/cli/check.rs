@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::files;
 use super::kubeconfig::Connection;
 use super::screen::Output;
-use crate::cluster::partition_sizes;
+use crate::kubernetes::partition_sizes;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{Bounds, DEFAULT_PARTITION, Percent, Policy, Queue, Share, names};
 use crate::resources::{MEMORY, Resources};

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::operators::NAME_LABELS;
 use super::session::{Namespaces, NoReport, Session, failure, is_stale};
 use crate::allocator::AppView;
-use crate::cluster::{CallError, DEADLINE, now, within};
+use crate::kubernetes::{CallError, DEADLINE, now, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::{quoted, some_of};
 use crate::report::Report;

@@ -11,7 +11,7 @@ use super::screen::{self, Output};
 use super::session::{self, NoReport, Session, SparkyardNamespace, failure};
 use super::tables;
 use crate::allocator::{AppState, AppView, Name, Spent};
-use crate::cluster::now;
+use crate::kubernetes::now;
 use crate::policy::text::quoted;
 use crate::report::{Filter, Usage};
 use crate::spark::{app_from_pods, observe};

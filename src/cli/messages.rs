@@ -1,6 +1,6 @@
 //! Picks the part that matters out of the messages of the API server, spark-submit and the operators.
 
-use crate::cluster::CallError;
+use crate::kubernetes::CallError;
 
 const LONGEST_MESSAGE: usize = 500;
 

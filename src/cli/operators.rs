@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::messages::key_line;
 use super::session::Session;
-use crate::cluster::{DEADLINE, within};
+use crate::kubernetes::{DEADLINE, within};
 use crate::policy::names::is_object_name;
 use crate::report::Why;
 use crate::spark::operators::ResourceKind;

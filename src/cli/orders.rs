@@ -14,7 +14,7 @@ use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, plain};
 use super::session::{Namespaces, Session, failure};
 use crate::allocator::{Amendment, AppView, Name, Order, Uid};
-use crate::cluster::{CallError, DEADLINE, within};
+use crate::kubernetes::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::{observe, pod};

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::kubeconfig::Connection;
-use crate::cluster::{CallError, DEADLINE, INSTALL_NAME, list_all, only, webhook_apis, within};
+use crate::kubernetes::{CallError, DEADLINE, INSTALL_NAME, list_all, only, webhook_apis, within};
 use crate::policy::Role;
 use crate::policy::text::some_of;
 use crate::spark::annotations::{RELEASED, USER};

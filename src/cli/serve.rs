@@ -11,7 +11,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::flags::at_least;
 use super::kubeconfig::{Connection, connect};
-use crate::cluster::{CertificateFiles, Cluster, Keeper, Options, reconnecting};
+use crate::kubernetes::{CertificateFiles, CertificateRotation, Options, Replica, reconnecting};
 use crate::server::{self, Ports, Settings};
 use crate::tls::rotation::Rotation;
 
@@ -108,7 +108,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         .zip(args.tls_key)
         .zip(args.tls_ca)
         .map(|((certificate, key), authorities)| CertificateFiles { certificate, key, authorities });
-    let keeper = Keeper::new(Rotation { names, lifetime: args.tls_lifetime }, files)?;
+    let rotation = CertificateRotation::new(Rotation { names, lifetime: args.tls_lifetime }, files)?;
 
     let ports = Ports::bind(args.webhook_listen, args.peer_listen, args.extender_listen, args.http_listen)?;
     let host = hostname::get().context("cannot read this machine's name")?;
@@ -125,5 +125,5 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     };
     let config = connection.config().await?;
     let client = reconnecting(move || connect(config.clone()))?;
-    server::run(Cluster::new(client, options)?, keeper, ports, settings).await
+    server::run(Replica::new(client, options)?, rotation, ports, settings).await
 }

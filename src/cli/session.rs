@@ -11,8 +11,8 @@ use kube::{Api, Client};
 use super::kubeconfig::Connection;
 use super::screen::{span, warn};
 use crate::allocator::{Moment, Time};
-use crate::cluster::{
-    ArchiveError, CallError, DEADLINE, HEARTBEAT, STATUS_NAME, list_some, now, read_history, read_status,
+use crate::kubernetes::{
+    CallError, DEADLINE, HEARTBEAT, STATUS_NAME, StoreError, list_some, now, read_history, read_status,
     within,
 };
 use crate::policy::names::is_object_name;
@@ -101,10 +101,10 @@ impl Session {
         Ok(Self::new(connection.client().await?, home))
     }
 
-    fn no_report(&self, error: ArchiveError) -> NoReport {
+    fn no_report(&self, error: StoreError) -> NoReport {
         match error {
-            ArchiveError::Call(error) if error.code() == Some(403) => NoReport::Forbidden(self.home.clone()),
-            ArchiveError::Call(error) => NoReport::Failed(failure("read Sparkyard's status", &error)),
+            StoreError::Call(error) if error.code() == Some(403) => NoReport::Forbidden(self.home.clone()),
+            StoreError::Call(error) => NoReport::Failed(failure("read Sparkyard's status", &error)),
             unreadable => NoReport::Unreadable(unreadable.to_string()),
         }
     }

@@ -16,7 +16,7 @@ use super::screen::{amounts, plain};
 use super::session::{Session, status_warnings};
 use super::tables;
 use crate::allocator::{AppView, NodeState};
-use crate::cluster::now;
+use crate::kubernetes::now;
 use crate::report::{Filter, QueueReport, Report};
 use crate::resources::Resources;
 

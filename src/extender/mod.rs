@@ -17,7 +17,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
 use crate::allocator::{Allocator, NodeVeto, Uid, Wait};
-use crate::cluster::{Cluster, now};
+use crate::kubernetes::{Replica, now};
 use crate::spark::{observe, pod};
 use preference::has_preference;
 use protocol::{ExtenderArgs, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
@@ -34,13 +34,13 @@ enum Blocked {
     Waiting(Box<Wait>),
 }
 
-pub fn router(cluster: Arc<Cluster>) -> Router {
+pub fn router(replica: Arc<Replica>) -> Router {
     Router::new()
         .route("/extender/filter", verb(filter))
         .route("/extender/prioritize", verb(prioritize))
         .route("/extender/preempt", verb(preempt))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(cluster)
+        .with_state(replica)
 }
 
 struct VerbCall<'a> {
@@ -57,12 +57,12 @@ fn reply(result: &impl Serialize, nodes: usize) -> Reply {
     serde_json::to_writer(&mut json, result).map(|()| json)
 }
 
-fn verb(answer: fn(&Cluster, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Cluster>> {
-    post(move |State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bytes| async move {
+fn verb(answer: fn(&Replica, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Replica>> {
+    post(move |State(replica): State<Arc<Replica>>, uri: Uri, body: Bytes| async move {
         // UTF-8 is checked once here, so that the parser need not check each name.
         let body = str::from_utf8(&body).map_err(serde::de::Error::custom);
         match body
-            .and_then(|body| answer(&cluster, &VerbCall { body, may_choose: uri.query() == Some("choose") }))
+            .and_then(|body| answer(&replica, &VerbCall { body, may_choose: uri.query() == Some("choose") }))
         {
             Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
             Err(error) => {
@@ -85,12 +85,12 @@ fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
 }
 
 /// Whether the pod's queue lets it run, or else the reason.
-fn decide(cluster: &Cluster, ledger: &mut Allocator, pod: &Pod) -> Result<(), Blocked> {
+fn decide(replica: &Replica, ledger: &mut Allocator, pod: &Pod) -> Result<(), Blocked> {
     let Some(role) = queued_role(pod) else { return Ok(()) };
-    if !cluster.is_deciding() {
+    if !replica.is_deciding() {
         return Err(Blocked::NoLeader);
     }
-    let pod = observe::spark_pod(pod, role, cluster.options.scheduler_name.as_deref());
+    let pod = observe::spark_pod(pod, role, replica.options.scheduler_name.as_deref());
     ledger.decide(pod, now()).map_err(|wait| Blocked::Waiting(Box::new(wait)))
 }
 
@@ -104,9 +104,9 @@ enum FilterOutcome {
     ByNode(Vec<Result<(), NodeVeto>>),
 }
 
-fn filter_nodes(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool) -> FilterOutcome {
+fn filter_nodes(replica: &Replica, pod: &Pod, offered: &[&str], may_choose: bool) -> FilterOutcome {
     let (uid, may_choose) = (observe::uid(pod), may_choose && !has_preference(pod));
-    cluster.update(|ledger| match (decide(cluster, ledger, pod), queued_role(pod)) {
+    replica.update(|ledger| match (decide(replica, ledger, pod), queued_role(pod)) {
         (Err(reason), _) => FilterOutcome::Refused(reason),
         (Ok(()), Some(_)) => match may_choose.then(|| ledger.choose_node(&uid, offered, now())).flatten() {
             Some(index) => FilterOutcome::Only(index),
@@ -120,11 +120,11 @@ fn filter_nodes(cluster: &Cluster, pod: &Pod, offered: &[&str], may_choose: bool
     })
 }
 
-fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
+fn filter(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let verdict = filter_nodes(cluster, &args.pod, &offered, call.may_choose);
+    let verdict = filter_nodes(replica, &args.pod, &offered, call.may_choose);
     let message;
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
     match &verdict {
@@ -153,11 +153,11 @@ fn filter(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
     reply(&result, passing.len())
 }
 
-fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
+fn prioritize(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let scores = cluster.ledger().scores(&observe::uid(&args.pod), &offered);
+    let scores = replica.ledger().scores(&observe::uid(&args.pod), &offered);
     let hosts = names
         .iter()
         .zip(scores)
@@ -168,13 +168,13 @@ fn prioritize(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
 /// Drops the candidate nodes on which kube-scheduler must not preempt. It does not call filter when the
 /// nodes are full, so it could evict pods for one that filter then refuses. Nor does it know that
 /// evicting a driver ends a whole job.
-fn preempt(cluster: &Cluster, call: &VerbCall<'_>) -> Reply {
+fn preempt(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let args: PreemptArgs = serde_json::from_str(call.body)?;
     let whole = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| (node, victims.into()));
     let mut candidates: std::collections::BTreeMap<_, _> =
         args.node_name_to_meta_victims.into_iter().flatten().chain(whole).collect();
-    cluster.update(|ledger| {
-        let may_run = decide(cluster, ledger, &args.pod).is_ok();
+    replica.update(|ledger| {
+        let may_run = decide(replica, ledger, &args.pod).is_ok();
         candidates.retain(|node, victims| {
             let has_immune =
                 victims.pods.iter().flatten().any(|victim| ledger.is_immune(&Uid::from(victim.uid.as_str())));

@@ -9,8 +9,8 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::cluster::read_lean;
 use crate::json::{MAX_VALUES, count_values};
+use crate::kubernetes::parse_object;
 
 /// Ten times the largest cluster that Kubernetes supports.
 const MAX_NODES: usize = 50_000;
@@ -20,7 +20,7 @@ fn bounded_pod<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pod, D::Err
     if raw.len() > MAX_VALUES && count_values(raw.as_bytes()) > MAX_VALUES {
         return Err(D::Error::custom("the pod has too many values"));
     }
-    read_lean(raw).map_err(D::Error::custom)
+    parse_object(raw).map_err(D::Error::custom)
 }
 
 fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(

@@ -16,7 +16,7 @@ use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 use crate::webhook::LeaderTimeouts;
 use crate::{extender, web, webhook};
 
@@ -30,14 +30,14 @@ const WEB_DEADLINE: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 pub struct Forwarder {
-    pub(super) cluster: Arc<Cluster>,
+    pub(super) replica: Arc<Replica>,
     name: ServerName<'static>,
     client: Mutex<Option<Client<HttpsConnector<HttpConnector>, Body>>>,
 }
 
 impl Forwarder {
-    pub fn new(cluster: Arc<Cluster>, name: ServerName<'static>) -> Self {
-        Self { cluster, name, client: Mutex::default() }
+    pub fn new(replica: Arc<Replica>, name: ServerName<'static>) -> Self {
+        Self { replica, name, client: Mutex::default() }
     }
 
     pub fn use_certificate(&self, config: rustls::ClientConfig) {
@@ -56,7 +56,7 @@ impl Forwarder {
 
     /// The caller's token travels as it came, and the leader checks it: a peer is never believed about who asks.
     async fn ask_leader(&self, head: &Parts, body: &Bytes) -> Option<Response> {
-        let (leader, client) = (self.cluster.other_leader()?, self.client.lock().clone()?);
+        let (leader, client) = (self.replica.other_leader()?, self.client.lock().clone()?);
         let uri = format!("https://{leader}{}", head.uri.path_and_query()?);
         let mut request = Request::builder().method(&head.method).uri(uri).header(FORWARDED, "1");
         if !web::is_leaders(head.uri.path()) {
@@ -85,7 +85,7 @@ impl Forwarder {
             {
                 return Some(response);
             }
-            if Instant::now() >= give_up || self.cluster.decides_within(RETRY_AFTER).await {
+            if Instant::now() >= give_up || self.replica.decides_within(RETRY_AFTER).await {
                 return None;
             }
         }
@@ -95,10 +95,10 @@ impl Forwarder {
     async fn route(&self, request: Request, next: Next) -> Response {
         let path = request.uri().path();
         let is_web = web::is_leaders(path);
-        if self.cluster.is_deciding() || request.headers().contains_key(FORWARDED) {
+        if self.replica.is_deciding() || request.headers().contains_key(FORWARDED) {
             return next.run(request).await;
         }
-        let is_review = webhook::may_need_leader(&self.cluster, path);
+        let is_review = webhook::may_need_leader(&self.replica, path);
         let is_leaders = is_review || is_web || path == "/orders" || path.starts_with("/extender/");
         if !is_leaders {
             return next.run(request).await;
@@ -113,7 +113,7 @@ impl Forwarder {
             return (StatusCode::PAYLOAD_TOO_LARGE, "the body is too large or was cut off\n").into_response();
         };
         let patience = if is_review {
-            webhook::needs_leader(&self.cluster, head.uri.path(), &body)
+            webhook::needs_leader(&self.replica, head.uri.path(), &body)
         } else {
             Some(LeaderTimeouts::once(deadline))
         };
@@ -130,7 +130,7 @@ pub async fn to_leader(State(forwarder): State<Arc<Forwarder>>, request: Request
     let is_http1 = request.version() < axum::http::Version::HTTP_2;
     let mut response = forwarder.route(request, next).await;
     // A client that kept the connection would send its next call just as the port closes.
-    if is_http1 && forwarder.cluster.standing().is_resigning {
+    if is_http1 && forwarder.replica.standing().is_resigning {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response

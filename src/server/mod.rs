@@ -28,7 +28,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::timeout::TimeoutLayer;
 use tracing::info;
 
-use crate::cluster::{Cluster, Keeper};
+use crate::kubernetes::{CertificateRotation, Replica};
 use crate::tls::Material;
 use crate::{extender, web, webhook};
 use bounds::{Bodies, Connections};
@@ -107,26 +107,26 @@ fn service(
         .layer(from_fn_with_state(Arc::new(Bodies::new(max_body)), bounds::limit_body))
         .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_DEADLINE))
         .layer(CatchPanicLayer::new())
-        .layer(from_fn_with_state((forwarder.cluster.clone(), port), timing::measure))
+        .layer(from_fn_with_state((forwarder.replica.clone(), port), timing::measure))
         .into_make_service()
 }
 
 pub async fn run(
-    cluster: Arc<Cluster>,
-    keeper: Keeper,
+    replica: Arc<Replica>,
+    rotation: CertificateRotation,
     ports: Ports,
     settings: Settings,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let Ports { webhook, peer, extender, http, handle } = ports;
-    let forwarder = Arc::new(Forwarder::new(cluster.clone(), settings.name.clone()));
+    let forwarder = Arc::new(Forwarder::new(replica.clone(), settings.name.clone()));
     let (in_use, certificates) = watch::channel(None);
 
     let mut tasks = JoinSet::new();
-    cluster.spawn(&mut tasks);
-    tasks.spawn(keeper.run(cluster.clone(), in_use));
-    tasks.spawn(webhook::file_pods(cluster.clone()));
-    let site = web::Site::new(cluster.clone(), settings.anonymous_read);
+    replica.spawn(&mut tasks);
+    tasks.spawn(rotation.run(replica.clone(), in_use));
+    tasks.spawn(webhook::file_pods(replica.clone()));
+    let site = web::Site::new(replica.clone(), settings.anonymous_read);
     tasks.spawn(web::keep_trends(site.clone()));
     let pages = web::router(site);
     let for_people = service("http", pages.clone(), &forwarder, web::MAX_BODY_BYTES);
@@ -134,7 +134,7 @@ pub async fn run(
     let http = http.map(|connections| OptionalTls { connections, config, deadline: REQUEST_DEADLINE });
     tasks.spawn(async { Ok(http.serve(for_people).await?) });
     let mut answering = tokio::spawn(answer(
-        cluster.clone(),
+        replica.clone(),
         forwarder,
         certificates,
         for_https,
@@ -151,7 +151,7 @@ pub async fn run(
         _ = interrupt.recv() => {}
     }
     info!("stopping");
-    tokio::join!(cluster.resign(), tokio::time::sleep(settings.shutdown_delay));
+    tokio::join!(replica.resign(), tokio::time::sleep(settings.shutdown_delay));
     handle.graceful_shutdown(Some(SHUTDOWN_GRACE));
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, answering).await;
     Ok(())
@@ -160,7 +160,7 @@ pub async fn run(
 /// Serves the API server, the other replicas and the scheduler, once there is a certificate and a
 /// full picture to answer from. Until then their calls wait in the sockets' backlog.
 async fn answer(
-    cluster: Arc<Cluster>,
+    replica: Arc<Replica>,
     forwarder: Arc<Forwarder>,
     mut certificates: watch::Receiver<Option<Material>>,
     for_https: watch::Sender<Option<Arc<ServerConfig>>>,
@@ -176,14 +176,14 @@ async fn answer(
         anyhow::Ok([configs.webhook, configs.peer_server])
     };
     let [for_webhook, for_peers] = next_configs().await?.map(RustlsConfig::from_config);
-    cluster.ready().await;
-    cluster.note_serving();
+    replica.ready().await;
+    replica.note_serving();
     info!(version = env!("CARGO_PKG_VERSION"), "ready");
 
     let secured = |port: Port, config: &RustlsConfig| {
         port.map(|inner| RustlsAcceptor::new(config.clone()).acceptor(inner))
     };
-    let (admission, verbs) = (webhook::router(cluster.clone()), extender::router(cluster.clone()));
+    let (admission, verbs) = (webhook::router(replica.clone()), extender::router(replica.clone()));
     let for_replicas = admission.clone().merge(verbs.clone()).merge(pages);
     let serving = async {
         tokio::try_join!(

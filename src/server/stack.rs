@@ -9,17 +9,17 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use rustls::pki_types::ServerName;
 
 use super::{Forwarder, Ports, service};
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 
 /// Listens on a free loopback port, in the present runtime.
 pub async fn serve(
-    cluster: Arc<Cluster>,
+    replica: Arc<Replica>,
     routes: Router,
     tls: Option<Arc<rustls::ServerConfig>>,
 ) -> Result<SocketAddr> {
     let any = SocketAddr::from(([127, 0, 0, 1], 0));
     let Ports { webhook: port, handle, .. } = Ports::bind(any, any, any, any)?;
-    let forwarder = Arc::new(Forwarder::new(cluster, ServerName::from(any.ip())));
+    let forwarder = Arc::new(Forwarder::new(replica, ServerName::from(any.ip())));
     let service = service("webhook", routes, &forwarder, crate::webhook::MAX_BODY_BYTES);
     match tls.map(RustlsConfig::from_config) {
         Some(tls) => tokio::spawn(port.map(|inner| RustlsAcceptor::new(tls).acceptor(inner)).serve(service)),

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
 
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 
 const ROUTES: [&str; 9] = [
     "/mutate",
@@ -23,7 +23,7 @@ const ROUTES: [&str; 9] = [
 ];
 
 pub async fn measure(
-    State((cluster, port)): State<(Arc<Cluster>, &'static str)>,
+    State((replica, port)): State<(Arc<Replica>, &'static str)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -31,6 +31,6 @@ pub async fn measure(
     let start = Instant::now();
     let response = next.run(request).await;
     let has_failed = response.status().is_server_error() || response.status() == StatusCode::REQUEST_TIMEOUT;
-    cluster.meters.note_request(port, route, start.elapsed(), has_failed);
+    replica.metrics.note_request(port, route, start.elapsed(), has_failed);
     response
 }

@@ -1,5 +1,5 @@
 //! Reduces pods and nodes to the few facts that the allocator needs. Nothing else of a pod is
-//! kept: it can hold credentials. To read another field of a pod, also list it in `cluster::slim`.
+//! kept: it can hold credentials. To read another field of a pod, also list it in `kubernetes::protobuf`.
 
 use std::sync::Arc;
 use std::time::Duration;

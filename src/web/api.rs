@@ -14,7 +14,7 @@ use super::apps;
 use super::call::Call;
 use super::error::ApiError;
 use super::site::Site;
-use crate::cluster::now;
+use crate::kubernetes::now;
 use crate::policy::names::full_path;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Ordering as Order};
@@ -40,26 +40,26 @@ pub fn router() -> Router<Arc<Site>> {
 
 /// This replica's own state, which names no queue or user.
 async fn status(State(site): State<Arc<Site>>) -> Json<Value> {
-    let (cluster, standing) = (&site.cluster, site.cluster.standing());
+    let (replica, standing) = (&site.replica, site.replica.standing());
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "leader": standing.holder,
         "term": standing.term,
-        "deciding": cluster.is_deciding(),
-        "drift": cluster.drift.load(Ordering::Relaxed),
+        "deciding": replica.is_deciding(),
+        "drift": replica.drift.load(Ordering::Relaxed),
     }))
 }
 
 /// Who the caller is, and what every page has to warn of.
 async fn session(call: Call) -> Result<Json<Value>, ApiError> {
-    let (sees_all, cluster) = (call.sees_all().await?, &call.site.cluster);
+    let (sees_all, replica) = (call.sees_all().await?, &call.site.replica);
     let identity = call.identity().await.ok();
-    let has_policy_error = cluster.policy_state.lock().error.is_some();
+    let has_policy_error = replica.policy_state.lock().error.is_some();
     Ok(Json(json!({
         "user": identity.as_ref().map(|identity| &identity.requester.user),
         "seesAll": sees_all,
-        "deciding": cluster.is_deciding(),
-        "hasPolicy": cluster.has_policy(),
+        "deciding": replica.is_deciding(),
+        "hasPolicy": replica.has_policy(),
         "hasPolicyError": has_policy_error,
         "version": env!("CARGO_PKG_VERSION"),
         "at": now(),
@@ -118,7 +118,7 @@ async fn usage(call: Call) -> Result<Response, ApiError> {
 
 async fn policy(call: Call) -> Result<Response, ApiError> {
     call.require_viewer().await?;
-    let (state, policy) = (call.site.cluster.policy_state.lock().clone(), call.site.policy());
+    let (state, policy) = (call.site.replica.policy_state.lock().clone(), call.site.policy());
     let make = move || {
         let warnings: Vec<_> = policy.warnings.iter().map(ToString::to_string).collect();
         json!({"text": state.text, "since": state.since, "error": state.error, "warnings": warnings})

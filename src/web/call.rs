@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::error::ApiError;
 use super::site::Site;
 use crate::allocator::{AppView, Name};
-use crate::cluster::{Identity, Right};
+use crate::kubernetes::{Identity, Right};
 use crate::policy::Policy;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
@@ -95,13 +95,13 @@ impl Call {
         let token = self.token.as_ref().ok_or_else(|| {
             unknown("this needs a Kubernetes token; send it over HTTPS or a port-forward, in the header Authorization: Bearer TOKEN")
         })?;
-        let identity = self.site.cluster.identify(token).await?;
+        let identity = self.site.replica.identify(token).await?;
         identity.ok_or_else(|| unknown("the API server does not accept this token; it may have expired"))
     }
 
     pub async fn sees_all(&self) -> Result<bool, ApiError> {
         Ok(self.site.anonymous_read
-            || self.site.cluster.allows(&*self.identity().await?, Right::SeeAll).await?)
+            || self.site.replica.allows(&*self.identity().await?, Right::SeeAll).await?)
     }
 
     pub async fn require_viewer(&self) -> Result<(), ApiError> {
@@ -112,13 +112,13 @@ impl Call {
             "user {} may see only the applications of namespaces in which they may list pods; \
              ask an administrator for the Role sparkyard-viewer in namespace {}",
             quoted(&self.identity().await?.requester.user),
-            self.site.cluster.options.namespace
+            self.site.replica.options.namespace
         )))
     }
 
     async fn report(&self) -> Result<Arc<Report>, ApiError> {
         self.site.require_serving()?;
-        Ok(self.site.cluster.report_now().await)
+        Ok(self.site.replica.report_now().await)
     }
 
     /// The report, for a caller who may see all of it.
@@ -135,8 +135,8 @@ impl Call {
         if self.sees_all().await? {
             return Ok(VisibleNamespaces::All);
         }
-        let (cluster, who) = (&self.site.cluster, self.identity().await?);
-        if cluster.allows(&who, Right::ListPods(None)).await? {
+        let (replica, who) = (&self.site.replica, self.identity().await?);
+        if replica.allows(&who, Right::ListPods(None)).await? {
             return Ok(VisibleNamespaces::All);
         }
         if namespaces.len() > MAX_NAMESPACES_ASKED {
@@ -145,7 +145,7 @@ impl Call {
             )));
         }
         let asked =
-            namespaces.iter().map(|name| cluster.allows(&who, Right::ListPods(Some(name.to_string()))));
+            namespaces.iter().map(|name| replica.allows(&who, Right::ListPods(Some(name.to_string()))));
         let answers = try_join_all(asked).await?;
         Ok(VisibleNamespaces::Only(
             namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name)).collect(),

@@ -5,7 +5,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::cluster::{CallError, OrderError};
+use crate::kubernetes::{CallError, OrderError};
 use crate::policy::Refusal;
 
 #[derive(Debug)]

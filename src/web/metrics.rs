@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 use super::error::ApiError;
 use super::site::Site;
 use crate::allocator::QueueView;
-use crate::cluster::{Cluster, configured_queue};
+use crate::kubernetes::{Replica, configured_queue};
 use crate::policy::Policy;
 use crate::report::Report;
 use crate::resources::{CPU, Resources};
@@ -31,15 +31,15 @@ type MetricLabels = Vec<(&'static str, String)>;
 type Gauges = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 
 pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, ApiError> {
-    let (cluster, policy) = (site.cluster.clone(), site.policy());
+    let (replica, policy) = (site.replica.clone(), site.policy());
     // Only the leader reports queues, or every sum over the replicas would count them twice.
-    let report = if cluster.is_deciding() { Some(cluster.report_now().await) } else { None };
+    let report = if replica.is_deciding() { Some(replica.report_now().await) } else { None };
     let make = move || {
         let (mut present, mut text) = (Registry::with_prefix("sparkyard"), String::new());
-        describe_replica(&mut present, &cluster);
+        describe_replica(&mut present, &replica);
         report.iter().for_each(|report| describe_cluster(&mut present, report, &policy));
         encode_registry(&mut text, &present)?;
-        encode_registry(&mut text, &cluster.meters.registry)?;
+        encode_registry(&mut text, &replica.metrics.registry)?;
         Ok::<_, fmt::Error>(as_prometheus_text(&text))
     };
     site.scrapers.text("text/plain; version=0.0.4; charset=utf-8", make).await
@@ -65,13 +65,13 @@ fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
     family
 }
 
-fn describe_replica(registry: &mut Registry, cluster: &Cluster) {
-    let state = cluster.policy_state.lock().clone();
+fn describe_replica(registry: &mut Registry, replica: &Replica) {
+    let state = replica.policy_state.lock().clone();
     for (name, help, value) in [
-        ("leader", "Whether this replica decides", cluster.is_deciding().into()),
-        ("ready", "Whether this replica takes requests", cluster.is_serving().into()),
-        ("lease_term", "How often the Lease has changed hands", cluster.standing().term.into()),
-        ("policy_loaded", "Whether a policy is in force", cluster.has_policy().into()),
+        ("leader", "Whether this replica decides", replica.is_deciding().into()),
+        ("ready", "Whether this replica takes requests", replica.is_serving().into()),
+        ("lease_term", "How often the Lease has changed hands", replica.standing().term.into()),
+        ("policy_loaded", "Whether a policy is in force", replica.has_policy().into()),
         (
             "policy_error",
             "Whether the policy's ConfigMap is missing or invalid",
@@ -81,7 +81,7 @@ fn describe_replica(registry: &mut Registry, cluster: &Cluster) {
     ] {
         registry.register(name, help, ConstGauge::<i64>::new(value));
     }
-    let drift = ConstCounter::new(cluster.drift.load(Ordering::Relaxed) as u64);
+    let drift = ConstCounter::new(replica.drift.load(Ordering::Relaxed) as u64);
     registry.register("audit_differences", "Differences that audits found between ledger and cluster", drift);
     let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
     gauges(registry, "build_info", "The version, as a label").get_or_create(&version).set(1.0);

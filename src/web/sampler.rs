@@ -15,12 +15,12 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
     let mut counted_until = site.started;
     loop {
         ticks.tick().await;
-        if !site.cluster.is_deciding() {
+        if !site.replica.is_deciding() {
             *site.trends.lock() = Trends::default();
-            counted_until = crate::cluster::now();
+            counted_until = crate::kubernetes::now();
             continue;
         }
-        let (report, site) = (site.cluster.report_now().await, site.clone());
+        let (report, site) = (site.replica.report_now().await, site.clone());
         // A grant gets its time a moment before it shows in the ledger, so the newest are left for the
         // next sample.
         let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));
@@ -30,7 +30,7 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
             let policy = site.policy();
             for run in report.apps.iter().flat_map(|app| app.earlier_attempts.iter().chain([app])) {
                 if let Some(granted) = run.granted.filter(|at| from < *at && *at <= until) {
-                    site.cluster.meters.note_wait(&policy, &run.queue, granted.since(run.submitted));
+                    site.replica.metrics.note_wait(&policy, &run.queue, granted.since(run.submitted));
                 }
             }
         };

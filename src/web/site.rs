@@ -8,12 +8,12 @@ use super::error::ApiError;
 use super::renderer::Renderer;
 use super::trend::Trends;
 use crate::allocator::Time;
-use crate::cluster::{Cluster, now};
+use crate::kubernetes::{Replica, now};
 use crate::policy::Policy;
 
 /// What the handlers share.
 pub struct Site {
-    pub(super) cluster: Arc<Cluster>,
+    pub(super) replica: Arc<Replica>,
     pub(super) anonymous_read: bool,
     pub(super) started: Time,
     pub(super) readers: Renderer,
@@ -23,16 +23,16 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(cluster: Arc<Cluster>, anonymous_read: bool) -> Arc<Self> {
+    pub fn new(replica: Arc<Replica>, anonymous_read: bool) -> Arc<Self> {
         let (readers, scrapers, trends) = Default::default();
-        Arc::new(Self { cluster, anonymous_read, started: now(), readers, scrapers, trends })
+        Arc::new(Self { replica, anonymous_read, started: now(), readers, scrapers, trends })
     }
 
     pub(super) fn policy(&self) -> Arc<Policy> {
-        self.cluster.ledger().policy().clone()
+        self.replica.ledger().policy().clone()
     }
 
     pub(super) fn require_serving(&self) -> Result<(), ApiError> {
-        self.cluster.is_serving().then_some(()).ok_or_else(|| ApiError::unavailable("starting or stopping"))
+        self.replica.is_serving().then_some(()).ok_or_else(|| ApiError::unavailable("starting or stopping"))
     }
 }

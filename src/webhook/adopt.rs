@@ -18,7 +18,7 @@ use serde_json::json;
 use super::driver::{self, LOOKUP_DEADLINE};
 use super::operators::is_for_foreign_resource;
 use crate::allocator::{AppKey, Job, Time};
-use crate::cluster::{CallError, Cluster, UnadmittedPod, evict_pod, now};
+use crate::kubernetes::{CallError, Replica, UnadmittedPod, evict_pod, now};
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
@@ -48,7 +48,7 @@ fn missed(what: impl Into<String>) -> Refusal {
 /// Returns when to look at the pod again. `others` are all pods that are in no queue, and `since`
 /// is when Sparkyard was installed.
 pub async fn adopt(
-    cluster: &Cluster,
+    replica: &Replica,
     pod: &Pod,
     role: Role,
     others: &[UnadmittedPod],
@@ -58,10 +58,10 @@ pub async fn adopt(
     let outcome = match role {
         // Spark has ended, and a sidecar is left. That is no job to adopt.
         _ if observe::spark_pod(pod, role, None).outcome.is_some() => LEAVE_ALONE,
-        Role::Executor => judge_executor(cluster, pod, is_older).await?,
-        Role::Driver => match is_for_foreign_resource(cluster, pod).await {
+        Role::Executor => judge_executor(replica, pod, is_older).await?,
+        Role::Driver => match is_for_foreign_resource(replica, pod).await {
             Ok(true) => LEAVE_ALONE,
-            Ok(false) => Outcome::Adopt(Box::new(from_before_the_install(cluster, pod, role, others))),
+            Ok(false) => Outcome::Adopt(Box::new(from_before_the_install(replica, pod, role, others))),
             Err(_) => Outcome::Wait(LATER),
         },
     };
@@ -69,14 +69,14 @@ pub async fn adopt(
     match outcome {
         Outcome::Wait(pause) => Ok(pause),
         Outcome::Evict(refusal) => {
-            evict_pod(cluster, &reference, "NotAdmitted", refusal.to_string()).await;
+            evict_pod(replica, &reference, "NotAdmitted", refusal.to_string()).await;
             Ok(LATER)
         }
         Outcome::Adopt(admission) => {
             let mut patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}});
             apply_identity(&mut patch, pod, &admission);
-            let (api, patch) = (cluster.pods(&reference.namespace), Patch::Merge(patch));
-            cluster
+            let (api, patch) = (replica.pods(&reference.namespace), Patch::Merge(patch));
+            replica
                 .call(api.patch_metadata(&reference.name, &PatchParams::default(), &patch))
                 .await
                 .map(|_| SOON)
@@ -84,18 +84,18 @@ pub async fn adopt(
     }
 }
 
-async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<Outcome, CallError> {
+async fn judge_executor(replica: &Replica, pod: &Pod, is_older: bool) -> Result<Outcome, CallError> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let lookup = match pod::owning_pod(&pod.metadata) {
         Some(owner) => {
-            match driver::by_uid(cluster, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
+            match driver::by_uid(replica, namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
                 // Kubernetes is about to delete it, and nothing says any more whose it was.
-                DriverLookup::None if is_gone(cluster, namespace, owner).await? => return Ok(LEAVE_ALONE),
+                DriverLookup::None if is_gone(replica, namespace, owner).await? => return Ok(LEAVE_ALONE),
                 lookup => lookup,
             }
         }
         None if is_older || workloads::workload_of(pod).is_some() => {
-            driver::of(cluster, pod, Role::Executor, &workloads::writer(pod)).await
+            driver::of(replica, pod, Role::Executor, &workloads::writer(pod)).await
         }
         None => DriverLookup::None,
     };
@@ -106,39 +106,39 @@ async fn judge_executor(cluster: &Cluster, pod: &Pod, is_older: bool) -> Result<
         }
         DriverLookup::Unknown => return Ok(Outcome::Wait(SOON)),
         DriverLookup::Unadmitted | DriverLookup::Found(_) => return Ok(Outcome::Wait(LATER)),
-        DriverLookup::None => match client_job(cluster, pod, is_older).await? {
+        DriverLookup::None => match client_job(replica, pod, is_older).await? {
             Ok(Some(job)) => job,
             Ok(None) if is_older => {
                 return Ok(Outcome::Adopt(Box::new(from_before_the_install(
-                    cluster,
+                    replica,
                     pod,
                     Role::Executor,
                     &[],
                 ))));
             }
             Ok(None) => {
-                return Ok(from_an_outage(cluster, pod)
-                    .map_or_else(Outcome::Evict, |new| checked(cluster, pod, new)));
+                return Ok(from_an_outage(replica, pod)
+                    .map_or_else(Outcome::Evict, |new| checked(replica, pod, new)));
             }
             Err(refusal) => return Ok(Outcome::Evict(refusal)),
         },
     };
     let (admission, is_spared) = {
-        let ledger = cluster.ledger();
+        let ledger = replica.ledger();
         (Admission::following(&job, ledger.policy()), ledger.spares(&job.key))
     };
     Ok(if is_older || is_spared {
         Outcome::Adopt(Box::new(admission))
     } else {
-        checked(cluster, pod, admission)
+        checked(replica, pod, admission)
     })
 }
 
-async fn is_gone(cluster: &Cluster, namespace: &str, owner: &OwnerReference) -> Result<bool, CallError> {
+async fn is_gone(replica: &Replica, namespace: &str, owner: &OwnerReference) -> Result<bool, CallError> {
     if !is_object_name(&owner.name) {
         return Ok(true);
     }
-    let found = cluster.call(cluster.pods(namespace).get_metadata_opt(&owner.name)).await?;
+    let found = replica.call(replica.pods(namespace).get_metadata_opt(&owner.name)).await?;
     Ok(found.is_none_or(|pod| pod.metadata.uid.as_ref() != Some(&owner.uid)))
 }
 
@@ -147,14 +147,14 @@ async fn is_gone(cluster: &Cluster, namespace: &str, owner: &OwnerReference) -> 
 /// With no driver pod to vouch for it, it has to be the twin of an executor that was admitted: one
 /// that runs the same program for the same driver.
 async fn client_job(
-    cluster: &Cluster,
+    replica: &Replica,
     pod: &Pod,
     is_older: bool,
 ) -> Result<Result<Option<Arc<Job>>, Refusal>, CallError> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let (name, mut siblings) = (pod.metadata.name.as_deref().unwrap_or_default(), Vec::new());
     let has_order = {
-        let ledger = cluster.ledger();
+        let ledger = replica.ledger();
         let orders: Vec<_> = ledger.orders_for(namespace, id, name).collect();
         if let Some(ending) = orders.iter().find_map(|order| order.ending.as_ref()) {
             return Ok(Err(client_mode::ended(ending)));
@@ -182,8 +182,8 @@ async fn client_job(
     }
     for (job, name) in siblings.into_iter().filter(|(job, _)| matches!(job.key, AppKey::Client(_))) {
         let Some(name) = name else { continue };
-        let sibling = cluster.call(cluster.pods(namespace).get_opt(&name)).await?;
-        let terms = crate::spark::terms::executor_terms(&job, cluster.ledger().policy());
+        let sibling = replica.call(replica.pods(namespace).get_opt(&name)).await?;
+        let terms = crate::spark::terms::executor_terms(&job, replica.ledger().policy());
         if sibling.is_some_and(|sibling| program(&sibling, &terms) == program(pod, &terms)) {
             return Ok(Ok(Some(job)));
         }
@@ -204,7 +204,7 @@ fn program<'a>(pod: &'a Pod, terms: &Terms) -> impl PartialEq + use<'a> {
 }
 
 /// Adopts an executor from an outage if admission would have let it run as it does.
-fn checked(cluster: &Cluster, pod: &Pod, admission: Admission) -> Outcome {
+fn checked(replica: &Replica, pod: &Pod, admission: Admission) -> Outcome {
     let (facts, terms) = (observe::spark_pod(pod, Role::Executor, None), &admission.terms);
     let Some((node, _)) = &facts.bound else {
         let may_find_node = !facts.unschedulable && now() < facts.arrival.created + SCHEDULING_TAKES;
@@ -221,7 +221,7 @@ fn checked(cluster: &Cluster, pod: &Pod, admission: Admission) -> Outcome {
         if facts.started.is_none() && pod::images(pod).any(is_unresolved) {
             return Err(missed("its image is not the one that the policy gives it"));
         }
-        let ledger = cluster.ledger();
+        let ledger = replica.ledger();
         let is_known = ledger.node_view(node).is_some();
         if is_known && ledger.partition_of_node(node) != Some(&admission.partition) {
             return Err(missed(format!("node {node} is outside partition {}", quoted(&admission.partition))));
@@ -239,16 +239,16 @@ fn account_of(pod: &Pod) -> Requester {
 }
 
 /// A client-mode job that began in an outage counts as its service account's, with that one's rights.
-fn from_an_outage(cluster: &Cluster, pod: &Pod) -> Result<Admission, Refusal> {
+fn from_an_outage(replica: &Replica, pod: &Pod) -> Result<Admission, Refusal> {
     let mut admission =
-        admit(&cluster.ledger(), pod, Role::Executor, &account_of(pod), None, Counts::Checked)?;
+        admit(&replica.ledger(), pod, Role::Executor, &account_of(pod), None, Counts::Checked)?;
     admission.executor_terms.iter_mut().for_each(|terms| terms.adopted = true);
     Ok(admission)
 }
 
 /// Nobody recorded the submitter, so the job counts as its service account's.
-fn from_before_the_install(cluster: &Cluster, pod: &Pod, role: Role, others: &[UnadmittedPod]) -> Admission {
-    let (Requester { user, groups, .. }, ledger) = (account_of(pod), cluster.ledger());
+fn from_before_the_install(replica: &Replica, pod: &Pod, role: Role, others: &[UnadmittedPod]) -> Admission {
+    let (Requester { user, groups, .. }, ledger) = (account_of(pod), replica.ledger());
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let (policy, app) = (ledger.policy(), pod::label(pod, APP_NAME_LABEL).unwrap_or_default());
     let groups = policy.groups_of(&user, &groups);

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::driver::LOOKUP_DEADLINE;
 use super::review::{Allowed, Request};
-use crate::cluster::{Cluster, within};
+use crate::kubernetes::{Replica, within};
 use crate::policy::names::is_object_name;
 
-pub async fn drop_copies(cluster: &Cluster, request: &Request) -> Allowed {
+pub async fn drop_copies(replica: &Replica, request: &Request) -> Allowed {
     let name = request.object["metadata"]["name"].as_str().filter(|name| is_object_name(name));
     let Some(name) = name else { return Allowed::default() };
-    let Ok(pod) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get_metadata(name)).await else {
+    let Ok(pod) = within(LOOKUP_DEADLINE, replica.pods(&request.namespace).get_metadata(name)).await else {
         return Allowed::default();
     };
     let (own, mut binding) = (json!(pod.metadata), request.object.clone());

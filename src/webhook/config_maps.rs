@@ -11,7 +11,7 @@ use super::driver::{self, LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::operators::drivers::record_refusal;
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::{AppKey, Job, Name};
-use crate::cluster::{Cluster, GIVEN_POLICY_NAME, POLICY_NAME, within};
+use crate::kubernetes::{GIVEN_POLICY_NAME, POLICY_NAME, Replica, within};
 use crate::policy::{Refusal, Role};
 use crate::resources::Resources;
 use crate::spark::admission::DriverLookup;
@@ -20,9 +20,9 @@ use crate::spark::pod::typed;
 use crate::spark::sizing::{self, PROPERTIES_KEY, SizingError, TEMPLATE_KEY};
 use crate::spark::{executor_conf, pod, quota, terms};
 
-pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
+pub async fn check(replica: &Replica, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    if request.namespace == cluster.options.namespace
+    if request.namespace == replica.options.namespace
         && [POLICY_NAME, GIVEN_POLICY_NAME].contains(&&*request.name)
     {
         // A bad policy that got in must not block changes to the ConfigMap's metadata.
@@ -30,42 +30,42 @@ pub async fn check(cluster: &Cluster, request: &Request) -> Verdict {
             return Ok(Allowed::default());
         }
         let policy =
-            Cluster::read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
+            Replica::read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
         return Ok(Allowed {
             warnings: policy.warnings.iter().map(ToString::to_string).collect(),
             ..Allowed::default()
         });
     }
     if request.operation == "CREATE"
-        && let Some(job) = owning_job(cluster, request, &config_map).await
+        && let Some(job) = owning_job(replica, request, &config_map).await
         && job.conf.properties.as_deref() == Some(&request.name)
-        && let Err(cause) = check_executors(cluster, &job, &config_map).await
+        && let Err(cause) = check_executors(replica, &job, &config_map).await
     {
         let refusal = Refusal::ExecutorsRefused { cause: Box::new(cause) };
-        job.source.iter().for_each(|source| record_refusal(cluster, request, source, &refusal));
+        job.source.iter().for_each(|source| record_refusal(replica, request, source, &refusal));
         return Err(refusal);
     }
     Ok(Allowed::default())
 }
 
-async fn owning_job(cluster: &Cluster, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
-    let owner = pod::owning_pod(&config_map.metadata).filter(|_| cluster.has_policy())?;
-    match driver::by_uid(cluster, &request.namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
+async fn owning_job(replica: &Replica, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
+    let owner = pod::owning_pod(&config_map.metadata).filter(|_| replica.has_policy())?;
+    match driver::by_uid(replica, &request.namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
         DriverLookup::Found(job) => Some(job),
         _ => None,
     }
 }
 
 /// Writes the job's terms into its configuration or its executors' template.
-pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
+pub async fn complete(replica: &Replica, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    let Some(job) = owning_job(cluster, request, &config_map).await else { return Ok(Allowed::default()) };
-    let terms = terms::executor_terms(&job, cluster.ledger().policy());
-    let quotas = cluster.ledger().quotas_of(&job.namespace).to_vec();
+    let Some(job) = owning_job(replica, request, &config_map).await else { return Ok(Allowed::default()) };
+    let terms = terms::executor_terms(&job, replica.ledger().policy());
+    let quotas = replica.ledger().quotas_of(&job.namespace).to_vec();
     let floor = if quotas.is_empty() {
         Resources::default()
     } else {
-        cluster.request_floor(&job.namespace, QUICK_DEADLINE).await
+        replica.request_floor(&job.namespace, QUICK_DEADLINE).await
     };
     let text = |name: &Option<Name>, key: &str| {
         request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
@@ -89,14 +89,14 @@ pub async fn complete(cluster: &Cluster, request: &Request) -> Verdict {
 
 /// Refuses a job whose executors could never be admitted. If they cannot be predicted, the job is
 /// allowed.
-async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -> Result<(), Refusal> {
+async fn check_executors(replica: &Replica, job: &Job, config_map: &ConfigMap) -> Result<(), Refusal> {
     let Some(conf) = sizing::conf_in(config_map) else { return Ok(()) };
     let template = match &job.conf.template {
-        Some(name) => within(LOOKUP_DEADLINE, cluster.api::<ConfigMap>(&job.namespace).get(name)).await.ok(),
+        Some(name) => within(LOOKUP_DEADLINE, replica.api::<ConfigMap>(&job.namespace).get(name)).await.ok(),
         None => None,
     };
     let (policy, driver) = {
-        let ledger = cluster.ledger();
+        let ledger = replica.ledger();
         let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
         (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
     };
@@ -118,10 +118,10 @@ async fn check_executors(cluster: &Cluster, job: &Job, config_map: &ConfigMap) -
         return Ok(());
     }
     let (quotas, count) = (
-        cluster.current_quotas(&job.namespace, QUICK_DEADLINE).await,
+        replica.current_quotas(&job.namespace, QUICK_DEADLINE).await,
         sizing::fewest_executors(least, counts),
     );
-    cluster.ledger().check_quota_for_job(
+    replica.ledger().check_quota_for_job(
         (&job.namespace, &quotas),
         &job.key,
         &quota::charge(&executor),

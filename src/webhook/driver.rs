@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::review::{Request, Verdict};
 use crate::allocator::{AppKey, Job, Uid};
-use crate::cluster::{Cluster, within};
+use crate::kubernetes::{Replica, within};
 use crate::policy::Role;
 use crate::spark::admission::DriverLookup;
 use crate::spark::annotations::Requester;
@@ -23,16 +23,16 @@ pub const QUICK_DEADLINE: Duration = Duration::from_millis(400);
 
 /// The job of the driver with this name and UID, from the ledger or else from the API server.
 pub async fn by_uid(
-    cluster: &Cluster,
+    replica: &Replica,
     namespace: &str,
     name: &str,
     uid: &str,
     deadline: Duration,
 ) -> DriverLookup {
     let uid = Uid::from(uid);
-    let is_unadmitted = cluster.unadmitted.has_driver(&uid);
+    let is_unadmitted = replica.unadmitted.has_driver(&uid);
     {
-        let ledger = cluster.ledger();
+        let ledger = replica.ledger();
         match ledger.pod(&uid) {
             Some(known) if known.role == Role::Driver && *known.job.namespace == *namespace => {
                 return DriverLookup::Found(known.job.clone());
@@ -45,7 +45,7 @@ pub async fn by_uid(
             None => {}
         }
     }
-    match within(deadline, cluster.pods(namespace).get_opt(name)).await {
+    match within(deadline, replica.pods(namespace).get_opt(name)).await {
         Ok(Some(pod)) if observe::uid(&pod) == uid && pod::role(&pod) == Some(Role::Driver) => {
             let job = observe::is_admitted(&pod).then(|| Arc::new(observe::job(&pod, Role::Driver)));
             job.map_or(DriverLookup::Unadmitted, DriverLookup::Found)
@@ -58,13 +58,13 @@ pub async fn by_uid(
     }
 }
 
-pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester) -> DriverLookup {
+pub async fn of(replica: &Replica, pod: &Pod, role: Role, requester: &Requester) -> DriverLookup {
     let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
     let Some(account) = requester.account_in(namespace).filter(|_| role == Role::Executor) else {
         return DriverLookup::None;
     };
     if let Some(sender) = &requester.pod {
-        return by_uid(cluster, namespace, &sender.name, &sender.uid, QUICK_DEADLINE).await;
+        return by_uid(replica, namespace, &sender.name, &sender.uid, QUICK_DEADLINE).await;
     }
     // The token names no pod, so the sender can only be compared with the driver's service account. That
     // is the weaker proof, since jobs often share an account.
@@ -72,13 +72,13 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
     let is_own =
         |job: &Job| matches!(job.key, AppKey::Driver(_)) && *job.account == *account && *job.id == *id;
     match pod::owning_pod(&pod.metadata) {
-        Some(owner) => match by_uid(cluster, namespace, &owner.name, &owner.uid, QUICK_DEADLINE).await {
+        Some(owner) => match by_uid(replica, namespace, &owner.name, &owner.uid, QUICK_DEADLINE).await {
             DriverLookup::Found(job) if !is_own(&job) => DriverLookup::None,
             other => other,
         },
-        None if cluster.unadmitted.has_driver_of(namespace, id) => DriverLookup::Unadmitted,
+        None if replica.unadmitted.has_driver_of(namespace, id) => DriverLookup::Unadmitted,
         None => {
-            let ledger = cluster.ledger();
+            let ledger = replica.ledger();
             let drivers = ledger.jobs_named(namespace, id).filter_map(|(job, _)| match &job.key {
                 AppKey::Driver(uid) => ledger.pod(uid).filter(|driver| is_own(&driver.job)),
                 AppKey::Client(_) => None,
@@ -92,15 +92,15 @@ pub async fn of(cluster: &Cluster, pod: &Pod, role: Role, requester: &Requester)
 
 /// Returns the verdict as it is. If it refuses an executor, the refusal is also recorded on the
 /// executor's driver.
-pub async fn report_refusal(cluster: &Cluster, request: &Request, verdict: Verdict) -> Verdict {
+pub async fn report_refusal(replica: &Replica, request: &Request, verdict: Verdict) -> Verdict {
     if let Err(refusal) = &verdict
         && !request.dry_run
         && let Ok(Some((pod, role))) = request.spark_pod()
-        && let DriverLookup::Found(job) = of(cluster, &pod, role, &request.sender()).await
+        && let DriverLookup::Found(job) = of(replica, &pod, role, &request.sender()).await
         && let AppKey::Driver(uid) = &job.key
-        && let Some(driver) = { cluster.ledger().pod(uid).map(crate::allocator::Pod::reference) }
+        && let Some(driver) = { replica.ledger().pod(uid).map(crate::allocator::Pod::reference) }
     {
-        cluster.note_refused_executor(driver, refusal.to_string());
+        replica.note_refused_executor(driver, refusal.to_string());
     }
     verdict
 }

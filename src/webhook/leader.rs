@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 use crate::policy::Role;
 use crate::spark::annotations::DRIVER;
 use crate::spark::{observe, pod};
@@ -52,16 +52,16 @@ struct ObjectSummary {
 }
 
 /// Whether a review at this path could need the leader. This is cheap, and does not need the body.
-pub fn may_need_leader(cluster: &Cluster, path: &str) -> bool {
-    path == "/validate" || path == "/mutate" && cluster.ledger().has_quotas()
+pub fn may_need_leader(replica: &Replica, path: &str) -> bool {
+    path == "/validate" || path == "/mutate" && replica.ledger().has_quotas()
 }
 
 /// How long to wait for the leader's answer, or `None` if any replica can answer this review.
-pub fn needs_leader(cluster: &Cluster, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
+pub fn needs_leader(replica: &Replica, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
     let RequestSummary { operation, namespace, resource, object } =
         serde_json::from_slice::<ReviewSummary>(body).ok()?.request;
     let pod = Pod { metadata: object?.metadata, ..Pod::default() };
-    let (role, ledger) = (pod::role(&pod).filter(|_| resource.resource == "pods"), cluster.ledger());
+    let (role, ledger) = (pod::role(&pod).filter(|_| resource.resource == "pods"), replica.ledger());
     let (has_quota, is_validation) = (!ledger.quotas_of(&namespace).is_empty(), path == "/validate");
     let is_near_limit = |role| {
         let job = observe::job(&pod, role);

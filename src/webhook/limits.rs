@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::driver::{LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::review::Request;
 use crate::allocator::{Deferral, QuotaVerdict};
-use crate::cluster::{Cluster, now};
 use crate::json::entry;
+use crate::kubernetes::{Replica, now};
 use crate::policy::{Refusal, Role};
 use crate::spark::admission::Admission;
 use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
@@ -22,36 +22,36 @@ const TAKEOVER_TIME: Duration = Duration::from_millis(1500);
 /// Checks the first pod of an application against these limits. Near a limit it is counted at once, so
 /// that pods which arrive together cannot all take the last place.
 pub async fn reserve(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     pod: &Pod,
     role: Role,
     new: &Admission,
 ) -> Result<(), Refusal> {
     let namespace = request.namespace.as_str();
-    let is_near_limit = cluster.ledger().is_near_app_limit(&new.queue, &new.user);
-    let has_quota = role == Role::Driver && !cluster.ledger().quotas_of(namespace).is_empty();
+    let is_near_limit = replica.ledger().is_near_app_limit(&new.queue, &new.user);
+    let has_quota = role == Role::Driver && !replica.ledger().quotas_of(namespace).is_empty();
     if !is_near_limit && !has_quota {
         return Ok(());
     }
     // Only a driver is refused for want of a leader. In client mode the driver runs already, and would
     // count a refused executor as a failure.
-    if is_near_limit && role == Role::Driver && !cluster.decides_within(TAKEOVER_TIME).await {
+    if is_near_limit && role == Role::Driver && !replica.decides_within(TAKEOVER_TIME).await {
         return Err(Refusal::NoLeader);
     }
-    let _turn = if has_quota { Some(cluster.quota_turn.lock().await) } else { None };
-    if has_quota && cluster.ledger().pod(&observe::uid(pod)).is_none() {
-        let not_stored = cluster.ledger().drivers_not_stored(namespace);
-        let quotas = cluster.current_quotas(namespace, LOOKUP_DEADLINE).await;
-        cluster.ledger().check_quota_for_driver((namespace, &quotas), &quota::charge(pod), &not_stored)?;
+    let _turn = if has_quota { Some(replica.quota_turn.lock().await) } else { None };
+    if has_quota && replica.ledger().pod(&observe::uid(pod)).is_none() {
+        let not_stored = replica.ledger().drivers_not_stored(namespace);
+        let quotas = replica.current_quotas(namespace, LOOKUP_DEADLINE).await;
+        replica.ledger().check_quota_for_driver((namespace, &quotas), &quota::charge(pod), &not_stored)?;
     }
     let facts = observe::spark_pod(pod, role, None);
-    cluster.update(|ledger| ledger.expect(facts, !request.dry_run, now()))
+    replica.update(|ledger| ledger.expect(facts, !request.dry_run, now()))
 }
 
 /// Defers an executor for which a ResourceQuota has no room yet. Returns whether it is deferred.
 pub async fn defer_if_short(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     raw: &mut Value,
     sent: &Pod,
@@ -60,13 +60,13 @@ pub async fn defer_if_short(
     // A pod that an earlier call deferred is not judged again. It is still shrunk again, as another
     // webhook may have added a container.
     if !pod::is_deferred(sent) {
-        let quotas = cluster.current_quotas(&request.namespace, QUICK_DEADLINE).await;
+        let quotas = replica.current_quotas(&request.namespace, QUICK_DEADLINE).await;
         if quotas.is_empty() {
             return Ok(false);
         }
         let pod = request.pod_in(raw)?;
         let (charge, app) = (quota::charge(&pod), admission.joins.as_ref().map(|job| &job.key));
-        let verdict = cluster.ledger().judge_quota_for_executor((&request.namespace, &quotas), app, &charge);
+        let verdict = replica.ledger().judge_quota_for_executor((&request.namespace, &quotas), app, &charge);
         let shortage = match verdict {
             QuotaVerdict::Create => return Ok(false),
             QuotaVerdict::Refuse(shortage) => return Err(shortage.refusal()),
@@ -76,7 +76,7 @@ pub async fn defer_if_short(
         *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
         patch::add_gate(raw, QUOTA_GATE);
     }
-    let floor = cluster.request_floor(&request.namespace, QUICK_DEADLINE).await;
+    let floor = replica.request_floor(&request.namespace, QUICK_DEADLINE).await;
     quota::lower_to_floor(entry(raw, &["spec"]), &floor);
     Ok(true)
 }

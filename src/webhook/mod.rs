@@ -37,42 +37,42 @@ use axum::{Json, Router};
 pub use leader::{LeaderTimeouts, may_need_leader, needs_leader};
 pub use settle::run as file_pods;
 
-use crate::cluster::Cluster;
 use crate::json::{MAX_VALUES, count_values};
+use crate::kubernetes::Replica;
 use crate::spark::workloads;
 use review::{Allowed, Request, Review, Verdict};
 
 /// An update's review holds two objects, and the API server takes up to 3 MiB for each.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 
-pub fn router(cluster: Arc<Cluster>) -> Router {
+pub fn router(replica: Arc<Replica>) -> Router {
     Router::new()
         .route(
             "/mutate",
-            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&cluster, "/mutate", &body, async |request| mutation(&cluster, request).await).await
+            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
+                handle(&replica, "/mutate", &body, async |request| mutation(&replica, request).await).await
             }),
         )
         .route(
             "/validate",
-            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&cluster, "/validate", &body, async |request| validation(&cluster, request).await)
+            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
+                handle(&replica, "/validate", &body, async |request| validation(&replica, request).await)
                     .await
             }),
         )
         // Orders have a route of their own, so that an older release, which lacks it, refuses them all.
         .route(
             "/orders",
-            post(|State(cluster): State<Arc<Cluster>>, body: Bytes| async move {
-                handle(&cluster, "/orders", &body, async |request| orders::authorise(&cluster, request)).await
+            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
+                handle(&replica, "/orders", &body, async |request| orders::authorise(&replica, request)).await
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(cluster)
+        .with_state(replica)
 }
 
 async fn handle(
-    cluster: &Cluster,
+    replica: &Replica,
     route: &'static str,
     body: &[u8],
     judge: impl AsyncFnOnce(&Request) -> Verdict,
@@ -85,7 +85,7 @@ async fn handle(
         Ok(Review { request }) => {
             let verdict = judge(&request).await;
             if !request.dry_run {
-                cluster.meters.note_admission(route, verdict.as_ref().err());
+                replica.metrics.note_admission(route, verdict.as_ref().err());
             }
             Json(request.respond(verdict)).into_response()
         }
@@ -100,37 +100,37 @@ async fn handle(
     }
 }
 
-async fn mutation(cluster: &Cluster, request: &Request) -> Verdict {
+async fn mutation(replica: &Replica, request: &Request) -> Verdict {
     if let Some(kind) = request.operator_kind() {
-        return operators::resources::mutate(cluster, request, kind).await;
+        return operators::resources::mutate(replica, request, kind).await;
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::report_refusal(cluster, request, mutate::new_pod(cluster, request).await).await
+            driver::report_refusal(replica, request, mutate::new_pod(replica, request).await).await
         }
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
             let (object, is_replica_set) = (&request.object, request.resource.resource == "replicasets");
             let stamped = workloads::stamped(object, &request.old_object, is_replica_set, &request.sender());
             Ok(stamped.map(|stamped| Allowed::changing(object, &stamped)).unwrap_or_default())
         }
-        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::complete(cluster, request).await,
+        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::complete(replica, request).await,
         ("pods", "binding", "CREATE") | ("bindings", "", "CREATE") => {
-            Ok(bindings::drop_copies(cluster, request).await)
+            Ok(bindings::drop_copies(replica, request).await)
         }
         _ => Ok(Allowed::default()),
     }
 }
 
-async fn validation(cluster: &Cluster, request: &Request) -> Verdict {
+async fn validation(replica: &Replica, request: &Request) -> Verdict {
     if let Some(kind) = request.operator_kind() {
-        return operators::resources::validate(cluster, request, kind).await;
+        return operators::resources::validate(replica, request, kind).await;
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::report_refusal(cluster, request, validate::new_pod(cluster, request).await).await
+            driver::report_refusal(replica, request, validate::new_pod(replica, request).await).await
         }
-        ("pods", _, "UPDATE") => validate::changed_pod(cluster, request),
-        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(cluster, request).await,
+        ("pods", _, "UPDATE") => validate::changed_pod(replica, request),
+        ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(replica, request).await,
         _ => Ok(Allowed::default()),
     }
 }

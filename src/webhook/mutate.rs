@@ -8,25 +8,25 @@ use super::operators::drivers::OperatorResource;
 use super::review::{Allowed, Request, Verdict};
 use super::{identify, limits, seal};
 use crate::allocator::Shape;
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role};
 use crate::spark::admission::{Admission, Decision, check_not_forged};
 use crate::spark::{annotations, patch, pod, terms, workloads};
 
-pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
+pub async fn new_pod(replica: &Replica, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     seal::remove(&mut raw);
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Allowed::changing(&request.object, &raw)) };
-    let Some(origin) = OperatorResource::of(cluster, request, &pod, role).await? else {
+    let Some(origin) = OperatorResource::of(replica, request, &pod, role).await? else {
         return Ok(Allowed::default());
     };
     let pod = if origin.copy_to_driver(&mut raw) { request.pod_in(&raw)? } else { pod };
-    let verdict = admit(cluster, request, raw, &pod, role, &origin).await;
-    origin.report_refusal(cluster, request, &pod, verdict).await
+    let verdict = admit(replica, request, raw, &pod, role, &origin).await;
+    origin.report_refusal(replica, request, &pod, verdict).await
 }
 
 async fn admit(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     mut raw: Value,
     pod: &Pod,
@@ -37,7 +37,7 @@ async fn admit(
     let sender = request.sender();
     let creator = workloads::creator(&sender, pod);
     let requester = creator.as_ref().or(origin.applier.as_ref()).unwrap_or(&sender);
-    let admission = match identify::decide(cluster, pod, role, requester).await? {
+    let admission = match identify::decide(replica, pod, role, requester).await? {
         Decision::Admitted(admission) => Some(*admission),
         Decision::Unsettled => None,
         Decision::LeftAlone => return Ok(Allowed::default()),
@@ -47,19 +47,19 @@ async fn admit(
     terms::check_no_node(pod)?;
     check_not_forged(pod, admission.as_ref(), requester, creator.is_some(), origin.source.is_some())?;
     if let Some(admission) = &admission {
-        origin.check_attempt(cluster, &admission.queue)?;
+        origin.check_attempt(replica, &admission.queue)?;
     }
 
     // Build the patch.
     let submitted = patch::set_submitted(&mut raw, pod, Timestamp::now());
-    if let Some(name) = &cluster.options.scheduler_name {
+    if let Some(name) = &replica.options.scheduler_name {
         patch::set_scheduler(&mut raw, name);
     }
     match &admission {
         Some(admission) => patch::apply_admission(&mut raw, pod, role, admission)?,
         None => patch::mark_unsettled(&mut raw, requester),
     }
-    gate_and_seal(cluster, request, &mut raw, pod, admission.filter(|_| role == Role::Executor), submitted)
+    gate_and_seal(replica, request, &mut raw, pod, admission.filter(|_| role == Role::Executor), submitted)
         .await?;
     Ok(Allowed::changing(&request.object, &raw))
 }
@@ -67,7 +67,7 @@ async fn admit(
 /// Adds the gates that the pod must wait behind. `executor` is the admission of an executor, which
 /// may be deferred for a quota, skip the queue's gate, or be sealed.
 async fn gate_and_seal(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     raw: &mut Value,
     pod: &Pod,
@@ -75,11 +75,11 @@ async fn gate_and_seal(
     submitted: Timestamp,
 ) -> Result<(), Refusal> {
     let is_deferred = match &executor {
-        Some(admission) => limits::defer_if_short(cluster, request, raw, pod, admission).await?,
+        Some(admission) => limits::defer_if_short(replica, request, raw, pod, admission).await?,
         None => false,
     };
     let joining = executor.as_ref().filter(|admission| admission.joins.is_some() && !is_deferred);
-    let skips_gate = |admission| may_skip_gate(cluster, pod, admission, submitted, !request.dry_run);
+    let skips_gate = |admission| may_skip_gate(replica, pod, admission, submitted, !request.dry_run);
     if !pod::is_gated(pod) && !joining.is_some_and(skips_gate) {
         patch::add_gate(raw, annotations::GATE);
     }
@@ -93,13 +93,13 @@ async fn gate_and_seal(
 /// so it must stay with Sparkyard's scheduler. It keeps its gate if another webhook has changed its
 /// scheduler, or if it belongs to an operator, whose webhook is known to do that.
 fn may_skip_gate(
-    cluster: &Cluster,
+    replica: &Replica,
     pod: &Pod,
     admission: &Admission,
     stamp: Timestamp,
     commit: bool,
 ) -> bool {
-    let (Some(ours), Some(job)) = (cluster.options.filtering_scheduler(), &admission.joins) else {
+    let (Some(ours), Some(job)) = (replica.options.filtering_scheduler(), &admission.joins) else {
         return false;
     };
     let is_first_call = pod::annotation(pod, annotations::SUBMITTED).is_none();
@@ -108,5 +108,5 @@ fn may_skip_gate(
         return false;
     }
     let shape = Shape::new(pod::spec_requests(pod), admission.constraints_of(pod));
-    cluster.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
+    replica.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
 }

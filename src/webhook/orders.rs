@@ -3,13 +3,13 @@
 
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::Order;
-use crate::cluster::Cluster;
 use crate::json::entry;
+use crate::kubernetes::Replica;
 use crate::policy::Refusal;
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::pod::annotation;
 
-pub fn authorise(cluster: &Cluster, request: &Request) -> Verdict {
+pub fn authorise(replica: &Replica, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     let is_unchanged =
         raw["metadata"]["annotations"][ORDER] == request.old_object["metadata"]["annotations"][ORDER];
@@ -20,7 +20,7 @@ pub fn authorise(cluster: &Cluster, request: &Request) -> Verdict {
         key: ORDER,
         problem: "it is no order; use sparkyard kill, move or priority".to_owned(),
     })?;
-    let amendment = cluster.authorise(&pod, order, &request.sender(), !request.dry_run)?;
+    let amendment = replica.authorise(&pod, order, &request.sender(), !request.dry_run)?;
     *entry(&mut raw, &["metadata", "annotations", ORDER]) = encode(&amendment).into();
     Ok(Allowed::changing(&request.object, &raw))
 }

@@ -33,9 +33,9 @@ pub struct Request {
     pub namespace: String,
     pub operation: String,
     pub user_info: UserInfo,
-    #[serde(default, deserialize_with = "crate::cluster::lean_value")]
+    #[serde(default, deserialize_with = "crate::kubernetes::parse_value")]
     pub object: Value,
-    #[serde(default, deserialize_with = "crate::cluster::lean_value")]
+    #[serde(default, deserialize_with = "crate::kubernetes::parse_value")]
     pub old_object: Value,
     #[serde(default)]
     pub dry_run: bool,

@@ -14,8 +14,8 @@ use tracing::warn;
 use super::adopt::adopt;
 use super::identify::decide;
 use crate::allocator::{PodRef, Time, Uid};
-use crate::cluster::{CallError, Cluster, UnadmittedPod, delete_pod, now};
 use crate::json::entry;
+use crate::kubernetes::{CallError, Replica, UnadmittedPod, delete_pod, now};
 use crate::policy::{Refusal, Role};
 use crate::spark::admission::Decision;
 use crate::spark::annotations::{UNSETTLED, decode};
@@ -29,20 +29,20 @@ const CONCURRENT_PODS: usize = 8;
 /// queue was left alone on purpose, as the admission of drivers fails closed.
 const INSTALL_TAKES: Duration = Duration::from_secs(10);
 
-pub async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.ready().await;
+pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    replica.ready().await;
     let mut not_before: HashMap<Uid, Time> = HashMap::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let since = cluster.ledger().governed_since();
-        let Some(since) = since.filter(|_| cluster.is_deciding()) else { continue };
-        let (all, start) = (cluster.unadmitted.all(), now());
+        let since = replica.ledger().governed_since();
+        let Some(since) = since.filter(|_| replica.is_deciding()) else { continue };
+        let (all, start) = (replica.unadmitted.all(), now());
         let listed: HashSet<_> = all.iter().map(|found| &found.pod.uid).collect();
         not_before.retain(|uid, time| *time > start && listed.contains(uid));
-        let due = candidates(&cluster, &all, since)
+        let due = candidates(&replica, &all, since)
             .into_iter()
             .filter(|found| !not_before.contains_key(&found.pod.uid));
-        let attempts: Vec<_> = due.map(|found| attempt(&cluster, found, &all, since)).collect();
+        let attempts: Vec<_> = due.map(|found| attempt(&replica, found, &all, since)).collect();
         let pauses: Vec<_> =
             futures::stream::iter(attempts).buffer_unordered(CONCURRENT_PODS).collect().await;
         not_before.extend(pauses);
@@ -51,7 +51,7 @@ pub async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 
 /// The pods whose turn it is. Of a job that is in no queue yet that is only its first pod, the
 /// driver if it has one: the others follow once the ledger has the job.
-fn candidates<'a>(cluster: &Cluster, all: &'a [UnadmittedPod], since: Time) -> Vec<&'a UnadmittedPod> {
+fn candidates<'a>(replica: &Replica, all: &'a [UnadmittedPod], since: Time) -> Vec<&'a UnadmittedPod> {
     let mut by_job: HashMap<_, Vec<_>> = HashMap::new();
     for found in all.iter().filter(|found| found.role == Role::Driver || !found.is_terminating) {
         by_job.entry((&found.pod.namespace, &found.app_id)).or_default().push(found);
@@ -59,7 +59,7 @@ fn candidates<'a>(cluster: &Cluster, all: &'a [UnadmittedPod], since: Time) -> V
     let mut due = Vec::new();
     for ((namespace, id), mut pods) in by_job {
         pods.sort_by_key(|found| (found.role != Role::Driver, found.created));
-        let is_known = cluster.ledger().jobs_named(namespace, id).next().is_some();
+        let is_known = replica.ledger().jobs_named(namespace, id).next().is_some();
         due.extend(pods.into_iter().enumerate().filter_map(|(index, found)| {
             let may_be_ours = !found.names_other_scheduler && !found.is_terminating;
             let is_due = match found.role {
@@ -74,19 +74,19 @@ fn candidates<'a>(cluster: &Cluster, all: &'a [UnadmittedPod], since: Time) -> V
 
 /// Returns when to look at the pod again if it is still in no queue then.
 async fn attempt(
-    cluster: &Cluster,
+    replica: &Replica,
     found: &UnadmittedPod,
     all: &[UnadmittedPod],
     since: Time,
 ) -> (Uid, Time) {
     let reference = &found.pod;
     let work = async {
-        let pod = cluster.call(cluster.pods(&reference.namespace).get_opt(&reference.name)).await?;
+        let pod = replica.call(replica.pods(&reference.namespace).get_opt(&reference.name)).await?;
         match pod.filter(|pod| observe::uid(pod) == reference.uid) {
             Some(pod) if observe::is_unsettled(&pod) => {
-                settle(cluster, reference, &pod).await.map(|()| RETRY_AFTER)
+                settle(replica, reference, &pod).await.map(|()| RETRY_AFTER)
             }
-            Some(pod) if !observe::is_admitted(&pod) => adopt(cluster, &pod, found.role, all, since).await,
+            Some(pod) if !observe::is_admitted(&pod) => adopt(replica, &pod, found.role, all, since).await,
             _ => Ok(RETRY_AFTER),
         }
     };
@@ -103,15 +103,15 @@ async fn attempt(
 
 /// Patches the pod where that is enough. Otherwise it is deleted, which Spark does not count as a
 /// failure: the driver makes another, and that one is admitted or refused in the usual way.
-async fn settle(cluster: &Cluster, reference: &PodRef, pod: &Pod) -> Result<(), CallError> {
-    let api = cluster.pods(&reference.namespace);
+async fn settle(replica: &Replica, reference: &PodRef, pod: &Pod) -> Result<(), CallError> {
+    let api = replica.pods(&reference.namespace);
     if !observe::is_live_spark_pod(pod) {
         return Ok(());
     }
-    let why = match settled(cluster, pod).await {
+    let why = match settled(replica, pod).await {
         Ok(None) => return Ok(()),
         Err(refusal) => refusal.to_string(),
-        Ok(Some(patch)) => match cluster
+        Ok(Some(patch)) => match replica
             .call(api.patch(&reference.name, &PatchParams::default(), &Patch::<()>::Json(patch)))
             .await
         {
@@ -122,17 +122,17 @@ async fn settle(cluster: &Cluster, reference: &PodRef, pod: &Pod) -> Result<(), 
             result => return result.map(drop),
         },
     };
-    delete_pod(cluster, reference, false, "NotAdmitted", why).await;
+    delete_pod(replica, reference, false, "NotAdmitted", why).await;
     Ok(())
 }
 
-async fn settled(cluster: &Cluster, pod: &Pod) -> Result<Option<json_patch::Patch>, Refusal> {
+async fn settled(replica: &Replica, pod: &Pod) -> Result<Option<json_patch::Patch>, Refusal> {
     let requester = pod::annotation(pod, UNSETTLED).and_then(decode);
     let requester =
         requester.ok_or_else(|| Refusal::Unreadable { cause: format!("{UNSETTLED} is damaged") })?;
-    let Decision::Admitted(admission) = decide(cluster, pod, Role::Executor, &requester).await? else {
+    let Decision::Admitted(admission) = decide(replica, pod, Role::Executor, &requester).await? else {
         let owner = pod::owning_pod(&pod.metadata).map(|owner| Uid::from(owner.uid.as_str()));
-        let is_foreign = owner.is_some_and(|owner| cluster.unadmitted.has_driver(&owner));
+        let is_foreign = owner.is_some_and(|owner| replica.unadmitted.has_driver(&owner));
         return if is_foreign { Err(Refusal::DriverInNoQueue) } else { Ok(None) };
     };
     let mut before = json!(pod);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::review::Request;
-use crate::cluster::{Cluster, now};
+use crate::kubernetes::{Replica, now};
 use crate::spark::observe;
 use crate::testing::{offline, policy, recorded, recordings};
 
@@ -44,12 +44,12 @@ fn changed(name: &str, change: impl FnOnce(&mut Value)) -> Value {
 }
 
 /// The object after the patch in the response, or the refusal.
-pub(super) async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> Result<Value, String> {
+pub(super) async fn call(replica: &Replica, request: &Value, mutating: bool) -> Result<Value, String> {
     let typed = Request::deserialize(request).unwrap();
     let verdict = if mutating {
-        super::mutation(cluster, &typed).await
+        super::mutation(replica, &typed).await
     } else {
-        super::validation(cluster, &typed).await
+        super::validation(replica, &typed).await
     };
     let response = typed.respond(verdict)["response"].take();
     assert_eq!(response["uid"], request["uid"]);
@@ -67,31 +67,31 @@ pub(super) async fn call(cluster: &Cluster, request: &Value, mutating: bool) -> 
 }
 
 /// Mutates twice and validates, as the API server may.
-pub(super) async fn admit(cluster: &Cluster, request: &Value) -> Result<Value, String> {
+pub(super) async fn admit(replica: &Replica, request: &Value) -> Result<Value, String> {
     let mut request = request.clone();
-    request["object"] = call(cluster, &request, true).await?;
+    request["object"] = call(replica, &request, true).await?;
     assert_eq!(
-        call(cluster, &request, true).await.as_ref(),
+        call(replica, &request, true).await.as_ref(),
         Ok(&request["object"]),
         "the second pass changed the object"
     );
-    call(cluster, &request, false).await
+    call(replica, &request, false).await
 }
 
-pub(super) fn store(cluster: &Cluster, mut pod: Value, uid: &Value) -> Value {
+pub(super) fn store(replica: &Replica, mut pod: Value, uid: &Value) -> Value {
     pod["metadata"]["uid"] = uid.clone();
     let event = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
-    cluster.update(|ledger| ledger.observe(event, now()));
+    replica.update(|ledger| ledger.observe(event, now()));
     pod
 }
 
 /// A cluster that has admitted the recorded driver, changed like this.
-async fn with_driver(change: impl FnOnce(&mut Value)) -> (Arc<Cluster>, Value) {
-    let cluster = offline(POLICY);
-    let driver = admit(&cluster, &changed(DRIVER, change)).await.unwrap();
+async fn with_driver(change: impl FnOnce(&mut Value)) -> (Arc<Replica>, Value) {
+    let replica = offline(POLICY);
+    let driver = admit(&replica, &changed(DRIVER, change)).await.unwrap();
     let driver =
-        store(&cluster, driver, &request(EXECUTOR)["object"]["metadata"]["ownerReferences"][0]["uid"]);
-    (cluster, driver)
+        store(&replica, driver, &request(EXECUTOR)["object"]["metadata"]["ownerReferences"][0]["uid"]);
+    (replica, driver)
 }
 
 fn in_queue(queue: &'static str) -> impl Fn(&mut Value) {
@@ -113,22 +113,22 @@ fn outcome(pod: &Value) -> [&str; 3] {
 async fn every_recorded_job_is_admitted_with_its_executors() {
     let (all, mut executors) = (recordings(""), 0);
     for name in recordings(".driver-pod") {
-        let (cluster, scenario) = (offline(POLICY), name.trim_end_matches(".driver-pod"));
+        let (replica, scenario) = (offline(POLICY), name.trim_end_matches(".driver-pod"));
         let sibling = |kind: &str| {
             all.iter().find(|name| **name == format!("{scenario}.{kind}")).map(|name| request(name))
         };
         let config_map = sibling("driver-configmap").unwrap();
-        let driver = admit(&cluster, &changed(&name, in_queue("etl"))).await.unwrap();
-        store(&cluster, driver.clone(), &config_map["object"]["metadata"]["ownerReferences"][0]["uid"]);
-        assert_eq!(call(&cluster, &config_map, false).await.map(drop), Ok(()), "{scenario}");
+        let driver = admit(&replica, &changed(&name, in_queue("etl"))).await.unwrap();
+        store(&replica, driver.clone(), &config_map["object"]["metadata"]["ownerReferences"][0]["uid"]);
+        assert_eq!(call(&replica, &config_map, false).await.map(drop), Ok(()), "{scenario}");
         let mut pods = vec![driver];
         if let Some(mut executor) = sibling("executor-pod") {
             if let Some(workload) = sibling("statefulset").or(sibling("deployment")) {
-                let stamped = admit(&cluster, &workload).await.unwrap();
+                let stamped = admit(&replica, &workload).await.unwrap();
                 executor["object"]["metadata"]["annotations"] =
                     stamped["spec"]["template"]["metadata"]["annotations"].clone();
             }
-            pods.push(admit(&cluster, &executor).await.unwrap());
+            pods.push(admit(&replica, &executor).await.unwrap());
             executors += 1;
         }
         for pod in pods {
@@ -150,12 +150,12 @@ async fn every_recorded_job_is_admitted_with_its_executors() {
 #[tokio::test]
 async fn client_mode_executors_are_their_creators_and_keep_their_first_terms() {
     for name in ["spark-3.5.10/client-mode.executor-pod", "spark-4.3.0/client-mode-in-pod.executor-pod"] {
-        let cluster = offline(POLICY);
+        let replica = offline(POLICY);
         let request = changed(name, |pod| pod["spec"]["containers"][0]["image"] = "auto".into());
-        let first = store(&cluster, admit(&cluster, &request).await.unwrap(), &json!("1"));
+        let first = store(&replica, admit(&replica, &request).await.unwrap(), &json!("1"));
         assert_eq!(outcome(&first)[..2], ["root.default", "alice"]);
-        cluster.set_policy(policy("images: {default: other}\nqueues: [{name: default, state: stopped}]"));
-        assert_eq!(outcome(&admit(&cluster, &request).await.unwrap()), outcome(&first));
+        replica.set_policy(policy("images: {default: other}\nqueues: [{name: default, state: stopped}]"));
+        assert_eq!(outcome(&admit(&replica, &request).await.unwrap()), outcome(&first));
     }
 }
 
@@ -164,8 +164,8 @@ async fn the_patch_touches_only_what_it_must() {
     let request = changed("spark-4.3.0/pod-template.driver-pod", |pod| {
         pod["spec"]["containers"][1]["fromTheFuture"] = json!({"a": 1})
     });
-    let cluster = offline(&POLICY.replace("partitions:\n  gpu: {nodeSelector: {pool: gpu, spot: 'no'}, tolerations: [{key: gpu, operator: Exists}]}", "").replace("partitions: {gpu: {}}, ", ""));
-    let admitted = admit(&cluster, &request).await.unwrap();
+    let replica = offline(&POLICY.replace("partitions:\n  gpu: {nodeSelector: {pool: gpu, spot: 'no'}, tolerations: [{key: gpu, operator: Exists}]}", "").replace("partitions: {gpu: {}}, ", ""));
+    let admitted = admit(&replica, &request).await.unwrap();
     let mut paths: Vec<_> = json_patch::diff(&request["object"], &admitted)
         .0
         .iter()
@@ -191,30 +191,30 @@ async fn the_patch_touches_only_what_it_must() {
         admitted["spec"]["containers"][1]["resources"]["limits"],
         json!({"cpu": "200m", "memory": "1408Mi"})
     );
-    assert!(cluster.ledger().app_views(now()).is_empty(), "admission charged something");
+    assert!(replica.ledger().app_views(now()).is_empty(), "admission charged something");
 
     let stranger = changed(DRIVER, |pod| pod["metadata"]["labels"] = json!({"spark-role": "worker"}));
-    assert_eq!(admit(&cluster, &stranger).await.as_ref(), Ok(&stranger["object"]));
+    assert_eq!(admit(&replica, &stranger).await.as_ref(), Ok(&stranger["object"]));
 }
 
 #[tokio::test]
 async fn executors_keep_the_terms_of_their_driver() {
-    let (cluster, driver) = with_driver(in_queue("etl")).await;
+    let (replica, driver) = with_driver(in_queue("etl")).await;
     assert_eq!(outcome(&driver)[2], "r.io/spark:4");
-    cluster.set_policy(policy("images: {default: new.io/spark:5, allow: [new.io/*]}\nresources: {executor: {max: {cpu: 100m}}}\nqueues: [{name: other}]"));
-    let executor = admit(&cluster, &changed(EXECUTOR, in_queue("other"))).await.unwrap();
+    replica.set_policy(policy("images: {default: new.io/spark:5, allow: [new.io/*]}\nresources: {executor: {max: {cpu: 100m}}}\nqueues: [{name: other}]"));
+    let executor = admit(&replica, &changed(EXECUTOR, in_queue("other"))).await.unwrap();
     assert_eq!(outcome(&executor), ["root.prod.etl", "alice", "r.io/executor:4"]);
     let size = json!({"requests": {"cpu": "1", "memory": "1408Mi", "ephemeral-storage": "1Gi"}, "limits": {"memory": "1408Mi"}});
     assert_eq!(executor["spec"]["containers"][0]["resources"], size);
     let named = changed(EXECUTOR, |pod| pod["spec"]["containers"][0]["image"] = "r.io/mine:1".into());
-    assert_eq!(outcome(&admit(&cluster, &named).await.unwrap())[2], "r.io/mine:1");
+    assert_eq!(outcome(&admit(&replica, &named).await.unwrap())[2], "r.io/mine:1");
 }
 
 #[tokio::test]
 async fn only_the_drivers_own_request_follows_it() {
-    let (cluster, _) = with_driver(in_queue("etl")).await;
-    let neighbour = admit(&cluster, &request("spark-4.3.0/python.driver-pod")).await.unwrap();
-    store(&cluster, neighbour, &json!("neighbour"));
+    let (replica, _) = with_driver(in_queue("etl")).await;
+    let neighbour = admit(&replica, &request("spark-4.3.0/python.driver-pod")).await.unwrap();
+    store(&replica, neighbour, &json!("neighbour"));
     let account = "system:serviceaccount:spark:spark";
     let from_pod = |uid: &str| json!({"authentication.kubernetes.io/pod-name": ["x"], "authentication.kubernetes.io/pod-uid": [uid]});
     for (sender, expected) in [
@@ -233,7 +233,7 @@ async fn only_the_drivers_own_request_follows_it() {
         let mut request = request(EXECUTOR);
         request["userInfo"] = sender;
         assert_eq!(
-            outcome(&admit(&cluster, &request).await.unwrap())[..2],
+            outcome(&admit(&replica, &request).await.unwrap())[..2],
             expected,
             "{}",
             request["userInfo"]
@@ -249,16 +249,16 @@ async fn an_executor_whose_driver_cannot_be_looked_up_waits_behind_the_gate() {
 
 #[tokio::test]
 async fn a_partition_brings_its_selector_and_the_default_one_avoids_it() {
-    let (cluster, driver) = with_driver(|pod| {
+    let (replica, driver) = with_driver(|pod| {
         in_queue("etl")(pod);
         pod["metadata"]["annotations"] = json!({"sparkyard.io/partition": "gpu"});
     })
     .await;
-    for pod in [driver, admit(&cluster, &request(EXECUTOR)).await.unwrap()] {
+    for pod in [driver, admit(&replica, &request(EXECUTOR)).await.unwrap()] {
         assert_eq!(pod["spec"]["nodeSelector"], json!({"pool": "gpu", "spot": "no"}));
         assert_eq!(pod["spec"]["tolerations"][2], json!({"key": "gpu", "operator": "Exists"}));
     }
-    let plain = admit(&cluster, &request(DRIVER)).await.unwrap();
+    let plain = admit(&replica, &request(DRIVER)).await.unwrap();
     let avoid =
         |key, value| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
     let terms = &plain["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
@@ -269,20 +269,20 @@ async fn a_partition_brings_its_selector_and_the_default_one_avoids_it() {
 #[tokio::test]
 async fn a_long_created_queue_gets_a_short_label_that_leads_back_to_it() {
     let name = "a-very-long-name-".repeat(3);
-    let cluster = offline(&format!(
+    let replica = offline(&format!(
         "images: {{default: i}}\nplacement: [{{queue: $requested}}, {{queue: {name}.$user, create: true}}]\nqueues: [{{name: {name}, childTemplate: {{}}}}]"
     ));
     let mut request = request(DRIVER);
     request["userInfo"]["username"] = "alice@example.com".into();
-    let driver = store(&cluster, admit(&cluster, &request).await.unwrap(), &json!("1"));
+    let driver = store(&replica, admit(&replica, &request).await.unwrap(), &json!("1"));
     assert_eq!(outcome(&driver)[0].len(), 63);
-    assert!(cluster.ledger().has_queue(&format!("root.{name}.alice-example-com-ff8d9819fc0e")));
+    assert!(replica.ledger().has_queue(&format!("root.{name}.alice-example-com-ff8d9819fc0e")));
 }
 
 #[tokio::test]
 async fn each_refusal_names_the_rule_the_value_and_the_remedy() {
     const QUEUE: &str = "/metadata/labels/sparkyard.io~1queue";
-    let cluster = offline(POLICY);
+    let replica = offline(POLICY);
     let annotation =
         |key: &str, value: &str| ("/metadata/annotations", json!({format!("sparkyard.io/{key}"): value}));
     for ((path, value), sentence) in [
@@ -335,13 +335,13 @@ async fn each_refusal_names_the_rule_the_value_and_the_remedy() {
     ] {
         let patch: json_patch::Patch =
             serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).unwrap();
-        let refusal = admit(&cluster, &changed(DRIVER, |pod| json_patch::patch(pod, &patch).unwrap()))
+        let refusal = admit(&replica, &changed(DRIVER, |pod| json_patch::patch(pod, &patch).unwrap()))
             .await
             .unwrap_err();
         assert!(refusal.contains(sentence), "{refusal}");
     }
     let large =
-        admit(&cluster, &changed("spark-4.3.0/gpu-driver.driver-pod", in_queue("tiny"))).await.unwrap_err();
+        admit(&replica, &changed("spark-4.3.0/gpu-driver.driver-pod", in_queue("tiny"))).await.unwrap_err();
     assert_eq!(
         large,
         "the driver requests memory 9011Mi, above the maxCapacity of 2Gi of queue root.dev.tiny; ask for less, or use a larger queue"
@@ -350,27 +350,27 @@ async fn each_refusal_names_the_rule_the_value_and_the_remedy() {
 
 #[tokio::test]
 async fn what_a_later_webhook_undoes_is_refused() {
-    let cluster = offline(POLICY);
+    let replica = offline(POLICY);
     let mut request = request(DRIVER);
-    request["object"] = admit(&cluster, &request).await.unwrap();
+    request["object"] = admit(&replica, &request).await.unwrap();
     for (path, what) in [
         ("/spec/schedulingGates", "the scheduling gate"),
         ("/metadata/annotations", "the annotation sparkyard.io/user"),
     ] {
         let mut request = request.clone();
         request["object"].pointer_mut(path).unwrap().take();
-        assert!(call(&cluster, &request, false).await.unwrap_err().starts_with(what));
+        assert!(call(&replica, &request, false).await.unwrap_err().starts_with(what));
     }
 }
 
 #[tokio::test]
 async fn an_update_is_judged_only_on_what_it_changes() {
-    let (cluster, mut update) = (offline(POLICY), request("spark-4.3.0/ops.gate-removal-update"));
+    let (replica, mut update) = (offline(POLICY), request("spark-4.3.0/ops.gate-removal-update"));
     update["object"]["metadata"]["annotations"] = json!({"sparkyard.io/user": "alice"});
-    assert_eq!(call(&cluster, &update, false).await.map(drop), Ok(()));
+    assert_eq!(call(&replica, &update, false).await.map(drop), Ok(()));
     update["object"]["spec"]["ephemeralContainers"] = json!([{"name": "debug", "image": "busybox"}]);
     assert!(
-        call(&cluster, &update, false)
+        call(&replica, &update, false)
             .await
             .unwrap_err()
             .starts_with("image \"busybox\" of container \"debug\" is outside images.allow")
@@ -388,12 +388,12 @@ async fn a_job_whose_executors_could_never_run_fails_at_its_config_map() {
         ("etl", "spark.kubernetes.executor.container.image=evil.io/x", "image \"evil.io/x\" of container"),
         ("tiny", "", "the driver and 1 executor request memory 2816Mi, above the maxCapacity of 2Gi"),
     ] {
-        let (cluster, _) = with_driver(in_queue(queue)).await;
+        let (replica, _) = with_driver(in_queue(queue)).await;
         let request = changed("spark-4.3.0/jvm-image-auto.driver-configmap", |config_map| {
             config_map["data"]["spark.properties"] =
                 format!("{}{setting}", config_map["data"]["spark.properties"].as_str().unwrap()).into();
         });
-        let refusal = call(&cluster, &request, false).await.unwrap_err();
+        let refusal = call(&replica, &request, false).await.unwrap_err();
         assert!(
             refusal.starts_with(&format!("this job's executors would all be refused, as {cause}")),
             "{refusal}"
@@ -417,7 +417,7 @@ async fn no_damaged_object_causes_a_panic() {
         }
         found.push(at);
     }
-    let ((cluster, _), mut refused) = (with_driver(|_| {}).await, 0);
+    let ((replica, _), mut refused) = (with_driver(|_| {}).await, 0);
     for name in [
         DRIVER,
         EXECUTOR,
@@ -431,8 +431,8 @@ async fn no_damaged_object_causes_a_panic() {
         {
             let mut request = intact.clone();
             *request.pointer_mut(path).unwrap() = value;
-            refused += usize::from(call(&cluster, &request, true).await.is_err())
-                + usize::from(call(&cluster, &request, false).await.is_err());
+            refused += usize::from(call(&replica, &request, true).await.is_err())
+                + usize::from(call(&replica, &request, false).await.is_err());
         }
     }
     assert!(refused > 100);

@@ -7,7 +7,7 @@ use super::limits;
 use super::operators::drivers::OperatorResource;
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::AppKey;
-use crate::cluster::{Cluster, now};
+use crate::kubernetes::{Replica, now};
 use crate::policy::{Refusal, Role, Terms};
 use crate::resources::{MEMORY, format_amount};
 use crate::spark::admission::Decision;
@@ -15,20 +15,20 @@ use crate::spark::pod::typed;
 use crate::spark::pod::{self, annotation};
 use crate::spark::{annotations, observe, terms, workloads};
 
-pub async fn new_pod(cluster: &Cluster, request: &Request) -> Verdict {
+pub async fn new_pod(replica: &Replica, request: &Request) -> Verdict {
     let Some((pod, role)) = request.spark_pod()? else { return Ok(Allowed::default()) };
-    let Some(origin) = OperatorResource::of(cluster, request, &pod, role).await? else {
+    let Some(origin) = OperatorResource::of(replica, request, &pod, role).await? else {
         return Ok(Allowed::default());
     };
-    let verdict = check_new(cluster, request, &pod, role, &origin).await;
+    let verdict = check_new(replica, request, &pod, role, &origin).await;
     if verdict.is_ok() {
-        origin.note_unknown_user(cluster, request);
+        origin.note_unknown_user(replica, request);
     }
-    origin.report_refusal(cluster, request, &pod, verdict).await
+    origin.report_refusal(replica, request, &pod, verdict).await
 }
 
 async fn check_new(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     pod: &Pod,
     role: Role,
@@ -43,7 +43,7 @@ async fn check_new(
     // An unsettled pod is checked when it is settled, before it can run.
     if annotation(pod, annotations::UNSETTLED).is_none() {
         let job = observe::job(pod, role);
-        match decide(cluster, pod, role, &requester).await? {
+        match decide(replica, pod, role, &requester).await? {
             Decision::LeftAlone => return Ok(Allowed::default()),
             Decision::Admitted(admission) => {
                 terms::check(pod, role, &admission.terms)?;
@@ -64,7 +64,7 @@ async fn check_new(
                 )?;
                 new_app = Some(admission).filter(|admission| admission.joins.is_none());
             }
-            Decision::Unsettled => terms::check(pod, role, &terms_of(cluster, pod, role))?,
+            Decision::Unsettled => terms::check(pod, role, &terms_of(replica, pod, role))?,
         }
     }
     terms::check_no_node(pod)?;
@@ -72,19 +72,19 @@ async fn check_new(
     let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
     let is_filtered = role == Role::Executor
         && annotation(pod, annotations::UNSETTLED).is_none()
-        && scheduler.is_some_and(|name| cluster.options.filtering_scheduler() == Some(name));
+        && scheduler.is_some_and(|name| replica.options.filtering_scheduler() == Some(name));
     intact(pod::is_gated(pod) || is_filtered, "the scheduling gate sparkyard.io/queue")?;
     intact(!observe::is_released(pod), "the annotation sparkyard.io/released")?;
     intact(annotation(pod, annotations::GRANTED).is_none(), "the annotation sparkyard.io/granted")?;
     if let Some(admission) = new_app {
-        limits::reserve(cluster, request, pod, role, &admission).await?;
+        limits::reserve(replica, request, pod, role, &admission).await?;
     }
     Ok(Allowed::default())
 }
 
 /// The terms of a pod that has been admitted. An executor has those that are stored for its job.
-fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
-    let (job, ledger) = (observe::job(pod, role), cluster.ledger());
+fn terms_of(replica: &Replica, pod: &Pod, role: Role) -> Terms {
+    let (job, ledger) = (observe::job(pod, role), replica.ledger());
     match (role, &job.key) {
         (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
         (Role::Executor, AppKey::Driver(uid)) => {
@@ -95,12 +95,12 @@ fn terms_of(cluster: &Cluster, pod: &Pod, role: Role) -> Terms {
 }
 
 /// Judges only what changes, so that a stricter policy never blocks an unrelated update.
-pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
+pub fn changed_pod(replica: &Replica, request: &Request) -> Verdict {
     let admitted = request.spark_pod()?.filter(|(pod, _)| observe::is_admitted(pod));
     let Some((pod, role)) = admitted else { return Ok(Allowed::default()) };
-    require_policy(cluster)?;
+    require_policy(replica)?;
     let old: Pod = typed(&request.old_object)?;
-    let terms = terms_of(cluster, &pod, role);
+    let terms = terms_of(replica, &pod, role);
     let old_images: std::collections::HashSet<_> = pod::images(&old).collect();
     pod::images(&pod)
         .filter(|image| !old_images.contains(image))
@@ -110,13 +110,13 @@ pub fn changed_pod(cluster: &Cluster, request: &Request) -> Verdict {
     let grown = after.only(|name| after.get(name) > before.get(name));
     if !grown.is_zero() {
         terms.check_size(role, &grown)?;
-        if !cluster.is_deciding() {
+        if !replica.is_deciding() {
             return Err(Refusal::NoRoomToGrow {
                 growth: grown.to_string(),
                 cause: "Sparkyard has no leader just now".to_owned(),
             });
         }
-        cluster.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
+        replica.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
     }
     Ok(Allowed::default())
 }

@@ -24,7 +24,7 @@ use crate::allocator::{AppState, AppView, Outcome};
 use crate::cli::screen::{self, plain, print, program};
 use crate::cli::session::failure;
 use crate::cli::why::{heading, recall_events};
-use crate::cluster::{CallError, now};
+use crate::kubernetes::{CallError, now};
 use crate::policy::Refusal;
 use crate::report::Report;
 

@@ -10,7 +10,7 @@ use crate::allocator::{AppState, AppView, Place, Uid};
 use crate::cli::screen;
 use crate::cli::session::Session;
 use crate::cli::why::heading;
-use crate::cluster::{HEARTBEAT, now};
+use crate::kubernetes::{HEARTBEAT, now};
 use crate::policy::Role;
 use crate::report::Report;
 use crate::spark::{app_from_pods, observe, pod};

@@ -37,7 +37,7 @@ pub async fn info(call: Call) -> YarnResult {
         "id": site.started,
         "startedOn": site.started,
         "state": "STARTED",
-        "haState": if site.cluster.is_deciding() { "ACTIVE" } else { "STANDBY" },
+        "haState": if site.replica.is_deciding() { "ACTIVE" } else { "STANDBY" },
         "resourceManagerVersion": env!("CARGO_PKG_VERSION"),
         "resourceManagerBuildVersion": concat!("Sparkyard ", env!("CARGO_PKG_VERSION")),
     });

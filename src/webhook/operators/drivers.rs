@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::fetch::fetch;
 use crate::allocator::Source;
-use crate::cluster::{Cluster, Event, Severity, within};
 use crate::json::entry;
+use crate::kubernetes::{Event, Replica, Severity, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
 use crate::policy::{Refusal, Role};
@@ -34,7 +34,7 @@ impl OperatorResource {
     /// Finds the pod's resource. Returns `None` if the resource belongs to another scheduler, so that its
     /// driver is left alone.
     pub async fn of(
-        cluster: &Cluster,
+        replica: &Replica,
         request: &Request,
         pod: &Pod,
         role: Role,
@@ -42,10 +42,10 @@ impl OperatorResource {
         if role != Role::Driver {
             return Ok(Some(Self::default()));
         }
-        let ours = cluster.options.scheduler_name.as_deref();
+        let ours = replica.options.scheduler_name.as_deref();
         let may_be_left =
             !has_reserved_annotation(pod, false) && label(pod, annotations::QUEUE_LABEL).is_none();
-        let origin = match Self::read(cluster, request, pod).await {
+        let origin = match Self::read(replica, request, pod).await {
             Err(_) if may_be_left && names_other_scheduler(pod, ours) => return Ok(None),
             other => other?,
         };
@@ -64,19 +64,19 @@ impl OperatorResource {
         Ok(Some(origin))
     }
 
-    async fn read(cluster: &Cluster, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
+    async fn read(replica: &Replica, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
         let reference = ResourceRef::of_driver(&pod.metadata);
-        if !cluster.ledger().policy().trusts(&request.sender().user) {
+        if !replica.ledger().policy().trusts(&request.sender().user) {
             // The sender is not trusted, so the resource gives only its queue and annotations, which
             // anybody may ask for.
             let Ok(Some(reference)) = reference else { return Ok(Self::default()) };
-            let resource = fetch(cluster, &request.namespace, reference).await.ok();
+            let resource = fetch(replica, &request.namespace, reference).await.ok();
             return Ok(Self { resource: resource.map(|found| (reference.kind, found)), ..Self::default() });
         }
         let reference = reference
             .map_err(|[one, other]| Refusal::TwoSources { one: one.to_string(), other: other.to_string() })?;
         let Some(reference) = reference else { return Ok(Self::default()) };
-        let resource = fetch(cluster, &request.namespace, reference).await?;
+        let resource = fetch(replica, &request.namespace, reference).await?;
         Ok(Self {
             source: Some(reference.kind.source(&resource)),
             applier: stamp::applier(&resource),
@@ -123,8 +123,8 @@ impl OperatorResource {
     }
 
     /// Whether the resource may start this attempt in the queue.
-    pub fn check_attempt(&self, cluster: &Cluster, queue: &str) -> Result<(), Refusal> {
-        let policy = cluster.ledger().policy().clone();
+    pub fn check_attempt(&self, replica: &Replica, queue: &str) -> Result<(), Refusal> {
+        let policy = replica.ledger().policy().clone();
         let lineage = policy.lineage(queue);
         // If the operator is not trusted, admission checked only the operator's rights. The applier needs
         // them too.
@@ -160,21 +160,21 @@ impl OperatorResource {
 
     /// Records an Event on the resource if its driver runs as the operator's user, because the applier is
     /// unknown.
-    pub fn note_unknown_user(&self, cluster: &Cluster, request: &Request) {
+    pub fn note_unknown_user(&self, replica: &Replica, request: &Request) {
         if let Some(source) = self.source.as_ref().filter(|_| self.applier.is_none()) {
             let message = format!(
                 "the job counts as user {}, as its spec was applied while Sparkyard was not installed; to make it yours from its next run, set the annotation {} to any text",
                 quoted(&request.sender().user),
                 annotations::CREATOR
             );
-            record_event(cluster, request, source, "UserUnknown", message);
+            record_event(replica, request, source, "UserUnknown", message);
         }
     }
 
     /// Returns the verdict on a driver, and records an Event on the resource if it is a refusal.
     pub async fn report_refusal(
         &self,
-        cluster: &Cluster,
+        replica: &Replica,
         request: &Request,
         pod: &Pod,
         verdict: Verdict,
@@ -183,12 +183,12 @@ impl OperatorResource {
         // An operator that submits twice must not be told that its running job has failed.
         let name = pod.metadata.name.as_deref().unwrap_or_default();
         if is_object_name(name)
-            && let Ok(existing) = within(LOOKUP_DEADLINE, cluster.pods(&request.namespace).get(name)).await
+            && let Ok(existing) = within(LOOKUP_DEADLINE, replica.pods(&request.namespace).get(name)).await
             && source_of(&existing).is_some_and(|other| other.uid == source.uid)
         {
             return Err(Refusal::DriverExists { name: name.to_owned() });
         }
-        record_refusal(cluster, request, source, refusal);
+        record_refusal(replica, request, source, refusal);
         verdict
     }
 }
@@ -199,9 +199,9 @@ fn source_of(pod: &Pod) -> Option<Source> {
 
 /// Records a refusal as an Event on the resource. The operator would show it only in its log or in a
 /// stack trace.
-pub fn record_refusal(cluster: &Cluster, request: &Request, source: &Source, refusal: &Refusal) {
+pub fn record_refusal(replica: &Replica, request: &Request, source: &Source, refusal: &Refusal) {
     record_event(
-        cluster,
+        replica,
         request,
         source,
         "Refused",
@@ -210,13 +210,13 @@ pub fn record_refusal(cluster: &Cluster, request: &Request, source: &Source, ref
 }
 
 fn record_event(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     source: &Source,
     reason: &'static str,
     message: String,
 ) {
-    if !request.dry_run && cluster.is_time_to_tell(&source.uid, &message) {
-        cluster.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
+    if !request.dry_run && replica.is_time_to_tell(&source.uid, &message) {
+        replica.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
     }
 }

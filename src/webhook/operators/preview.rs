@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
-use crate::cluster::Cluster;
+use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role, Terms};
 use crate::spark::admission::{Counts, admit};
 use crate::spark::annotations::{self, Requester};
@@ -19,12 +19,12 @@ const UNTRUSTED: &str = "the policy has no trustedSubmitters, so this job will c
 
 /// Refuses the resource, or returns the warnings for it.
 pub fn check(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     kind: ResourceKind,
     applier: &Requester,
 ) -> Result<Vec<String>, Refusal> {
-    let (manifest, policy) = (Manifest::read(kind, &request.object), cluster.ledger().policy().clone());
+    let (manifest, policy) = (Manifest::read(kind, &request.object), replica.ledger().policy().clone());
     let annotations = request.object["metadata"]["annotations"].as_object().into_iter().flatten();
     let mut keys = annotations.map(|(key, _)| key.as_str());
     if let Some(key) =
@@ -32,7 +32,7 @@ pub fn check(
     {
         return Err(reserved_annotation(key).in_field(format!("metadata.annotations[{key}]")));
     }
-    let verdict = check_pods(cluster, request, &manifest, applier);
+    let verdict = check_pods(replica, request, &manifest, applier);
     // With no trusted operator, the pods will be checked as the operator's own, and its account is not
     // known yet.
     let is_for_operator = !policy.trusts_anyone();
@@ -57,7 +57,7 @@ pub fn check(
 
 /// The job's queue, if its driver and executors would be admitted.
 fn check_pods(
-    cluster: &Cluster,
+    replica: &Replica,
     request: &Request,
     manifest: &Manifest<'_>,
     applier: &Requester,
@@ -68,7 +68,7 @@ fn check_pods(
         && manifest.kind != ResourceKind::Schedule
         && request.object["spec"]["suspend"] != true;
     let app_limits = if starts_now { Counts::Checked } else { Counts::Ignored };
-    let admission = admit(&cluster.ledger(), &driver, Role::Driver, applier, None, app_limits)
+    let admission = admit(&replica.ledger(), &driver, Role::Driver, applier, None, app_limits)
         .map_err(|cause| manifest.with_field(Role::Driver, cause))?;
     let terms = admission.executor_terms.unwrap_or_default();
     let driver = as_admitted(manifest, &driver, Role::Driver, &admission.terms)?;
@@ -77,7 +77,7 @@ fn check_pods(
 
     let mut job = observe::job(&driver, Role::Driver);
     job.queue = admission.queue.as_str().into();
-    let least = job.min_executors_under(cluster.ledger().policy());
+    let least = job.min_executors_under(replica.ledger().policy());
     let counts = manifest.conf().executor_counts().map_err(|bad| unreadable(manifest, &bad))?;
     sizing::check_start(&terms, &pod::spec_requests(&driver), &pod::spec_requests(&executor), least, counts)
         .map_err(|cause| manifest.with_field(Role::Executor, cause))?;

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::fetch::fetch;
 use super::preview;
-use crate::cluster::Cluster;
 use crate::json::entry;
+use crate::kubernetes::Replica;
 use crate::policy::Refusal;
 use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
 use crate::spark::operators::{Manifest, ResourceKind, ResourceRef, defaults, stamp};
@@ -25,7 +25,7 @@ enum Author {
 impl Author {
     /// `resource` is the request's object, with what Sparkyard fills in.
     async fn of(
-        cluster: &Cluster,
+        replica: &Replica,
         request: &Request,
         kind: ResourceKind,
         resource: &Value,
@@ -35,8 +35,8 @@ impl Author {
         if stamp::is_same_job(resource, old) && !is_taken_over {
             return Ok(Self::Unchanged);
         }
-        require_policy(cluster)?;
-        if !cluster.ledger().policy().trusts(&request.sender().user) {
+        require_policy(replica)?;
+        if !replica.ledger().policy().trusts(&request.sender().user) {
             return Ok(Self::Sender);
         }
         if !old.is_null() {
@@ -44,7 +44,7 @@ impl Author {
         }
         let metadata: ObjectMeta = typed(&resource["metadata"])?;
         match ResourceRef::of_run(&metadata).filter(|_| kind == ResourceKind::Kubeflow) {
-            Some(reference) => fetch(cluster, &request.namespace, reference).await.map(Self::Schedule),
+            Some(reference) => fetch(replica, &request.namespace, reference).await.map(Self::Schedule),
             None => Ok(Self::Sender),
         }
     }
@@ -58,13 +58,13 @@ impl Author {
     }
 }
 
-fn is_foreign(cluster: &Cluster, request: &Request, kind: ResourceKind) -> bool {
-    Manifest::read(kind, &request.object).is_foreign(cluster.options.scheduler_name.as_deref())
+fn is_foreign(replica: &Replica, request: &Request, kind: ResourceKind) -> bool {
+    Manifest::read(kind, &request.object).is_foreign(replica.options.scheduler_name.as_deref())
 }
 
-pub async fn mutate(cluster: &Cluster, request: &Request, kind: ResourceKind) -> Verdict {
+pub async fn mutate(replica: &Replica, request: &Request, kind: ResourceKind) -> Verdict {
     let (mut resource, old) = (request.object.clone(), &request.old_object);
-    if is_foreign(cluster, request, kind) {
+    if is_foreign(replica, request, kind) {
         stamp::write(&mut resource, old, None);
         return Ok(Allowed::changing(&request.object, &resource));
     }
@@ -73,7 +73,7 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: ResourceKind) ->
     if !stamp::has_same_spec(&resource, old) {
         defaults::fill(kind, &mut resource, old);
     }
-    let author = Author::of(cluster, request, kind, &resource).await?;
+    let author = Author::of(replica, request, kind, &resource).await?;
     if let Author::Schedule(schedule) = &author {
         // The operator copies a schedule's labels, but not its annotations.
         for key in SETTABLE {
@@ -86,18 +86,18 @@ pub async fn mutate(cluster: &Cluster, request: &Request, kind: ResourceKind) ->
     Ok(Allowed::changing(&request.object, &resource))
 }
 
-pub async fn validate(cluster: &Cluster, request: &Request, kind: ResourceKind) -> Verdict {
-    if is_foreign(cluster, request, kind) && stamp::applier(&request.object).is_none() {
+pub async fn validate(replica: &Replica, request: &Request, kind: ResourceKind) -> Verdict {
+    if is_foreign(replica, request, kind) && stamp::applier(&request.object).is_none() {
         return Ok(Allowed::default());
     }
-    let author = Author::of(cluster, request, kind, &request.object).await?;
+    let author = Author::of(replica, request, kind, &request.object).await?;
     let applier = author.applier(request);
     if stamp::applier(&request.object) != applier {
         return Err(Refusal::Altered { what: format!("the annotation {CREATOR}") });
     }
     match (author, applier) {
         (Author::Sender, Some(applier)) => {
-            Ok(Allowed { warnings: preview::check(cluster, request, kind, &applier)?, ..Allowed::default() })
+            Ok(Allowed { warnings: preview::check(replica, request, kind, &applier)?, ..Allowed::default() })
         }
         // A run that the policy no longer allows fails at its driver, where its author can see why.
         _ => Ok(Allowed::default()),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Options};
 use crate::json::entry;
+use crate::kubernetes::{Options, Replica};
 use crate::policy::Role;
 use crate::spark::operators::{Manifest, ResourceKind, defaults, stamp};
 use crate::spark::pod;
@@ -115,7 +115,7 @@ fn images_follow_each_operators_precedence_and_a_missing_one_is_filled_in() {
 
 #[tokio::test]
 async fn a_refusal_names_its_field() {
-    let cluster = offline(&trusting());
+    let replica = offline(&trusting());
     let queue = |name: &str| json!({"sparkyard.io/queue": name});
     let spec = |spec: Value| json!({"spec": spec});
     for (resource, patch, start) in [
@@ -204,15 +204,15 @@ async fn a_refusal_names_its_field() {
             "spec.executorSpec.podTemplateSpec.spec.containers[1].image: image \"x.io/a\"",
         ),
     ] {
-        let refusal = admit(&cluster, &patched(resource, &patch)).await.unwrap_err();
+        let refusal = admit(&replica, &patched(resource, &patch)).await.unwrap_err();
         assert!(refusal.starts_with(start), "{refusal}");
     }
 }
 
 async fn warnings(policy: &str, name: &str, patch: Value) -> String {
-    let (cluster, mut request) = (offline(policy), patched(name, &patch));
-    request["object"] = call(&cluster, &request, true).await.unwrap();
-    crate::webhook::validation(&cluster, &typed(&request).unwrap()).await.unwrap().warnings.join("\n")
+    let (replica, mut request) = (offline(policy), patched(name, &patch));
+    request["object"] = call(&replica, &request, true).await.unwrap();
+    crate::webhook::validation(&replica, &typed(&request).unwrap()).await.unwrap().warnings.join("\n")
 }
 
 #[tokio::test]
@@ -249,15 +249,15 @@ async fn an_operator_that_is_not_trusted_lends_nobody_its_rights() {
     let driver = patched("kubeflow/pi.driver-pod", &json!({"metadata": {"labels": label}}));
     let mut resource = admit(&offline(QUEUES), &request(KUBEFLOW)).await.unwrap();
     resource["metadata"]["uid"] = driver["object"]["metadata"]["ownerReferences"][0]["uid"].clone();
-    let cluster = serving(resource);
+    let replica = serving(resource);
     let open_to = |users: Value| policy(&QUEUES.replace("groups: [board]", &format!("users: {users}")));
     let operator = &driver["userInfo"]["username"];
-    cluster.set_policy(open_to(json!([operator])));
-    let refusal = admit(&cluster, &driver).await.unwrap_err();
+    replica.set_policy(open_to(json!([operator])));
+    let refusal = admit(&replica, &driver).await.unwrap_err();
     assert!(refusal.contains(outside), "{refusal}");
-    cluster.set_policy(open_to(json!([operator, "alice"])));
+    replica.set_policy(open_to(json!([operator, "alice"])));
     assert_eq!(
-        admit(&cluster, &driver).await.unwrap()["metadata"]["annotations"]["sparkyard.io/user"],
+        admit(&replica, &driver).await.unwrap()["metadata"]["annotations"]["sparkyard.io/user"],
         *operator
     );
 }
@@ -280,15 +280,15 @@ async fn a_stamp_holds_only_for_the_name_and_spec_that_it_was_written_for() {
 }
 
 /// A server whose API server answers every call with this resource.
-fn serving(resource: Value) -> Arc<Cluster> {
+fn serving(resource: Value) -> Arc<Replica> {
     let service = tower::service_fn(move |_| {
         let body = kube::client::Body::from(resource.to_string().into_bytes());
         async { Ok::<_, std::io::Error>(axum::http::Response::new(body)) }
     });
     let options = Options { scheduler_name: Some("sparkyard".into()), ..Options::default() };
-    let cluster = Cluster::new(kube::Client::new(service, "default"), options).unwrap();
-    cluster.set_policy(policy(&trusting()));
-    cluster
+    let replica = Replica::new(kube::Client::new(service, "default"), options).unwrap();
+    replica.set_policy(policy(&trusting()));
+    replica
 }
 
 /// What Kubeflow's pod webhook did to the recorded pod, done to this one.
@@ -309,17 +309,17 @@ async fn the_result_is_the_same_whichever_webhook_runs_first() {
     let mut resource = admit(&offline(&trusting()), &patched(KUBEFLOW, &patch)).await.unwrap();
     let owners = request("kubeflow/pi.executor-pod")["object"]["metadata"]["ownerReferences"].take();
     resource["metadata"]["uid"] = owners[0]["uid"].clone();
-    let cluster = serving(resource);
+    let replica = serving(resource);
     for name in ["kubeflow/pi.driver-pod", "kubeflow/pi.executor-pod"] {
         let mut results = Vec::new();
         for is_ours_first in [true, false] {
             let mut request = request(name);
             request["object"]["spec"]["containers"][0]["image"] = "auto".into();
             if is_ours_first {
-                request["object"] = call(&cluster, &request, true).await.unwrap();
+                request["object"] = call(&replica, &request, true).await.unwrap();
             }
             as_kubeflow_would(&mut request, name, &selector);
-            let mut pod = admit(&cluster, &request).await.unwrap();
+            let mut pod = admit(&replica, &request).await.unwrap();
             pod["metadata"]["annotations"]["sparkyard.io/submitted"] = "".into();
             results.push(pod);
         }
@@ -337,7 +337,7 @@ async fn the_result_is_the_same_whichever_webhook_runs_first() {
             ["root.etl", "alice", "gpu", "r.io/spark:3.5", "sparkyard", "sparkyard.io/queue"]
         );
         if name.ends_with("driver-pod") {
-            store(&cluster, results.remove(0), &owners[1]["uid"]);
+            store(&replica, results.remove(0), &owners[1]["uid"]);
         }
     }
 }
@@ -363,7 +363,7 @@ fn pointers(value: &Value, here: &str, all: &mut Vec<String>) {
 
 #[tokio::test]
 async fn a_field_of_any_type_gets_a_verdict_on_one_line() {
-    let cluster = offline(&trusting());
+    let replica = offline(&trusting());
     for name in [KUBEFLOW, SCHEDULE, CONNECT, APACHE] {
         let mut all = Vec::new();
         pointers(&request(name)["object"], "", &mut all);
@@ -371,10 +371,10 @@ async fn a_field_of_any_type_gets_a_verdict_on_one_line() {
             for odd in [json!(null), json!(-1e300), json!("\n"), json!([7]), json!({"\n": [{}]})] {
                 let mut request = request(name);
                 *request["object"].pointer_mut(&pointer).unwrap() = odd;
-                let verdict = match call(&cluster, &request, true).await {
+                let verdict = match call(&replica, &request, true).await {
                     Ok(object) => {
                         request["object"] = object;
-                        call(&cluster, &request, false).await
+                        call(&replica, &request, false).await
                     }
                     refused => refused,
                 };

@@ -8,18 +8,18 @@ use kube::Api;
 use tracing::info;
 
 use super::watch::Named;
-use super::{Cluster, INSTALL_NAME};
+use super::{INSTALL_NAME, Replica};
 use crate::allocator::Time;
 
-pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let api = Api::all(cluster.client.clone());
-    let mut webhooks = Named::<MutatingWebhookConfiguration>::new(&cluster, api, INSTALL_NAME);
+pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
+    let api = Api::all(replica.client.clone());
+    let mut webhooks = Named::<MutatingWebhookConfiguration>::new(&replica, api, INSTALL_NAME);
     loop {
         let created = webhooks.next().await.and_then(|found| found.metadata.creation_timestamp);
         let since = created.map(|stamp| Time(stamp.0.as_millisecond()));
         if since.is_none() {
             info!("the webhooks are not installed, so no pod is adopted, deleted or evicted");
         }
-        cluster.update(|ledger| ledger.set_governed_since(since));
+        replica.update(|ledger| ledger.set_governed_since(since));
     }
 }

@@ -15,7 +15,7 @@ use kube::api::{ObjectMeta, PostParams};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{CallError, Cluster, within};
+use super::{CallError, Replica, within};
 
 const NAME: &str = "sparkyard";
 const DURATION: Duration = Duration::from_secs(10);
@@ -57,12 +57,12 @@ fn term(lease: &Lease) -> i32 {
     lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let (mut seen, mut has_failed) = (Sighting { lease: None, since: Instant::now() }, false);
     loop {
         let result = {
-            let _turn = cluster.lease_turn.lock().await;
-            step(&cluster, &mut seen).await
+            let _turn = replica.lease_turn.lock().await;
+            step(&replica, &mut seen).await
         };
         if let Some(error) = result.as_ref().err().filter(|error| !has_failed && error.code() != Some(409)) {
             warn!(%error, "cannot read or write the Lease");
@@ -73,19 +73,19 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 /// Reads the Lease, and takes or renews it if it may. Returns whether it did.
-async fn step(cluster: &Cluster, seen: &mut Sighting) -> Result<bool, CallError> {
-    let (api, identity) = (cluster.api::<Lease>(&cluster.options.namespace), &cluster.options.identity);
+async fn step(replica: &Replica, seen: &mut Sighting) -> Result<bool, CallError> {
+    let (api, identity) = (replica.api::<Lease>(&replica.options.namespace), &replica.options.identity);
     let current = within(DEADLINE, api.get_opt(NAME)).await?;
     if current != seen.lease {
         *seen = Sighting { lease: current.clone(), since: Instant::now() };
     }
-    let known = cluster.standing();
+    let known = replica.standing();
     // Deleting the Lease does not stop its holder, so the one seen last still counts.
     let holder = current.as_ref().map_or(known.holder.as_deref(), holder).map(str::to_owned);
     let (term, is_mine) = (current.as_ref().map_or(known.term, term), holder.as_ref() == Some(identity));
     let is_renewal = is_mine && known.valid_until.is_some() && term == known.term;
     if !is_renewal {
-        cluster.note_holder(holder.clone(), term, None);
+        replica.note_holder(holder.clone(), term, None);
     }
     let is_free = holder.is_none() || is_mine || seen.since.elapsed() >= DURATION;
     if !is_free || known.is_resigning {
@@ -110,11 +110,11 @@ async fn step(cluster: &Cluster, seen: &mut Sighting) -> Result<bool, CallError>
         None => within(DEADLINE, api.create(&PostParams::default(), &lease)).await?,
         Some(_) => within(DEADLINE, api.replace(NAME, &PostParams::default(), &lease)).await?,
     };
-    cluster.note_holder(Some(identity.clone()), term, Some(sent + VALID_FOR));
+    replica.note_holder(Some(identity.clone()), term, Some(sent + VALID_FOR));
     Ok(true)
 }
 
-impl Cluster {
+impl Replica {
     pub fn standing(&self) -> Standing {
         self.progress.borrow().standing.clone()
     }

@@ -3,12 +3,12 @@
 use kube::api::PatchParams;
 use tracing::warn;
 
-use super::notices::condition_patch;
-use super::{Cluster, DEADLINE, Event, Severity, within};
+use super::conditions::condition_patch;
+use super::{DEADLINE, Event, Replica, Severity, within};
 use crate::allocator::{PodRef, Trouble};
 use crate::spark::annotations::REFUSED_CONDITION;
 
-impl Cluster {
+impl Replica {
     /// Any replica may do this, as any may refuse. Admission does not wait for the write.
     pub fn note_refused_executor(&self, driver: PodRef, refusal: String) {
         if !self.is_time_to_tell(&driver.uid.to_string(), Trouble::EXECUTORS_REFUSED) {

@@ -11,7 +11,7 @@ use kube::api::PostParams;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{CallError, Cluster, STATUS_NAME, within};
+use super::{CallError, Replica, STATUS_NAME, within};
 use crate::policy::names::short_hash;
 use crate::spark::annotations::Requester;
 
@@ -81,7 +81,7 @@ pub enum Right {
     ListPods(Option<String>),
 }
 
-impl Cluster {
+impl Replica {
     /// `None` if the API server does not accept the token.
     pub async fn identify(&self, token: &str) -> Result<Option<Arc<Identity>>, CallError> {
         let hash = short_hash(token, 32);

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
-use super::Cluster;
+use super::Replica;
 use crate::allocator::{AppKey, Shape};
 
 /// One that has not shown by then was never stored.
@@ -28,7 +28,7 @@ impl Unseen {
     }
 }
 
-impl Cluster {
+impl Replica {
     /// Whether an executor may go without a gate. With `commit`, it counts against the next ones.
     pub fn spares_gate(&self, app: &AppKey, executor: &Shape, stamp: i64, commit: bool) -> bool {
         let mut unseen = self.unseen.0.lock();
@@ -48,22 +48,22 @@ impl Cluster {
 #[cfg(test)]
 mod tests {
     use crate::allocator::tests::world::{World, job};
-    use crate::cluster::now;
+    use crate::kubernetes::now;
     use crate::testing::offline;
 
     #[tokio::test]
     async fn with_a_lagging_watch_no_more_skip_the_gate_than_the_queue_holds() {
         const POLICY: &str = "queues: [{name: a, maxCapacity: {cpu: 102}}]";
-        let (cluster, mut world, spec) = (offline(POLICY), World::new(POLICY, &[100, 100]), job("j", "a", 1));
+        let (replica, mut world, spec) = (offline(POLICY), World::new(POLICY, &[100, 100]), job("j", "a", 1));
         world.submit(spec.clone());
-        *cluster.ledger() = world.ledger;
+        *replica.ledger() = world.ledger;
         let start = now().0 * 1000;
-        let spares = |stamp| cluster.spares_gate(&spec.job.key, &spec.executor, stamp, true);
+        let spares = |stamp| replica.spares_gate(&spec.job.key, &spec.executor, stamp, true);
         assert!(spares(start - super::FORGET_AFTER_MICROS - 1_000_000));
         assert_eq!((start..start + 500).filter(|stamp| spares(*stamp)).count(), 35);
-        cluster.unseen.remove(start);
+        replica.unseen.remove(start);
         assert!(!spares(start + 501), "the gated ones are ahead of it in line");
-        (start + 35..=start + 501).for_each(|stamp| cluster.unseen.remove(stamp));
+        (start + 35..=start + 501).for_each(|stamp| replica.unseen.remove(stamp));
         assert!(spares(start + 500));
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Cluster, now};
+use super::{Replica, now};
 use crate::allocator::{Allocator, AppView};
 use crate::report::{History, Report, Status};
 
@@ -34,14 +34,14 @@ pub(super) struct Made {
     pub took: Duration,
 }
 
-impl Cluster {
+impl Replica {
     /// The read model. All readers share one copy, which is at most a second old in a small cluster.
     pub async fn report_now(self: &Arc<Self>) -> Arc<Report> {
         self.made().await.map(|made| made.report).unwrap_or_default()
     }
 
     pub(super) async fn made(self: &Arc<Self>) -> Option<Made> {
-        let (mut latest, cluster) = (self.reports.latest.clone().lock_owned().await, self.clone());
+        let (mut latest, replica) = (self.reports.latest.clone().lock_owned().await, self.clone());
         let is_good = |made: &&Made| {
             let (age, is_unchanged) =
                 (made.at.elapsed(), made.revision == self.revision.load(Ordering::Relaxed));
@@ -53,7 +53,7 @@ impl Cluster {
         // Else two copies would be held at once.
         *latest = None;
         // The task keeps the lock, so a reader that hangs up cannot start a second copy.
-        tokio::task::spawn_blocking(move || latest.insert(cluster.make()).clone()).await.ok()
+        tokio::task::spawn_blocking(move || latest.insert(replica.make()).clone()).await.ok()
     }
 
     fn make(&self) -> Made {

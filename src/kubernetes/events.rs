@@ -11,7 +11,7 @@ use kube::api::{ObjectMeta, PostParams};
 use tokio::sync::{Mutex, mpsc};
 use tracing::warn;
 
-use super::{Cluster, DEADLINE, within};
+use super::{DEADLINE, Replica, within};
 use crate::allocator::{PodRef, Source};
 
 const BACKLOG: usize = 4096;
@@ -96,7 +96,7 @@ impl Default for Outbox {
     }
 }
 
-impl Cluster {
+impl Replica {
     /// Whether the object with this UID has not been told this lately. A yes counts as telling it.
     pub fn is_time_to_tell(&self, uid: &str, what: &str) -> bool {
         let (mut told, key) = (self.events.told.lock(), (uid.to_owned(), what.to_owned()));
@@ -116,10 +116,10 @@ impl Cluster {
     }
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let mut receiver = cluster.events.receiver.lock().await;
+pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    let mut receiver = replica.events.receiver.lock().await;
     while let Some(Event { about, severity, reason, message, .. }) = receiver.recv().await {
-        let api = cluster.api::<core::Event>(about.namespace.as_deref().unwrap_or_default());
+        let api = replica.api::<core::Event>(about.namespace.as_deref().unwrap_or_default());
         let now = Time(Timestamp::now());
         let event = core::Event {
             metadata: ObjectMeta { generate_name: Some("sparkyard-".to_owned()), ..ObjectMeta::default() },

@@ -10,7 +10,7 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, ResourceExt};
 
 use super::watch::Watch;
-use super::{Cluster, within};
+use super::{Replica, within};
 use crate::allocator::{Name, Quota};
 use crate::resources::Resources;
 use crate::spark::quota;
@@ -32,9 +32,9 @@ fn put(all: &mut Quotas, object: &ResourceQuota, exists: bool) -> Name {
     namespace
 }
 
-pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
     let mut watch =
-        Watch::<ResourceQuota>::new(&cluster, Api::all(cluster.client.clone()), Config::default());
+        Watch::<ResourceQuota>::new(&replica, Api::all(replica.client.clone()), Config::default());
     let (mut known, mut listed) = (Quotas::new(), Quotas::new());
     loop {
         let mut changed = Vec::new();
@@ -50,12 +50,12 @@ pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
         }
         for namespace in changed {
             let quotas = known.get(&namespace).into_iter().flat_map(|quotas| quotas.values().cloned());
-            cluster.ledger().set_quotas(&namespace, quotas.collect());
+            replica.ledger().set_quotas(&namespace, quotas.collect());
         }
     }
 }
 
-impl Cluster {
+impl Replica {
     /// The least that a pod may request in a namespace. If that cannot be read in time, nothing.
     pub async fn request_floor(&self, namespace: &str, deadline: Duration) -> Resources {
         let cached = ListParams::default().match_any();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::policy::{COPY_NAME, text_of};
-use super::{CallError, Cluster, DEADLINE, GIVEN_POLICY_NAME, POLICY_NAME, STATUS_NAME, within};
+use super::{CallError, DEADLINE, GIVEN_POLICY_NAME, POLICY_NAME, Replica, STATUS_NAME, within};
 use crate::policy::CONFIG_MAP_KEY;
 use crate::policy::names::short_hash;
 
@@ -36,10 +36,10 @@ pub(super) struct GivenPolicy {
 
 impl GivenPolicy {
     /// After a failure, the next call tries again.
-    pub async fn refresh(&mut self, cluster: &Cluster) {
-        let result = match read(cluster, GIVEN_POLICY_NAME).await {
+    pub async fn refresh(&mut self, replica: &Replica) {
+        let result = match read(replica, GIVEN_POLICY_NAME).await {
             Ok(Some(given)) if given.resource_version() != self.done => {
-                hand_over(cluster, &given).await.map(|()| self.done = given.resource_version())
+                hand_over(replica, &given).await.map(|()| self.done = given.resource_version())
             }
             other => other.map(drop),
         };
@@ -49,10 +49,10 @@ impl GivenPolicy {
     }
 }
 
-async fn hand_over(cluster: &Cluster, source: &ConfigMap) -> Result<(), CallError> {
+async fn hand_over(replica: &Replica, source: &ConfigMap) -> Result<(), CallError> {
     // Read first, so that the write fails if another replica has been faster.
-    let current = read(cluster, POLICY_NAME).await?;
-    let copy = read(cluster, COPY_NAME).await?.unwrap_or_default();
+    let current = read(replica, POLICY_NAME).await?;
+    let copy = read(replica, COPY_NAME).await?.unwrap_or_default();
     let (last_good, last_given) = (text_of(&copy), copy.annotations().get(LAST_GIVEN));
     let default = text_of(source).filter(|text| source.annotations().get(DEFAULT) == Some(&hash(text)));
     let given = text_of(source).filter(|_| default.is_none());
@@ -63,13 +63,13 @@ async fn hand_over(cluster: &Cluster, source: &ConfigMap) -> Result<(), CallErro
         None if current.is_some() => None,
         None if source.annotations().contains_key(REINSTALLED) => given.or(last_good),
         // Where a leader has stored a status, a policy was lost, and an open queue must not replace it.
-        None if read(cluster, STATUS_NAME).await?.is_some() => last_good.or(given),
+        None if read(replica, STATUS_NAME).await?.is_some() => last_good.or(given),
         None => last_good.or(given).or(default),
     };
     if let Some(text) = text {
         let version = current.and_then(|current| current.metadata.resource_version);
         apply(
-            cluster,
+            replica,
             POLICY_NAME,
             json!({"metadata": {"resourceVersion": version}, "data": {CONFIG_MAP_KEY: text}}),
         )
@@ -78,21 +78,21 @@ async fn hand_over(cluster: &Cluster, source: &ConfigMap) -> Result<(), CallErro
     }
     let record = given.map(|text| hash(text)).or(last_given.cloned()).unwrap_or_default();
     if last_given != Some(&record) {
-        apply(cluster, COPY_NAME, json!({"metadata": {"annotations": {LAST_GIVEN: record}}})).await?;
+        apply(replica, COPY_NAME, json!({"metadata": {"annotations": {LAST_GIVEN: record}}})).await?;
     }
     Ok(())
 }
 
-async fn read(cluster: &Cluster, name: &str) -> Result<Option<ConfigMap>, CallError> {
-    within(DEADLINE, cluster.api(&cluster.options.namespace).get_opt(name)).await
+async fn read(replica: &Replica, name: &str) -> Result<Option<ConfigMap>, CallError> {
+    within(DEADLINE, replica.api(&replica.options.namespace).get_opt(name)).await
 }
 
-async fn apply(cluster: &Cluster, name: &str, mut fields: Value) -> Result<(), CallError> {
+async fn apply(replica: &Replica, name: &str, mut fields: Value) -> Result<(), CallError> {
     json_patch::merge(
         &mut fields,
         &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}),
     );
     let (api, params) =
-        (cluster.api::<ConfigMap>(&cluster.options.namespace), PatchParams::apply(FIELD_MANAGER).force());
+        (replica.api::<ConfigMap>(&replica.options.namespace), PatchParams::apply(FIELD_MANAGER).force());
     within(DEADLINE, api.patch(name, &params, &Patch::Apply(fields))).await.map(drop)
 }

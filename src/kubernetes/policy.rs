@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::given_policy::GivenPolicy;
 use super::watch::Named;
-use super::{Cluster, DEADLINE, Event, POLICY_NAME, Severity, backoff, now, within};
+use super::{DEADLINE, Event, POLICY_NAME, Replica, Severity, backoff, now, within};
 use crate::allocator::{Name, Time};
 use crate::policy::{CONFIG_MAP_KEY, Policy, Problems};
 
@@ -34,7 +34,7 @@ pub struct PolicyState {
     pub error: Option<String>,
 }
 
-impl Cluster {
+impl Replica {
     fn put_in_force(&self, policy: Policy, config_map: &ConfigMap) {
         let text = text_of(config_map).map(|text| text.as_str().into());
         *self.policy_state.lock() = PolicyState { text, since: now(), error: None };
@@ -59,87 +59,87 @@ async fn read_with(
     parsed.map_err(|problems| format!("{CONFIG_MAP_KEY}, {problems}"))
 }
 
-pub(super) async fn follow(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
     let (in_force, to_save) = watch::channel(String::new());
     // First, so that a new install does not start out without a policy.
     let mut given = GivenPolicy::default();
-    given.refresh(&cluster).await;
+    given.refresh(&replica).await;
     let follow_given = async {
         loop {
             tokio::time::sleep(GIVEN_POLICY_INTERVAL).await;
-            given.refresh(&cluster).await;
+            given.refresh(&replica).await;
         }
     };
     tokio::select! {
         () = follow_given => {}
-        () = watch_config_map(&cluster, in_force) => {}
-        () = save_copies(&cluster, to_save) => {}
+        () = watch_config_map(&replica, in_force) => {}
+        () = save_copies(&replica, to_save) => {}
     }
     anyhow::bail!("the watch on the policy ended")
 }
 
-async fn watch_config_map(cluster: &Cluster, in_force: watch::Sender<String>) {
-    let mut stored = Named::<ConfigMap>::new(cluster, cluster.api(&cluster.options.namespace), POLICY_NAME);
+async fn watch_config_map(replica: &Replica, in_force: watch::Sender<String>) {
+    let mut stored = Named::<ConfigMap>::new(replica, replica.api(&replica.options.namespace), POLICY_NAME);
     let mut last_seen = None;
     loop {
         let current = stored.next().await;
         let seen = Some(current.as_ref().map(|config_map| text_of(config_map).cloned()));
         if seen != last_seen {
             last_seen = seen;
-            if let Some(text) = adopt(cluster, current.as_ref()).await {
+            if let Some(text) = adopt(replica, current.as_ref()).await {
                 in_force.send_replace(text);
             }
-            cluster.progress.send_modify(|progress| progress.has_sought_policy = true);
+            replica.progress.send_modify(|progress| progress.has_sought_policy = true);
         }
     }
 }
 
 /// Puts the ConfigMap's policy in force and returns its text, or says why not.
-async fn adopt(cluster: &Cluster, config_map: Option<&ConfigMap>) -> Option<String> {
+async fn adopt(replica: &Replica, config_map: Option<&ConfigMap>) -> Option<String> {
     let about = ObjectReference {
         api_version: Some("v1".to_owned()),
         kind: Some("ConfigMap".to_owned()),
-        namespace: Some(cluster.options.namespace.clone()),
+        namespace: Some(replica.options.namespace.clone()),
         name: Some(POLICY_NAME.to_owned()),
         uid: config_map.and_then(|config_map| config_map.metadata.uid.clone()),
         ..ObjectReference::default()
     };
     let (reason, cause) = match config_map {
         None => ("PolicyMissing", "the ConfigMap does not exist; apply it".to_owned()),
-        Some(config_map) => match Cluster::read_policy(config_map).await {
+        Some(config_map) => match Replica::read_policy(config_map).await {
             Err(cause) => ("PolicyInvalid", cause),
             Ok(policy) => {
                 policy.warnings.iter().for_each(|warning| warn!(%warning, "the policy has a weak spot"));
                 let message =
                     format!("the policy is in force, with {} queues", policy.root.descendants().len() - 1);
-                cluster.put_in_force(policy, config_map);
+                replica.put_in_force(policy, config_map);
                 info!("{message}");
-                cluster.report(Event::new(about, Severity::Normal, "PolicyApplied", message));
+                replica.report(Event::new(about, Severity::Normal, "PolicyApplied", message));
                 return text_of(config_map).cloned();
             }
         },
     };
-    if !cluster.has_policy() {
-        restore_copy(cluster).await;
+    if !replica.has_policy() {
+        restore_copy(replica).await;
     }
-    let outcome = if cluster.has_policy() {
+    let outcome = if replica.has_policy() {
         "the last good policy stays in force"
     } else {
         "there is no earlier policy, so new jobs are refused"
     };
     warn!(%cause, "{outcome}");
-    cluster.policy_state.lock().error = Some(cause.clone());
-    cluster.report(Event::new(about, Severity::Warning, reason, format!("{outcome}: {cause}")));
+    replica.policy_state.lock().error = Some(cause.clone());
+    replica.report(Event::new(about, Severity::Warning, reason, format!("{outcome}: {cause}")));
     None
 }
 
-async fn restore_copy(cluster: &Cluster) {
-    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), COPY_NAME);
+async fn restore_copy(replica: &Replica) {
+    let (api, name) = (replica.api::<ConfigMap>(&replica.options.namespace), COPY_NAME);
     for failures in 0.. {
         match within(DEADLINE, api.get_opt(name)).await {
             Ok(Some(copy)) if copy.data.is_some() => {
                 return match read_with(Policy::parse_last_good, &copy).await {
-                    Ok(policy) => cluster.put_in_force(policy, &copy),
+                    Ok(policy) => replica.put_in_force(policy, &copy),
                     Err(cause) => warn!(%cause, "the copy of the last good policy is damaged"),
                 };
             }
@@ -150,8 +150,8 @@ async fn restore_copy(cluster: &Cluster) {
     }
 }
 
-async fn save_copies(cluster: &Cluster, mut in_force: watch::Receiver<String>) {
-    let (api, name) = (cluster.api::<ConfigMap>(&cluster.options.namespace), COPY_NAME);
+async fn save_copies(replica: &Replica, mut in_force: watch::Receiver<String>) {
+    let (api, name) = (replica.api::<ConfigMap>(&replica.options.namespace), COPY_NAME);
     while in_force.changed().await.is_ok() {
         for failures in 0.. {
             let data = BTreeMap::from([(CONFIG_MAP_KEY.to_owned(), in_force.borrow_and_update().clone())]);

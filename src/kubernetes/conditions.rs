@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Cluster, Event, Severity, now};
+use super::{Event, Replica, Severity, now};
 use crate::allocator::{Notice, PodRef, Uid, Wait};
 use crate::spark::annotations::WAITING_CONDITION;
 
@@ -52,13 +52,13 @@ impl Shown {
     }
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.ready().await;
+pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    replica.ready().await;
     let mut shown: HashMap<Uid, Shown> = HashMap::new();
     let mut took = Duration::ZERO;
     loop {
         tokio::time::sleep(INTERVAL.max(took * REST)).await;
-        let (start, reader) = (Instant::now(), cluster.clone());
+        let (start, reader) = (Instant::now(), replica.clone());
         let notices = tokio::task::spawn_blocking(move || gather(&reader)).await?;
         took = start.elapsed();
         let mut before = std::mem::take(&mut shown);
@@ -77,30 +77,30 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
         }
         due.sort_by_key(|(since, _)| *since);
         let writes: Vec<_> =
-            due.into_iter().take(WRITES_PER_ROUND).map(|(_, notice)| write(&cluster, notice)).collect();
+            due.into_iter().take(WRITES_PER_ROUND).map(|(_, notice)| write(&replica, notice)).collect();
         let mut results = futures::stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
         while let Some((notice, is_written)) = results.next().await {
             let Some(state) = shown.get_mut(&notice.pod.uid) else { continue };
             let wait = notice.wait.clone().filter(|(reason, _)| *reason != Wait::Sizing.reason());
             if let Some((reason, message)) = &wait {
-                cluster.update(|ledger| ledger.note(&notice.pod.uid, reason, message, now()));
+                replica.update(|ledger| ledger.note(&notice.pod.uid, reason, message, now()));
             }
             if let Some((_, message)) = wait.filter(|_| !state.has_event) {
                 state.has_event = true;
-                cluster.report(Event::on_pod(&notice.pod, Severity::Normal, "Waiting", message));
+                replica.report(Event::on_pod(&notice.pod, Severity::Normal, "Waiting", message));
             }
             (state.notice, state.since) = (is_written.then_some(notice), Instant::now());
         }
     }
 }
 
-fn gather(cluster: &Cluster) -> Vec<Notice> {
-    if !cluster.is_deciding() {
+fn gather(replica: &Replica) -> Vec<Notice> {
+    if !replica.is_deciding() {
         return Vec::new();
     }
-    let places = cluster.ledger().places();
-    let keys = cluster.ledger().app_keys();
-    cluster.read_each(keys, |ledger, key| ledger.notices(&key, places.get(&key).copied()))
+    let places = replica.ledger().places();
+    let keys = replica.ledger().app_keys();
+    replica.read_each(keys, |ledger, key| ledger.notices(&key, places.get(&key).copied()))
 }
 
 pub(super) fn condition_patch(
@@ -114,15 +114,15 @@ pub(super) fn condition_patch(
     Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}))
 }
 
-async fn write(cluster: &Cluster, notice: Notice) -> (Notice, bool) {
+async fn write(replica: &Replica, notice: Notice) -> (Notice, bool) {
     let (status, reason, message) = match &notice.wait {
         Some((reason, message)) => ("True", &**reason, message.as_str()),
         None => ("False", "Granted", "nothing waits here any more"),
     };
     let pod = &notice.pod;
     let patch = condition_patch(pod, WAITING_CONDITION, status, reason, message);
-    let result = cluster
-        .as_leader(cluster.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch))
+    let result = replica
+        .as_leader(replica.pods(&pod.namespace).patch_status(&pod.name, &PatchParams::default(), &patch))
         .await;
     let error = result.err().filter(|error| error.code() != Some(404));
     if let Some(error) = &error {

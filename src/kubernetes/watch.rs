@@ -14,8 +14,8 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::lean::Lean;
-use super::{CallError, Cluster, DEADLINE, UnadmittedPod, backoff, now, slim, within};
+use super::managed_fields::Unparsed;
+use super::{CallError, DEADLINE, Replica, UnadmittedPod, backoff, now, protobuf, within};
 use crate::allocator::{Allocator, Observed, Uid};
 use crate::policy::Policy;
 use crate::resources::Resources;
@@ -30,19 +30,19 @@ const PAGE_SIZE: u32 = 250;
 /// A watch that retries for ever, passes over an object that it cannot read, and starts again
 /// with a new list in each epoch.
 pub(super) struct Watch<'a, K> {
-    cluster: &'a Cluster,
-    api: Api<Lean<K>>,
+    replica: &'a Replica,
+    api: Api<Unparsed<K>>,
     config: watcher::Config,
-    stream: BoxStream<'static, watcher::Result<Event<Lean<K>>>>,
+    stream: BoxStream<'static, watcher::Result<Event<Unparsed<K>>>>,
     /// The epoch in which the present stream began.
     epoch: Option<u64>,
     is_listing: bool,
 }
 
 impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watch<'a, K> {
-    pub fn new(cluster: &'a Cluster, api: Api<Lean<K>>, config: watcher::Config) -> Self {
+    pub fn new(replica: &'a Replica, api: Api<Unparsed<K>>, config: watcher::Config) -> Self {
         Self {
-            cluster,
+            replica,
             api,
             config: config.page_size(PAGE_SIZE),
             stream: futures::stream::empty().boxed(),
@@ -52,7 +52,7 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
     }
 
     pub async fn next(&mut self) -> Event<K> {
-        let (mut progress, mut failures, epoch) = (self.cluster.progress.subscribe(), 0, &mut self.epoch);
+        let (mut progress, mut failures, epoch) = (self.replica.progress.subscribe(), 0, &mut self.epoch);
         loop {
             let next = tokio::select! {
                 biased;
@@ -77,10 +77,10 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
                     None
                 }
                 Some(Ok(Event::Init)) => Some(Event::Init),
-                Some(Ok(Event::InitApply(object))) => object.readable().map(Event::InitApply),
+                Some(Ok(Event::InitApply(object))) => object.parse().map(Event::InitApply),
                 Some(Ok(Event::InitDone)) => Some(Event::InitDone),
-                Some(Ok(Event::Apply(object))) => object.readable().map(Event::Apply),
-                Some(Ok(Event::Delete(object))) => object.readable().map(Event::Delete),
+                Some(Ok(Event::Apply(object))) => object.parse().map(Event::Apply),
+                Some(Ok(Event::Delete(object))) => object.parse().map(Event::Delete),
             };
             if let Some(event) = event {
                 self.is_listing = matches!(event, Event::Init | Event::InitApply(_));
@@ -94,8 +94,8 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
 pub(super) struct Named<'a, K>(Watch<'a, K>);
 
 impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Named<'a, K> {
-    pub fn new(cluster: &'a Cluster, api: Api<Lean<K>>, name: &str) -> Self {
-        Self(Watch::new(cluster, api, watcher::Config::default().fields(&format!("metadata.name={name}"))))
+    pub fn new(replica: &'a Replica, api: Api<Unparsed<K>>, name: &str) -> Self {
+        Self(Watch::new(replica, api, watcher::Config::default().fields(&format!("metadata.name={name}"))))
     }
 
     /// The object after its next change or list; `None` if it does not exist.
@@ -113,7 +113,7 @@ impl<'a, K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
     }
 }
 
-impl Cluster {
+impl Replica {
     pub fn observe(&self, pod: &Pod) -> Observed {
         observe::pod(pod, self.options.scheduler_name.as_deref())
     }
@@ -152,64 +152,64 @@ impl Cluster {
     }
 }
 
-pub(super) async fn pods(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    let api = Api::all(slim::pod_client(cluster.client.clone()));
-    let mut watch = Watch::<Pod>::new(&cluster, api, watcher::Config::default());
+pub(super) async fn pods(replica: Arc<Replica>) -> anyhow::Result<()> {
+    let api = Api::all(protobuf::pod_client(replica.client.clone()));
+    let mut watch = Watch::<Pod>::new(&replica, api, watcher::Config::default());
     let (mut listed, mut unadmitted) = (Vec::new(), HashSet::new());
     // Returns whether the pod is one of them.
     let note_unadmitted = |pod: &Pod| {
-        let found = UnadmittedPod::of(pod, cluster.options.scheduler_name.as_deref());
-        found.map(|found| cluster.unadmitted.insert(found)).is_some()
+        let found = UnadmittedPod::of(pod, replica.options.scheduler_name.as_deref());
+        found.map(|found| replica.unadmitted.insert(found)).is_some()
     };
     loop {
         match watch.next().await {
             Event::Init => (listed, unadmitted) = Default::default(),
             Event::InitApply(pod) => {
                 unadmitted.extend(note_unadmitted(&pod).then(|| observe::uid(&pod)));
-                let news = (!observe::is_unsettled(&pod)).then(|| cluster.observe(&pod));
-                listed.extend(news.map(|news| cluster.shrink(news, listed.last())));
+                let news = (!observe::is_unsettled(&pod)).then(|| replica.observe(&pod));
+                listed.extend(news.map(|news| replica.shrink(news, listed.last())));
             }
             Event::InitDone => {
-                cluster.take_list(std::mem::take(&mut listed), watch.epoch);
+                replica.take_list(std::mem::take(&mut listed), watch.epoch);
                 let still = std::mem::take(&mut unadmitted);
-                cluster.unadmitted.retain(|uid| still.contains(uid));
+                replica.unadmitted.retain(|uid| still.contains(uid));
             }
             ref event @ (Event::Apply(ref pod) | Event::Delete(ref pod)) => {
                 let (uid, exists) = (observe::uid(pod), matches!(event, Event::Apply(_)));
-                cluster.touch(uid.clone());
+                replica.touch(uid.clone());
                 let is_unadmitted = exists && note_unadmitted(pod);
                 if !observe::is_unsettled(pod) {
-                    let news = if exists { cluster.observe(pod) } else { observe::gone(pod) };
-                    cluster.update(|ledger| ledger.observe(news, now()));
+                    let news = if exists { replica.observe(pod) } else { observe::gone(pod) };
+                    replica.update(|ledger| ledger.observe(news, now()));
                     observe::submitted(pod)
                         .into_iter()
-                        .for_each(|stamp| cluster.unseen.remove(stamp.as_microsecond()));
+                        .for_each(|stamp| replica.unseen.remove(stamp.as_microsecond()));
                 }
                 if !is_unadmitted {
-                    cluster.unadmitted.remove(&uid);
+                    replica.unadmitted.remove(&uid);
                 }
             }
         }
     }
 }
 
-pub(super) async fn nodes(cluster: Arc<Cluster>) -> anyhow::Result<()> {
+pub(super) async fn nodes(replica: Arc<Replica>) -> anyhow::Result<()> {
     let mut watch =
-        Watch::<Node>::new(&cluster, Api::all(cluster.client.clone()), watcher::Config::default());
+        Watch::<Node>::new(&replica, Api::all(replica.client.clone()), watcher::Config::default());
     let mut listed = Vec::new();
     loop {
         match watch.next().await {
             Event::Init => listed.clear(),
             Event::InitApply(node) => listed.push(observe::node(&node)),
             Event::InitDone => {
-                cluster.update(|ledger| ledger.replace_nodes(std::mem::take(&mut listed)));
-                cluster.touched.lock().take();
-                cluster.progress.send_modify(|progress| progress.has_nodes = true);
+                replica.update(|ledger| ledger.replace_nodes(std::mem::take(&mut listed)));
+                replica.touched.lock().take();
+                replica.progress.send_modify(|progress| progress.has_nodes = true);
             }
             ref event @ (Event::Apply(ref node) | Event::Delete(ref node)) => {
                 let node = observe::node(node);
-                cluster.touch(Uid::from(&*node.name));
-                cluster.update(|ledger| {
+                replica.touch(Uid::from(&*node.name));
+                replica.update(|ledger| {
                     ledger.set_node(&node.name.clone(), matches!(event, Event::Apply(_)).then_some(node))
                 });
             }

@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{CallError, Cluster, Event, Severity, client_orders, now};
+use super::{CallError, Event, Replica, Severity, client_orders, now};
 use crate::allocator::{Amendment, AppKey, AppView, Job, Order, PodRef};
 use crate::policy::Refusal;
 use crate::policy::names::label_value;
@@ -27,7 +27,7 @@ pub enum OrderError {
     Failed(#[from] CallError),
 }
 
-impl Cluster {
+impl Replica {
     /// What to store on this pod for the order. Only the leader can say.
     pub fn authorise(
         &self,
@@ -71,21 +71,21 @@ impl Cluster {
     }
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.ready().await;
+pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    replica.ready().await;
     loop {
         tokio::time::sleep(INTERVAL).await;
-        if !cluster.is_deciding() {
+        if !replica.is_deciding() {
             continue;
         }
-        if let Err(error) = client_orders::store(&cluster).await {
+        if let Err(error) = client_orders::store(&replica).await {
             warn!(%error, "cannot store the orders to client-mode applications yet");
             tokio::time::sleep(INTERVAL * 4).await;
         }
-        let due = cluster.ledger().unamended_pods();
-        let cluster = &cluster;
+        let due = replica.ledger().unamended_pods();
+        let replica = &replica;
         let patches = futures::stream::iter(due).for_each_concurrent(CONCURRENT_PATCHES, |(pod, app)| async move {
-            match amend(cluster, &pod, &app).await {
+            match amend(replica, &pod, &app).await {
                 Err(error) if !error.is_gone() => {
                     warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot relabel a pod yet");
                     tokio::time::sleep(INTERVAL * 4).await;
@@ -98,9 +98,9 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 }
 
 /// The pod is read afresh and patched only if it stays so, or a later order could be overwritten.
-async fn amend(cluster: &Cluster, target: &PodRef, app: &Job) -> Result<(), CallError> {
-    let api = cluster.pods(&target.namespace);
-    let pod = cluster.call(api.get(&target.name)).await?;
+async fn amend(replica: &Replica, target: &PodRef, app: &Job) -> Result<(), CallError> {
+    let api = replica.pods(&target.namespace);
+    let pod = replica.call(api.get(&target.name)).await?;
     let own =
         pod::role(&pod).filter(|_| observe::uid(&pod) == target.uid).map(|role| observe::job(&pod, role));
     let (Some(own), Some(amendment)) = (own.filter(|own| own.lags_behind(app)), &app.amendment) else {
@@ -113,10 +113,10 @@ async fn amend(cluster: &Cluster, target: &PodRef, app: &Job) -> Result<(), Call
     }
     let metadata = json!({"resourceVersion": pod.metadata.resource_version, "labels": {QUEUE_LABEL: label}, "annotations": annotations});
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    cluster.call(api.patch_metadata(&target.name, &PatchParams::default(), &patch)).await?;
+    replica.call(api.patch_metadata(&target.name, &PatchParams::default(), &patch)).await?;
     if let Some((reason, message)) = own.amendment.filter(|own| !own.announced).map(|own| own.describe()) {
         info!(namespace = %target.namespace, pod = %target.name, "{message}");
-        cluster.report(Event::on_pod(target, Severity::Normal, reason, message));
+        replica.report(Event::on_pod(target, Severity::Normal, reason, message));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Cluster, Event, Severity};
+use super::{Event, Replica, Severity};
 use crate::allocator::{Job, Pod, Sizing, Uid};
 use crate::policy::MinExecutors;
 use crate::policy::names::refers_to;
@@ -19,23 +19,23 @@ const GUESS_AFTER: Duration = Duration::from_secs(4);
 /// Until then, a ConfigMap that comes late still replaces the guess.
 const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 
-pub(super) async fn size(cluster: Arc<Cluster>, uid: Uid) {
-    let Some(driver) = cluster.ledger().pod(&uid).cloned() else { return };
-    let policy = cluster.ledger().policy().clone();
+pub(super) async fn size(replica: Arc<Replica>, uid: Uid) {
+    let Some(driver) = replica.ledger().pod(&uid).cloned() else { return };
+    let policy = replica.ledger().policy().clone();
     let terms = terms::executor_terms(&driver.job, &policy);
-    let settle = |sizing: Sizing| cluster.update(|ledger| ledger.set_sizing(&uid, sizing));
+    let settle = |sizing: Sizing| replica.update(|ledger| ledger.set_sizing(&uid, sizing));
     let guess = |cause: &str| {
         settle(sizing::guess(&driver.shape, &terms));
         if driver.job.min_executors_under(&policy) != MinExecutors::Count(0) {
             let message = format!("room is held for executors of Spark's default size, as {cause}");
-            cluster.report(Event::on_pod(&driver.reference(), Severity::Normal, "SizeGuessed", message));
+            replica.report(Event::on_pod(&driver.reference(), Severity::Normal, "SizeGuessed", message));
         }
     };
     let Some(name) = &driver.job.conf.properties else {
         return guess("the driver mounts no Spark configuration");
     };
     let start = Instant::now();
-    let mut fetching = std::pin::pin!(fetch(&cluster, &driver, name));
+    let mut fetching = std::pin::pin!(fetch(&replica, &driver, name));
     let mut fetched = timeout_at(start + GUESS_AFTER, &mut fetching).await;
     if fetched.is_err() {
         guess(&format!("ConfigMap {name} cannot be read yet"));
@@ -46,7 +46,7 @@ pub(super) async fn size(cluster: Arc<Cluster>, uid: Uid) {
         return guess(&format!("ConfigMap {name} has no spark.properties"));
     };
     if let Some(message) = yarn_queue_warning(&conf, &driver.job) {
-        cluster.report(Event::on_pod(&driver.reference(), Severity::Warning, "YarnQueueIgnored", message));
+        replica.report(Event::on_pod(&driver.reference(), Severity::Warning, "YarnQueueIgnored", message));
     }
     match sizing::predict(
         &conf,
@@ -60,13 +60,13 @@ pub(super) async fn size(cluster: Arc<Cluster>, uid: Uid) {
 }
 
 /// Polls until the configuration and the template, if any, are there; `None` once the driver is gone.
-async fn fetch(cluster: &Cluster, driver: &Pod, name: &str) -> Option<(ConfigMap, Option<ConfigMap>)> {
-    let api = cluster.api::<ConfigMap>(&driver.job.namespace);
+async fn fetch(replica: &Replica, driver: &Pod, name: &str) -> Option<(ConfigMap, Option<ConfigMap>)> {
+    let api = replica.api::<ConfigMap>(&driver.job.namespace);
     let mut pause = Duration::from_millis(50);
-    while cluster.ledger().pod(&driver.uid).is_some() {
-        if let Ok(properties) = cluster.call(api.get(name)).await {
+    while replica.ledger().pod(&driver.uid).is_some() {
+        if let Ok(properties) = replica.call(api.get(name)).await {
             let Some(template) = &driver.job.conf.template else { return Some((properties, None)) };
-            if let Ok(template) = cluster.call(api.get(template)).await {
+            if let Ok(template) = replica.call(api.get(template)).await {
                 return Some((properties, Some(template)));
             }
         }

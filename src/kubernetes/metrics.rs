@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::Cluster;
+use super::Replica;
 use crate::allocator::AppView;
 use crate::policy::{Policy, Refusal};
 
@@ -23,7 +23,7 @@ const WAIT_BUCKETS: [f64; 10] = [1.0, 2.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Named<const N: usize> = [(&'static str, String); N];
 
-pub struct Meters {
+pub struct Metrics {
     pub registry: Registry,
     requests: Family<Fixed<2>, Histogram>,
     failures: Family<Fixed<2>, Counter>,
@@ -37,7 +37,7 @@ pub struct Meters {
     queues: Mutex<HashSet<String>>,
 }
 
-impl Default for Meters {
+impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("sparkyard");
         macro_rules! add {
@@ -85,7 +85,7 @@ pub fn configured_queue<'a>(policy: &'a Policy, path: &'a str) -> &'a str {
     steps.iter().rfind(|(path, queue)| queue.path == *path).map_or(&policy.root.path, |(path, _)| path)
 }
 
-impl Meters {
+impl Metrics {
     pub fn note_request(&self, port: &'static str, route: &'static str, took: Duration, has_failed: bool) {
         let labels = [("port", port), ("route", route)];
         self.requests.get_or_create(&labels).observe(took.as_secs_f64());
@@ -115,20 +115,20 @@ impl Meters {
     }
 }
 
-impl Cluster {
+impl Replica {
     fn queue_label(&self, path: &str) -> (&'static str, String) {
         let policy = self.ledger().policy().clone();
-        self.meters.queue_label(&policy, path)
+        self.metrics.queue_label(&policy, path)
     }
 
     pub(super) fn count_ended(&self, app: &AppView) {
         let state = ("state", <&str>::from(app.state).to_owned());
-        self.meters.ended.get_or_create(&[self.queue_label(&app.queue), state]).inc();
+        self.metrics.ended.get_or_create(&[self.queue_label(&app.queue), state]).inc();
     }
 
     pub(super) fn count_preemption(&self, queue: &str, enforce: bool) {
         let mode = ("mode", if enforce { "enforce" } else { "observe" }.to_owned());
-        self.meters.preemptions.get_or_create(&[self.queue_label(queue), mode]).inc();
+        self.metrics.preemptions.get_or_create(&[self.queue_label(queue), mode]).inc();
     }
 }
 
@@ -141,8 +141,8 @@ mod tests {
     fn queue_labels_name_no_user_and_are_bounded() {
         let many: String = (0..MAX_QUEUE_LABELS).map(|number| format!(", {{name: q{number}}}")).collect();
         let policy = policy(&format!("queues: [{{name: users, childTemplate: {{}}}}{many}]"));
-        let meters = Meters::default();
-        let label = |path: &str| meters.queue_label(&policy, path).1;
+        let metrics = Metrics::default();
+        let label = |path: &str| metrics.queue_label(&policy, path).1;
         assert_eq!(["root.users.alice", "root.removed"].map(label), ["root.users", "root"]);
         let labels: HashSet<_> =
             (0..MAX_QUEUE_LABELS).map(|number| label(&format!("root.q{number}"))).collect();

@@ -72,7 +72,7 @@ fn split<K: DeserializeOwned, M: DeserializeOwned>(json: &str) -> serde_json::Re
 }
 
 /// For `deserialize_with`. What does not have an object's form is read as it is.
-pub fn lean_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+pub fn parse_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     let raw = Box::<RawValue>::deserialize(deserializer)?;
     let Ok((mut object, metadata)) = split::<Map<String, Value>, Value>(raw.get()) else {
         return serde_json::from_str(raw.get()).map_err(D::Error::custom);
@@ -81,7 +81,7 @@ pub fn lean_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D
     Ok(object.into())
 }
 
-pub fn read_lean<K: Resource + DeserializeOwned>(json: &str) -> serde_json::Result<K> {
+pub fn parse_object<K: Resource + DeserializeOwned>(json: &str) -> serde_json::Result<K> {
     let (mut object, metadata) = split::<K, _>(json)?;
     *object.meta_mut() = metadata.unwrap_or_default();
     Ok(object)
@@ -93,7 +93,7 @@ pub fn read_lean<K: Resource + DeserializeOwned>(json: &str) -> serde_json::Resu
 /// kube's `DeserializeGuard` parses at once, and through two copies of the whole object.
 #[derive(Clone, Deserialize)]
 #[serde(transparent, bound = "")]
-pub struct Lean<K> {
+pub struct Unparsed<K> {
     json: Box<RawValue>,
     #[serde(skip)]
     parsed: OnceLock<Parsed<K>>,
@@ -103,11 +103,11 @@ type Parsed<K> = Result<Box<K>, Box<ObjectMeta>>;
 
 fn parse<K: Resource + DeserializeOwned>(json: &RawValue) -> Parsed<K> {
     let metadata = || split::<IgnoredAny, _>(json.get()).ok()?.1;
-    read_lean(json.get()).map(Box::new).map_err(|_| metadata().unwrap_or_default())
+    parse_object(json.get()).map(Box::new).map_err(|_| metadata().unwrap_or_default())
 }
 
-impl<K: Resource<DynamicType = ()> + DeserializeOwned> Lean<K> {
-    pub fn readable(self) -> Option<K> {
+impl<K: Resource<DynamicType = ()> + DeserializeOwned> Unparsed<K> {
+    pub fn parse(self) -> Option<K> {
         let parsed = self.parsed.into_inner().unwrap_or_else(|| parse(&self.json));
         if let Err(metadata) = &parsed {
             tracing::warn!(kind = %K::kind(&()), name = ?metadata.name, "passing over an unreadable object");
@@ -117,13 +117,13 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned> Lean<K> {
 }
 
 /// Shows nothing, as objects can hold credentials.
-impl<K> std::fmt::Debug for Lean<K> {
+impl<K> std::fmt::Debug for Unparsed<K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Lean").finish_non_exhaustive()
+        f.debug_struct("Unparsed").finish_non_exhaustive()
     }
 }
 
-impl<K: Resource + DeserializeOwned> Resource for Lean<K> {
+impl<K: Resource + DeserializeOwned> Resource for Unparsed<K> {
     type DynamicType = K::DynamicType;
     type Scope = K::Scope;
 
@@ -168,7 +168,7 @@ mod tests {
     use super::*;
     use crate::testing::{recorded, recordings};
 
-    fn watched(object: &serde_json::Value) -> Lean<Pod> {
+    fn watched(object: &serde_json::Value) -> Unparsed<Pod> {
         match serde_json::from_str(&format!(r#"{{"type":"ADDED","object":{object}}}"#)).unwrap() {
             WatchEvent::Added(lean) => lean,
             _ => panic!("it is another event"),
@@ -181,7 +181,7 @@ mod tests {
             let object = recorded(&name)["request"]["object"].take();
             let mut whole = Pod::deserialize(&object).unwrap();
             whole.metadata.managed_fields = None;
-            assert_eq!(watched(&object).readable(), Some(whole), "{name}");
+            assert_eq!(watched(&object).parse(), Some(whole), "{name}");
         }
     }
 
@@ -190,6 +190,6 @@ mod tests {
         let lean =
             watched(&serde_json::json!({"metadata": {"resourceVersion": "7"}, "spec": {"containers": 1}}));
         assert_eq!(lean.meta().resource_version.as_deref(), Some("7"));
-        assert_eq!(lean.readable(), None);
+        assert_eq!(lean.parse(), None);
     }
 }

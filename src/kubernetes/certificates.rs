@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{CallError, Cluster, DEADLINE, INSTALL_NAME, within};
+use super::{CallError, DEADLINE, INSTALL_NAME, Replica, within};
 use crate::tls::rotation::{Rotation, Store};
 use crate::tls::{Material, TlsError};
 
@@ -33,7 +33,7 @@ pub struct Files {
 }
 
 /// The source of the certificate: files if there are any, else the Secret.
-pub struct Keeper {
+pub struct CertificateRotation {
     rotation: Rotation,
     files: Option<Files>,
     store: Store,
@@ -64,7 +64,7 @@ impl Files {
     }
 }
 
-impl Keeper {
+impl CertificateRotation {
     /// Fails where the files are of no use from the start.
     pub fn new(rotation: Rotation, files: Option<Files>) -> anyhow::Result<Self> {
         files.as_ref().map(|files| files.read(&rotation)).transpose()?;
@@ -74,13 +74,13 @@ impl Keeper {
     /// Sends each new certificate to `in_use`. After an error the last good one stays.
     pub async fn run(
         mut self,
-        cluster: Arc<Cluster>,
+        replica: Arc<Replica>,
         in_use: watch::Sender<Option<Material>>,
     ) -> anyhow::Result<()> {
         let mut last_error = String::new();
         loop {
             let error = self
-                .refresh(&cluster, &in_use)
+                .refresh(&replica, &in_use)
                 .await
                 .err()
                 .map(|error| format!("{error:#}"))
@@ -100,14 +100,14 @@ impl Keeper {
 
     async fn refresh(
         &mut self,
-        cluster: &Cluster,
+        replica: &Replica,
         in_use: &watch::Sender<Option<Material>>,
     ) -> anyhow::Result<()> {
         // Read before the Secret, so that a replica with older CAs loses the race to write them.
-        let configurations = webhook_configurations(cluster).await;
+        let configurations = webhook_configurations(replica).await;
         let material = match &self.files {
             Some(files) => files.read(&self.rotation)?,
-            None => self.advance(cluster).await?,
+            None => self.advance(replica).await?,
         };
         let published = async { publish(configurations?, &material.authorities).await }.await;
         let is_new = in_use.borrow().as_ref() != Some(&material);
@@ -118,15 +118,15 @@ impl Keeper {
                 trusted = material.authorities.matches("BEGIN CERTIFICATE").count(),
                 "loaded the certificate"
             );
-            cluster.meters.certificate_expiry.set(expiry(&material, &self.rotation).unwrap_or(0));
+            replica.metrics.certificate_expiry.set(expiry(&material, &self.rotation).unwrap_or(0));
             in_use.send_replace(Some(material));
         }
         published.map(drop).context("cannot set the webhooks' caBundle")
     }
 
     /// Reads the Secret, and takes the step of a rotation that is due.
-    async fn advance(&mut self, cluster: &Cluster) -> anyhow::Result<Material> {
-        let api = cluster.api::<Secret>(&cluster.options.namespace);
+    async fn advance(&mut self, replica: &Replica) -> anyhow::Result<Material> {
+        let api = replica.api::<Secret>(&replica.options.namespace);
         let secret = within(DEADLINE, api.get_opt(SECRET)).await.context("cannot read the Secret")?;
         let stored = secret.as_ref().map(|secret| {
             Store::read(|name| String::from_utf8(secret.data.as_ref()?.get(name)?.0.clone()).ok())
@@ -162,7 +162,7 @@ impl Keeper {
             };
             match written {
                 // Another replica was faster.
-                Err(error) if error.code() == Some(409) => return Box::pin(self.advance(cluster)).await,
+                Err(error) if error.code() == Some(409) => return Box::pin(self.advance(replica)).await,
                 written => written.context("cannot write the Secret")?,
             };
         }
@@ -193,10 +193,10 @@ pub fn webhook_apis(client: &kube::Client) -> [Api<DynamicObject>; 2] {
 
 /// Those that exist: Helm creates them last, and `sparkyard release` removes them.
 async fn webhook_configurations(
-    cluster: &Cluster,
+    replica: &Replica,
 ) -> Result<Vec<(Api<DynamicObject>, DynamicObject)>, CallError> {
     let mut found = Vec::new();
-    for api in webhook_apis(&cluster.client) {
+    for api in webhook_apis(&replica.client) {
         found.extend(
             within(DEADLINE, api.get_opt(INSTALL_NAME)).await?.map(|configuration| (api, configuration)),
         );

@@ -2,28 +2,28 @@
 
 mod access;
 mod actions;
-mod archive;
 mod audit;
 mod certificates;
 mod client_orders;
+mod conditions;
+mod config_maps;
 mod connections;
 mod events;
 mod given_policy;
 mod grants;
+mod in_flight;
 mod install;
-mod lean;
 mod lease;
-mod meters;
-mod notices;
+mod managed_fields;
+mod metrics;
 mod orders;
 mod policy;
+mod protobuf;
 mod quotas;
 mod refusals;
 mod reports;
 mod sizing;
-mod slim;
 mod unadmitted;
-mod unseen;
 mod watch;
 
 use std::collections::HashSet;
@@ -41,12 +41,12 @@ use tokio::task::JoinSet;
 
 pub use access::{Identity, Right};
 pub use actions::{delete_pod, evict_pod, only};
-pub use archive::{ArchiveError, HEARTBEAT, STATUS_NAME, read_history, read_status};
-pub use certificates::{Files as CertificateFiles, Keeper, webhook_apis};
+pub use certificates::{CertificateRotation, Files as CertificateFiles, webhook_apis};
+pub use config_maps::{HEARTBEAT, STATUS_NAME, StoreError, read_history, read_status};
 pub use connections::reconnecting;
 pub use events::{Event, Severity};
-pub use lean::{lean_value, read_lean};
-pub use meters::configured_queue;
+pub use managed_fields::{parse_object, parse_value};
+pub use metrics::configured_queue;
 pub use orders::OrderError;
 pub use policy::PolicyState;
 pub use unadmitted::UnadmittedPod;
@@ -107,7 +107,7 @@ impl Progress {
 }
 
 /// What every task and handler shares.
-pub struct Cluster {
+pub struct Replica {
     pub options: Options,
     client: Client,
     /// Never held across an `await`.
@@ -126,9 +126,9 @@ pub struct Cluster {
     /// Counts the ledger's changes.
     revision: AtomicU64,
     reports: reports::Reports,
-    unseen: unseen::Unseen,
+    unseen: in_flight::Unseen,
     reviews: access::Reviews,
-    pub meters: meters::Meters,
+    pub metrics: metrics::Metrics,
     pub policy_state: Mutex<PolicyState>,
     progress: channel::Sender<Progress>,
     /// Bounds the calls that actions make, so that a burst cannot flood the API server.
@@ -188,7 +188,7 @@ pub fn now() -> Time {
     Time(Timestamp::now().as_millisecond())
 }
 
-impl Cluster {
+impl Replica {
     pub fn new(client: Client, options: Options) -> Result<Arc<Self>, Problems> {
         // Stands in until a real policy is read. Nothing is admitted or granted under it.
         let blank = Policy::parse("{version: 1, queues: [{name: default}]}")?;
@@ -207,9 +207,9 @@ impl Cluster {
             news: Notify::new(),
             revision: AtomicU64::new(0),
             reports: reports::Reports::default(),
-            unseen: unseen::Unseen::default(),
+            unseen: in_flight::Unseen::default(),
             reviews: access::Reviews::default(),
-            meters: meters::Meters::default(),
+            metrics: metrics::Metrics::default(),
             policy_state: Mutex::default(),
             progress: channel::Sender::default(),
             calls: Semaphore::new(CONCURRENT_CALLS),
@@ -228,9 +228,9 @@ impl Cluster {
         tasks.spawn(lease::run(self.clone()));
         tasks.spawn(audit::run(self.clone()));
         tasks.spawn(actions::run(self.clone()));
-        tasks.spawn(notices::run(self.clone()));
+        tasks.spawn(conditions::run(self.clone()));
         tasks.spawn(orders::run(self.clone()));
-        tasks.spawn(archive::run(self.clone()));
+        tasks.spawn(config_maps::run(self.clone()));
         tasks.spawn(events::run(self.clone()));
     }
 

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{CallError, Cluster, DEADLINE, backoff, within};
+use super::{CallError, DEADLINE, Replica, backoff, within};
 use crate::allocator::{AppState, AppView, Observed};
 use crate::report::stored::{Unreadable, pack, unpack};
 use crate::report::{History, SEGMENTS, Segment, Status};
@@ -36,35 +36,35 @@ fn segment_name(number: u64) -> String {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ArchiveError {
+pub enum StoreError {
     #[error(transparent)]
     Call(#[from] CallError),
     #[error("ConfigMap {0} cannot be read: {1}")]
     Unreadable(String, Unreadable),
 }
 
-pub(super) fn contents<T: DeserializeOwned>(config_map: ConfigMap) -> Result<T, ArchiveError> {
+pub(super) fn contents<T: DeserializeOwned>(config_map: ConfigMap) -> Result<T, StoreError> {
     let packed = config_map.binary_data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
     unpack(&packed.0)
-        .map_err(|cause| ArchiveError::Unreadable(config_map.metadata.name.unwrap_or_default(), cause))
+        .map_err(|cause| StoreError::Unreadable(config_map.metadata.name.unwrap_or_default(), cause))
 }
 
 pub(super) async fn read<T: DeserializeOwned>(
     api: &Api<ConfigMap>,
     name: &str,
-) -> Result<Option<T>, ArchiveError> {
+) -> Result<Option<T>, StoreError> {
     within(DEADLINE, api.get_opt(name)).await?.map(contents).transpose()
 }
 
 /// `None` where no leader has written one. `api` is for Sparkyard's namespace.
-pub async fn read_status(api: &Api<ConfigMap>) -> Result<Option<Status>, ArchiveError> {
+pub async fn read_status(api: &Api<ConfigMap>) -> Result<Option<Status>, StoreError> {
     read(api, STATUS_NAME).await
 }
 
 /// The segments that can be read, and what is wrong with the others.
-pub async fn read_history(api: &Api<ConfigMap>) -> Result<(History, Vec<ArchiveError>), CallError> {
+pub async fn read_history(api: &Api<ConfigMap>) -> Result<(History, Vec<StoreError>), CallError> {
     let reads = (0..SEGMENTS).map(async |slot| match read::<Segment>(api, &segment_name(slot)).await {
-        Err(ArchiveError::Call(error)) => Err(error),
+        Err(StoreError::Call(error)) => Err(error),
         other => Ok(other),
     });
     let (mut segments, mut faults) = (Vec::new(), Vec::new());
@@ -74,25 +74,25 @@ pub async fn read_history(api: &Api<ConfigMap>) -> Result<(History, Vec<ArchiveE
     Ok((History::new(segments), faults))
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
-    cluster.ready().await;
+pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    replica.ready().await;
     loop {
-        while !cluster.is_deciding() {
+        while !replica.is_deciding() {
             sleep(INTERVAL / 10).await;
         }
-        let epoch = cluster.progress.borrow().epoch;
+        let epoch = replica.progress.borrow().epoch;
         let is_over = async {
-            let _ = cluster.progress.subscribe().wait_for(|progress| progress.epoch != epoch).await;
+            let _ = replica.progress.subscribe().wait_for(|progress| progress.epoch != epoch).await;
         };
         let keep = async {
             for failures in 0.. {
-                match take_over(&cluster).await {
+                match take_over(&replica).await {
                     Ok(()) => break,
                     Err(error) => warn!(%error, "cannot read the stored history yet"),
                 }
                 sleep(INTERVAL + backoff(failures) * 5).await;
             }
-            publish(&cluster).await;
+            publish(&replica).await;
         };
         tokio::select! { () = is_over => {}, () = keep => {} }
     }
@@ -100,34 +100,34 @@ pub(super) async fn run(cluster: Arc<Cluster>) -> anyhow::Result<()> {
 
 /// Reads what the last leader left. An application that it listed as live and that is gone by now
 /// ended while nobody was watching.
-async fn take_over(cluster: &Cluster) -> Result<(), CallError> {
-    let api = cluster.api::<ConfigMap>(&cluster.options.namespace);
+async fn take_over(replica: &Replica) -> Result<(), CallError> {
+    let api = replica.api::<ConfigMap>(&replica.options.namespace);
     let (stored, faults) = read_history(&api).await?;
     faults.iter().for_each(|fault| warn!(%fault, "passing over a part of the history"));
     let status = match read_status(&api).await {
-        Err(ArchiveError::Call(error)) => return Err(error),
+        Err(StoreError::Call(error)) => return Err(error),
         other => other.inspect_err(|fault| warn!(%fault, "passing over the last status")).ok().flatten(),
     };
-    *cluster.reports.history.lock() = stored;
+    *replica.reports.history.lock() = stored;
     let Status { apps, at, .. } = status.unwrap_or_default();
     for app in apps {
-        if !cluster.update(|ledger| ledger.recall(&app, at)) && !cluster.history().has(&app) {
-            let ended = Arc::new(as_ended(cluster, &app, at).await?);
-            cluster.reports.history.lock().add(&ended);
+        if !replica.update(|ledger| ledger.recall(&app, at)) && !replica.history().has(&app) {
+            let ended = Arc::new(as_ended(replica, &app, at).await?);
+            replica.reports.history.lock().add(&ended);
         }
     }
-    cluster.update(|_| ());
+    replica.update(|_| ());
     Ok(())
 }
 
 /// Its figures stop at the last status. Its driver's pod, if that is still there, has its outcome.
 async fn as_ended(
-    cluster: &Cluster,
+    replica: &Replica,
     app: &AppView,
     last_seen: crate::allocator::Time,
 ) -> Result<AppView, CallError> {
     let driver = match &app.driver_pod {
-        Some(name) => within(DEADLINE, cluster.pods(&app.namespace).get_opt(name)).await?,
+        Some(name) => within(DEADLINE, replica.pods(&app.namespace).get_opt(name)).await?,
         None => None,
     };
     let outcome = match driver.map(|driver| observe::gone(&driver)) {
@@ -146,30 +146,30 @@ async fn as_ended(
 }
 
 /// The history goes first: an application must not leave the stored status before it is in there.
-async fn publish(cluster: &Arc<Cluster>) {
+async fn publish(replica: &Arc<Replica>) {
     let mut last: Option<(u64, Instant)> = None;
     loop {
         let is_due = last.is_none_or(|(revision, at)| {
-            revision != cluster.revision.load(Ordering::Relaxed) || at.elapsed() >= HEARTBEAT
+            revision != replica.revision.load(Ordering::Relaxed) || at.elapsed() >= HEARTBEAT
         });
         let mut pause = INTERVAL;
         if is_due
-            && cluster.is_deciding()
-            && let Some(made) = cluster.made().await
+            && replica.is_deciding()
+            && let Some(made) = replica.made().await
         {
             let (start, mut bytes) = (Instant::now(), 0);
             let written = async {
-                while let Some(segment) = { cluster.history().unsaved() } {
+                while let Some(segment) = { replica.history().unsaved() } {
                     let segment = Arc::new(segment);
                     bytes +=
-                        write(cluster, &segment_name(segment.number), segment.clone(), Segment::shortened)
+                        write(replica, &segment_name(segment.number), segment.clone(), Segment::shortened)
                             .await?;
-                    cluster.reports.history.lock().mark_saved(&segment);
+                    replica.reports.history.lock().mark_saved(&segment);
                     if segment.is_open() {
                         break;
                     }
                 }
-                bytes += write(cluster, STATUS_NAME, made.status, Status::shortened).await?;
+                bytes += write(replica, STATUS_NAME, made.status, Status::shortened).await?;
                 Ok::<_, CallError>(())
             };
             match written.await {
@@ -189,7 +189,7 @@ async fn publish(cluster: &Arc<Cluster>) {
 }
 
 pub(super) async fn write<T: Serialize + Send + Sync + 'static>(
-    cluster: &Cluster,
+    replica: &Replica,
     name: &str,
     value: Arc<T>,
     shorten: fn(&T) -> Option<T>,
@@ -205,6 +205,6 @@ pub(super) async fn write<T: Serialize + Send + Sync + 'static>(
         ..ConfigMap::default()
     };
     let (api, params) =
-        (cluster.api::<ConfigMap>(&cluster.options.namespace), PatchParams::apply("sparkyard").force());
-    cluster.as_leader(api.patch_metadata(name, &params, &Patch::Apply(config_map))).await.map(|_| bytes)
+        (replica.api::<ConfigMap>(&replica.options.namespace), PatchParams::apply("sparkyard").force());
+    replica.as_leader(api.patch_metadata(name, &params, &Patch::Apply(config_map))).await.map(|_| bytes)
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{CallError, Cluster, Event, Severity, backoff, now};
+use super::{CallError, Event, Replica, Severity, backoff, now};
 use crate::allocator::{PodRef, Uid};
 use crate::spark::annotations::{GRANTED, WOKEN, encode};
 use crate::spark::patch::gate_removal;
@@ -22,18 +22,18 @@ const FAILURES_BEFORE_EVENT: u32 = 6;
 pub(super) struct Writer(Mutex<HashMap<Uid, bool>>);
 
 impl Writer {
-    pub fn record(self: &Arc<Self>, cluster: &Arc<Cluster>, uid: Uid) {
+    pub fn record(self: &Arc<Self>, replica: &Arc<Replica>, uid: Uid) {
         if self.0.lock().insert(uid.clone(), true).is_none() {
-            tokio::spawn(self.clone().write(cluster.clone(), uid));
+            tokio::spawn(self.clone().write(replica.clone(), uid));
         }
     }
 
     /// Retries while the pod exists and this replica leads: it stays charged, since a write that timed out may have landed.
-    async fn write(self: Arc<Self>, cluster: Arc<Cluster>, uid: Uid) {
+    async fn write(self: Arc<Self>, replica: Arc<Replica>, uid: Uid) {
         let mut failures = 0;
         loop {
             self.0.lock().insert(uid.clone(), false);
-            if let Err((pod, error)) = write_once(&cluster, &uid).await {
+            if let Err((pod, error)) = write_once(&replica, &uid).await {
                 if matches!(error, CallError::NotLeader) {
                     tokio::time::sleep(backoff(2)).await;
                     continue;
@@ -43,7 +43,7 @@ impl Writer {
                 if failures == FAILURES_BEFORE_EVENT {
                     let message =
                         format!("it has room in its queue, but its gate cannot be removed: {error}");
-                    cluster.report(Event::on_pod(&pod, Severity::Warning, "GrantFailed", message));
+                    replica.report(Event::on_pod(&pod, Severity::Warning, "GrantFailed", message));
                 }
                 tokio::time::sleep(backoff(failures.min(5))).await;
                 continue;
@@ -57,12 +57,12 @@ impl Writer {
     }
 }
 
-async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallError)> {
-    let _permit = cluster.calls.acquire().await;
-    if !cluster.ledger().is_deciding() {
+async fn write_once(replica: &Replica, uid: &Uid) -> Result<(), (PodRef, CallError)> {
+    let _permit = replica.calls.acquire().await;
+    if !replica.ledger().is_deciding() {
         return Ok(());
     }
-    let Some((pod, grant)) = cluster.ledger().grant_of(uid).map(|(pod, grant)| (pod, grant.map(encode)))
+    let Some((pod, grant)) = replica.ledger().grant_of(uid).map(|(pod, grant)| (pod, grant.map(encode)))
     else {
         return Ok(());
     };
@@ -70,15 +70,15 @@ async fn write_once(cluster: &Cluster, uid: &Uid) -> Result<(), (PodRef, CallErr
     if grant.is_some() {
         patch["spec"] = gate_removal();
     }
-    match send(cluster, &pod, patch).await {
+    match send(replica, &pod, patch).await {
         Err(error) if error.code() != Some(404) => Err((pod, error)),
         _ => Ok(()),
     }
 }
 
-async fn send(cluster: &Cluster, pod: &PodRef, patch: Value) -> Result<(), CallError> {
-    cluster
-        .as_leader(cluster.pods(&pod.namespace).patch_metadata(
+async fn send(replica: &Replica, pod: &PodRef, patch: Value) -> Result<(), CallError> {
+    replica
+        .as_leader(replica.pods(&pod.namespace).patch_metadata(
             &pod.name,
             &PatchParams::default(),
             &Patch::Strategic(patch),
@@ -88,11 +88,11 @@ async fn send(cluster: &Cluster, pod: &PodRef, patch: Value) -> Result<(), CallE
 }
 
 /// Any change to its annotations makes kube-scheduler try an unschedulable pod again.
-pub(super) async fn wake(cluster: Arc<Cluster>, uid: Uid) {
-    let _permit = cluster.calls.acquire().await;
-    let Some(pod) = cluster.ledger().pod(&uid).map(crate::allocator::Pod::reference) else { return };
+pub(super) async fn wake(replica: Arc<Replica>, uid: Uid) {
+    let _permit = replica.calls.acquire().await;
+    let Some(pod) = replica.ledger().pod(&uid).map(crate::allocator::Pod::reference) else { return };
     if let Err(error) =
-        send(&cluster, &pod, json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().0.to_string()}}}))
+        send(&replica, &pod, json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().0.to_string()}}}))
             .await
     {
         warn!(namespace = %pod.namespace, pod = %pod.name, %error, "cannot wake a pod");
