@@ -1,217 +1,189 @@
-//! The allocator: one ledger of pods, nodes and queues, and every decision about room. Pure.
+//! The allocator makes every decision about room. It is told what happens in the cluster and what
+//! time it is, and answers with [`Action`]s. It does no I/O, and the same input gives the same actions.
 //!
-//! It is told what the cluster looks like (`ledger`, `footprint`) and what time it is, and answers with
-//! [`Action`]s. A `pass` grants (`activate`, `walk`, `fit`) what fits within the `limits`, `holds` keep room for executors,
-//! `preempt` wins guarantees back, and `lifecycle` runs the timers, with `endings`, `outages` and `excess`.
-//! `admission`, `verdicts`, `orders`,
-//! `explain` and the views answer questions, and `succession` starts over from the pods.
+//! The `ledger` holds the pods, applications, queues and nodes, and `limits` are functions that read
+//! it. `grant`, `preempt`, `timers` and `orders` each keep their own state and borrow the ledger.
+//! This file owns those parts and runs them. `events` and `queries` pass calls on to them.
 
-mod accounts;
-mod activate;
-mod admission;
-mod app;
-mod app_view;
-mod ask;
-mod client_orders;
-mod constraints;
-mod departed;
-mod endings;
-mod excess;
-mod explain;
-mod fit;
-mod footprint;
-mod history;
-mod holds;
-mod kinds;
-mod ledger;
-mod lifecycle;
-mod limits;
-mod lines;
+mod events;
+mod grant;
+pub mod ledger;
+pub mod limits;
 mod model;
-mod nodes;
 mod orders;
-mod outages;
-mod pass;
 mod preempt;
-mod queues;
-mod quota;
-mod quota_room;
-mod scale;
-mod succession;
+mod queries;
 #[cfg(test)]
 pub mod tests;
-mod uid;
-mod verdicts;
-mod victims;
-mod view;
-mod wait;
-mod walk;
+mod timers;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-pub use app_view::{AppState, AppView};
-pub use client_orders::{ClientOrder, merge_orders};
-pub use constraints::{Constraints, Requirement, SOFT_TAINT, Taint};
-pub use endings::Ending;
-pub use explain::{Notice, Place, WaitView};
-pub use history::{Moment, Spent};
+pub use crate::report::{AppState, AppView, NodeState, NodeView, Notice, Place, QueueView, WaitView, shared};
+pub use grant::filter::NodeVeto;
+pub use ledger::Origin;
+pub use limits::quotas::QuotaVerdict;
 pub use model::*;
-pub use orders::{Amendment, Order};
-pub use queues::Origin;
-pub use quota::{Deferral, Quota, QuotaCharge, QuotaLimit};
-pub use quota_room::QuotaVerdict;
-pub use verdicts::NodeVeto;
-pub use view::{NodeState, NodeView, QueueView, shared};
-pub use wait::{Rivals, Wait};
+pub use orders::{ClientOrder, merge_orders};
 
-use crate::policy::{Policy, Settings};
-use crate::resources::Resources;
-use app::{App, Entry};
+use crate::policy::Policy;
+use grant::{Grants, holds};
+use ledger::{Ledger, ReservedFor};
+use orders::{ClientOrders, Moves};
+use preempt::{Excess, Preemptor};
+use timers::Timers;
 
-/// How often timers are looked at and a preemption round runs.
+/// How often the timers and preemption run.
 pub const ROUND: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Allocator {
-    policy: Arc<Policy>,
-    pods: HashMap<Uid, Box<Entry>>,
-    foreign: HashMap<Uid, (Name, Resources)>,
-    apps: HashMap<AppKey, Box<App>>,
-    queues: queues::Queues,
-    nodes: nodes::Nodes,
+    ledger: Ledger,
+    grants: Grants,
+    preemptor: Preemptor,
+    excess: Excess,
+    timers: Timers,
+    moves: Moves,
+    client_orders: ClientOrders,
 
-    /// Granted pods that have no node yet.
-    unbound: BTreeSet<Uid>,
-    index: footprint::Index,
-
-    /// Room on nodes that the last pass kept for waiting pods.
-    marks: Vec<(Name, Resources)>,
-    promises: Vec<preempt::Promise>,
-    moves: Vec<orders::Move>,
-    /// By queue path and partition name, which outlast a change of policy.
-    starved: BTreeMap<(Name, String), preempt::Starvation>,
-    departed: departed::Departed,
-    /// The latest time until which a pod is spared from eviction.
-    spared_until: Option<Time>,
-    outages: outages::Outages,
-    unasked: excess::Unasked,
-    /// By namespace.
-    quotas: HashMap<Name, quota_room::NamespaceQuotas>,
-    /// As they are stored, by application id.
-    client_orders: HashMap<Name, Vec<ClientOrder>>,
-    /// Since when the webhooks have been installed; `None` while they are not.
-    governed_since: Option<Time>,
-    /// When these books were begun. What happened to a pod before then is not known.
-    began: Time,
-    recent: VecDeque<Arc<AppView>>,
-
-    actions: Vec<Action>,
-    /// False where the ledger only mirrors what the leader writes on pods.
+    /// False on a replica that only mirrors what the leader writes on pods.
     is_deciding: bool,
-    changed: bool,
-    /// Whether the last pass was a round, and changed nothing.
-    is_at_rest: bool,
-    /// The passes that have seen a move under way.
-    moving_passes: u64,
-    /// The [`Self::epoch`] of the last pass.
-    last_epoch: Option<u64>,
-    last_round: Option<Time>,
-    /// A field, so that a test can compare the two ways along a line.
-    long_line: usize,
+    /// What the next tick returns.
+    actions: Vec<Action>,
+    last: LastPass,
+}
+
+#[derive(Debug, Default)]
+struct LastPass {
+    /// The ledger's epoch in the last pass.
+    epoch: Option<u64>,
+    round: Option<Time>,
+    /// Whether the last pass was a round in which nothing changed.
+    was_idle: bool,
 }
 
 impl Allocator {
     pub fn new(policy: Arc<Policy>) -> Self {
         Self {
-            queues: queues::Queues::new(policy.clone()),
-            nodes: nodes::Nodes::new(policy.clone()),
-            policy,
-            pods: HashMap::default(),
-            foreign: HashMap::default(),
-            apps: HashMap::default(),
-            unbound: BTreeSet::new(),
-            index: footprint::Index::default(),
-            marks: Vec::new(),
-            promises: Vec::new(),
-            moves: Vec::new(),
-            starved: BTreeMap::new(),
-            departed: departed::Departed::default(),
-            spared_until: None,
-            outages: outages::Outages::default(),
-            unasked: excess::Unasked::default(),
-            quotas: HashMap::default(),
-            client_orders: HashMap::default(),
-            governed_since: Some(Time(i64::MIN)),
-            began: Time::default(),
-            recent: VecDeque::new(),
-            actions: Vec::new(),
+            ledger: Ledger::new(policy),
+            grants: Grants::default(),
+            preemptor: Preemptor::default(),
+            excess: Excess::default(),
+            timers: Timers::default(),
+            moves: Moves::default(),
+            client_orders: ClientOrders::default(),
             is_deciding: true,
-            changed: true,
-            is_at_rest: false,
-            moving_passes: 0,
-            last_epoch: None,
-            last_round: None,
-            long_line: walk::LONG_LINE,
+            actions: Vec::new(),
+            last: LastPass::default(),
         }
     }
 
-    pub fn policy(&self) -> &Arc<Policy> {
-        &self.policy
-    }
-
-    pub fn is_deciding(&self) -> bool {
-        self.is_deciding
-    }
-
-    /// Decides what the news and the time call for. Call it after news, and every [`ROUND`].
+    /// Decides what the events and the time call for. Call it after events, and every [`ROUND`].
     pub fn tick(&mut self, now: Time) -> Vec<Action> {
         // A clock that was set back must not stop the timers.
-        let is_round = self.last_round.is_none_or(|last| now >= last + ROUND || now < last);
+        let is_round = self.last.round.is_none_or(|last| now >= last + ROUND || now < last);
         if is_round {
-            self.last_round = Some(now);
-            self.sweep(now);
+            self.last.round = Some(now);
+            self.run_timers(now);
         }
         if !self.is_deciding {
-            self.measure();
+            self.ledger.divide_partitions();
             self.actions.clear();
-        } else if is_round || self.changed {
-            self.pass(now, is_round);
+        } else if is_round || self.ledger.has_changed() {
+            self.pass(is_round, now);
         }
         std::mem::take(&mut self.actions)
     }
 
-    /// Rises whenever something outside an application changes what it could ever be granted.
-    fn epoch(&self) -> u64 {
-        self.nodes.epoch + self.queues.epoch + self.moving_passes
+    fn run_timers(&mut self, now: Time) {
+        let may_act = self.is_deciding && self.ledger.governed_since().is_some();
+        for returned in self.timers.run(&mut self.ledger, may_act, &mut self.actions, now) {
+            self.excess.insert(&returned, now, timers::RETURN_GRACE);
+        }
+        if !may_act {
+            self.excess.clear();
+        }
     }
 
-    /// The applications that pass a test, in an order that does not depend on hashing.
-    fn apps_where(&self, test: impl Fn(&App) -> bool) -> Vec<&App> {
-        let mut apps: Vec<_> = self.apps.values().map(Box::as_ref).filter(|app| test(app)).collect();
-        apps.sort_by(|a, b| a.job.key.cmp(&b.job.key));
-        apps
+    /// One scheduling pass. Only a pass that is a round evicts.
+    fn pass(&mut self, is_round: bool, now: Time) {
+        let Self { ledger, grants, preemptor, excess, moves, actions, last, .. } = self;
+        let had_events = ledger.take_changed();
+
+        // Work out the room that there is. The last pass's reservations are made anew below.
+        ledger.release_on_nodes(0);
+        ledger.release_in_queues(ReservedFor::Nomination);
+        ledger.divide_partitions();
+        moves.renew(ledger, now);
+        let is_new_epoch = last.epoch.replace(ledger.epoch()) != last.epoch;
+        holds::trim(ledger, now);
+        holds::repair_reserved_nodes(ledger, is_new_epoch);
+
+        // Take room back, once the queues that are owed an executor have had what is free.
+        grants.serve_owed_executors(ledger, actions, now);
+        if is_round {
+            excess.evict(ledger, actions, now);
+            preemptor.run(ledger, grants.nominations_mut(), actions, now);
+        }
+
+        // Hand room out: first to the pods that it was kept for, then in queue order.
+        grants.serve_nominated(ledger, actions, now);
+        holds::fill(ledger, actions, now);
+        grants.serve_queues(ledger, is_new_epoch, actions, now);
+
+        preemptor.note_starvation(ledger, grants.nominations(), is_new_epoch, now);
+        let has_changed = ledger.take_changed();
+        last.was_idle = is_round && !had_events && !has_changed && actions.is_empty();
     }
 
-    /// The applications that have this id, in any namespace.
-    fn apps_named<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a App> + use<'a> {
-        self.index.named.get(id).into_iter().flatten().filter_map(|key| Some(&**self.apps.get(key)?))
+    /// The first time after `now` at which a tick could do anything though no event has come.
+    pub fn next_timer(&self, now: Time) -> Option<Time> {
+        let is_idle = self.last.was_idle
+            && !self.ledger.has_changed()
+            && self.grants.nominations().is_empty()
+            && self.moves.is_empty()
+            && self.excess.is_empty();
+        if !is_idle {
+            return Some(now + ROUND);
+        }
+        let preemption = self.preemptor.next_timer(&self.ledger, self.last.round, now);
+        self.timers
+            .next_timer(&self.ledger, now)
+            .into_iter()
+            .chain(preemption)
+            .min()
+            .map(|due| due.max(now + ROUND))
     }
 
-    fn settings(&self, app: &App) -> &Settings {
-        &self.queues[app.leaf].spec.settings
+    /// Rebuilds the ledger from a complete list of pods. It forgets every decision that is not written
+    /// on a pod, and keeps the applications' history.
+    ///
+    /// With `is_deciding`, the list must have been read after the last leader stopped. Without it,
+    /// the ledger only mirrors what the leader writes.
+    pub fn start_over(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
+        let (list, earlier) = self.ledger.clear(list);
+        (self.grants, self.preemptor, self.excess, self.moves, self.actions, self.last) = Default::default();
+        self.timers.note_rebuild(now);
+        // The grants on the listed pods are believed, as they are by a replica that does not decide.
+        self.is_deciding = false;
+        self.replace_pods(list, now);
+        self.is_deciding = is_deciding;
+        self.ledger.inherit(earlier);
+        self.client_orders.apply(&mut self.ledger);
+        if is_deciding {
+            self.ledger.presume_ungated_pods_granted(now);
+        }
     }
 
-    /// The driver, then executors from the oldest on.
-    fn entries<'a>(&'a self, app: &'a App) -> impl Iterator<Item = &'a Entry> {
-        app.pods().filter_map(|uid| self.pods.get(uid)).map(Box::as_ref)
-    }
-
-    fn pod_and_app(&self, uid: &Uid) -> Option<(&Entry, &App)> {
-        let entry = self.pods.get(uid)?;
-        Some((entry, self.apps.get(&entry.pod.job.key)?))
+    /// Works out every kept sum, index and remembered result again from the pods and nodes, and
+    /// names each that differs. It changes nothing, and returns nothing unless there is a fault.
+    pub fn recount(&self) -> Vec<String> {
+        let mut found = ledger::recount::differences(&self.ledger);
+        found.extend(limits::queues::recount_turns(&self.ledger));
+        found.extend(limits::asks::recount_asks(&self.ledger));
+        found.extend(self.moves.recount(&self.ledger));
+        found.sort();
+        found
     }
 }

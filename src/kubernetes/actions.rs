@@ -36,7 +36,8 @@ pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
                     );
                     replica.report(Event::on_pod(&pod, Severity::Warning, Trouble::NODE_NOT_READY, message));
                 }
-                Action::Ended(app) => {
+                Action::Ended(summary) => {
+                    let app = AppView::from(Arc::unwrap_or_clone(summary));
                     replica.count_ended(&app);
                     summarise(&app);
                 }

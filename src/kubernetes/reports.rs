@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Replica, now};
-use crate::allocator::{Allocator, AppView};
+use crate::allocator::Allocator;
 use crate::report::{History, Report, Status};
 
 /// The longest that a reader holds the ledger at a time.
@@ -76,9 +76,9 @@ impl Replica {
 
     /// The history, with whatever has ended since it was last asked for.
     pub(super) fn history(&self) -> MutexGuard<'_, History> {
-        let recent: Vec<Arc<AppView>> = self.ledger().recent_apps().rev().cloned().collect();
+        let recent: Vec<_> = self.ledger().recently_ended().rev().cloned().collect();
         let mut history = self.reports.history.lock();
-        recent.iter().for_each(|app| history.add(app));
+        history.add_ended(&recent);
         history
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::allocator::{AppView, Name, Spent, Time};
+use super::app_view::AppView;
+use crate::allocator::{Name, Spent, Summary, Time};
 
 pub const SEGMENTS: u64 = 20;
 pub const SEGMENT_APPS: usize = 500;
@@ -104,6 +105,15 @@ impl History {
 
     pub fn has(&self, app: &AppView) -> bool {
         self.uids.contains(&app.uid)
+    }
+
+    /// Adds those of these ended applications that it does not have yet. The oldest must come first.
+    pub fn add_ended(&mut self, ended: &[Arc<Summary>]) {
+        for summary in ended {
+            if !self.uids.contains(&summary.uid) {
+                self.add(&Arc::new(AppView::from((**summary).clone())));
+            }
+        }
     }
 
     /// Adds an application that has ended, unless it is there already.

@@ -3,23 +3,38 @@
 //! The leader copies its ledger into a [`Status`] and keeps a [`History`]. Both are `stored` in
 //! ConfigMaps, and together they make a [`Report`], from which `why` answers.
 
+mod app_view;
+mod apps;
 mod filter;
 mod history;
+mod methods;
+mod nodes;
+mod queues;
+mod shared;
 mod status;
 pub mod stored;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod why;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use app_view::{AppState, AppView};
+#[cfg(any(test, fuzzing))]
+pub use apps::app_views;
+pub use apps::{app_keys, app_view, key_of, order_pod, pod_views};
 pub use filter::Filter;
 pub use history::{History, SEGMENTS, Segment, Usage};
+pub use nodes::{NodeState, NodeView, node_view};
+pub use queues::{QueueView, queue_views};
+pub use shared::shared;
 pub use status::{QueueReport, Status};
+pub use waits::{Notice, Place, WaitView, positions, wait_conditions};
 pub use why::Why;
 
-use crate::allocator::{AppView, Name, NodeView, Time};
+use crate::allocator::{Name, Time};
 
 #[derive(Debug, Default)]
 pub struct Report {

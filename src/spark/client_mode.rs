@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::annotations::{EXECUTOR_ID_LABEL, Requester, decode, encode};
 use super::{observe, pod, terms};
-use crate::allocator::{Allocator, Amendment, AppKey, AppState, ClientKey, Ending, Job, Name};
+use crate::allocator::{Allocator, Amendment, AppKey, ClientKey, Ending, Job, Name};
 use crate::policy::{Refusal, Role, Terms};
 
 pub fn ended(ending: &Ending) -> Refusal {
@@ -44,12 +44,16 @@ pub fn job_of(
     // A job that was idle and asks for executors again has been accepted already, so its queue's limits
     // for new applications do not apply.
     let is_later = pod::label(pod, EXECUTOR_ID_LABEL).is_some_and(|number| number != "1");
-    let idle = ledger.recent_apps().take_while(|_| is_later).filter(|app| {
-        app.client_mode && *app.id == *id && *app.namespace == *namespace && app.state != AppState::Killed
+    let idle = ledger.recently_ended().take_while(|_| is_later).filter(|app| {
+        let job = &app.job;
+        matches!(job.key, AppKey::Client(_))
+            && *job.id == *id
+            && *job.namespace == *namespace
+            && !app.history.is_killed
     });
     let mut keys = idle.map(|app| {
         let (namespace, id, user, queue) =
-            (app.namespace.clone(), app.id.clone(), app.user.clone(), app.queue.clone());
+            (app.job.namespace.clone(), app.job.id.clone(), app.job.user.clone(), app.queue.clone());
         (ClientKey { namespace, id, user, queue }, &app.partition)
     });
     let found = keys.find(|(key, _)| is_own(key, &key.queue));

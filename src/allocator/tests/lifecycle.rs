@@ -1,8 +1,9 @@
 //! The timers, and each application's record.
 
 use super::world::{World, job, uid};
-use crate::allocator::departed::{Departed, MAX_DEPARTED};
+use crate::allocator::ledger::departed::{Departed, MAX_DEPARTED};
 use crate::allocator::{Action, AppState, Outcome, Time, Uid};
+use crate::report::AppView;
 
 fn world(settings: &str) -> World {
     World::new(&format!("startTimeout: 20s\n{settings}\nqueues: [{{name: a}}]"), &[4])
@@ -31,7 +32,13 @@ fn a_job_passes_through_yarns_states_and_is_summed_up_once() {
         (5, 10, 30, 30 * 1024)
     );
     assert_eq!(
-        world.log.iter().filter(|action| matches!(action, Action::Ended(ended) if **ended == app)).count(),
+        world
+            .log
+            .iter()
+            .filter(
+                |action| matches!(action, Action::Ended(ended) if AppView::from((**ended).clone()) == app)
+            )
+            .count(),
         1
     );
 }
@@ -140,7 +147,7 @@ fn a_pod_is_woken_when_kube_scheduler_saw_its_new_node_first() {
 fn a_pod_that_is_gone_is_remembered_for_a_minute_and_the_oldest_gives_way_in_a_flood() {
     let (mut departed, last) = (Departed::default(), MAX_DEPARTED as u64);
     let has = |departed: &Departed, numbers: [u64; 3]| {
-        numbers.map(|number| departed.contains_key(&Uid::numbered(0, number)))
+        numbers.map(|number| departed.contains(&Uid::numbered(0, number)))
     };
     (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), Time(0)));
     assert_eq!(has(&departed, [0, 1, last]), [false, true, true]);

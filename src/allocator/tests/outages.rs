@@ -89,7 +89,7 @@ fn a_pod_is_deleted_by_force_only_once_its_node_is_deleted_or_out_of_service() {
         world.run(12);
         assert_eq!(world.deleted(), ["j NodeLost", "j-1 NodeLost"]);
         world.assert_says("j", &format!("node {node} is lost"));
-        assert!(world.pods.is_empty() && world.ledger.outages.is_quiet());
+        assert!(world.pods.is_empty() && !world.ledger.timers.has_deleted_nodes());
     }
 }
 
@@ -139,7 +139,7 @@ fn of_the_executors_that_missed_the_webhook_only_those_past_a_limit_are_evicted(
         assert_eq!(cores_used(&world), 4);
         let names_key =
             |action: &Action| matches!(action, Action::Evict(_, cause) if cause.to_string().ends_with(key));
-        assert!(world.log.iter().any(names_key) && world.ledger.unasked.is_empty());
+        assert!(world.log.iter().any(names_key) && world.ledger.excess.is_empty());
     }
 }
 

@@ -7,10 +7,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::world::{Spec, World, job, shape};
-use crate::allocator::app::Stage;
-use crate::allocator::view::QueueView;
+use crate::allocator::preempt::is_starved;
 use crate::allocator::{Action, Allocator, Barrier, Observed, Outcome};
 use crate::policy::{MinExecutors, PreemptionMode, Role};
+use crate::report::QueueView;
 use crate::resources::Resources;
 
 const LEAVES: [&str; 5] = ["p.x", "p.y", "q", "u.one", "u.two"];
@@ -91,7 +91,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 
 /// The queues' figures that follow from pods and nodes alone.
 fn books(ledger: &mut Allocator) -> Vec<QueueView> {
-    ledger.measure();
+    ledger.ledger.divide_partitions();
     ledger
         .queue_views()
         .into_iter()
@@ -146,10 +146,9 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
 fn check_usage(world: &World) -> Result<(), TestCaseError> {
     for queue in world.ledger.queue_views() {
         let is_inside = |path: &str| path == &*queue.path || path.starts_with(&format!("{}.", queue.path));
-        let charged = world
-            .pods
-            .values()
-            .filter(|pod| is_inside(&pod.job.queue) && world.ledger.pods[&pod.uid].is_charged());
+        let charged = world.pods.values().filter(|pod| {
+            is_inside(&pod.job.queue) && world.ledger.ledger.entry(&pod.uid).unwrap().is_charged()
+        });
         prop_assert_eq!(
             &queue.used,
             &world.ledger.policy().counted(&charged.map(|pod| &pod.shape.requests).sum()),
@@ -158,92 +157,40 @@ fn check_usage(world: &World) -> Result<(), TestCaseError> {
         );
     }
     for pod in world.pods.values().filter(|pod| pod.bound.is_some()) {
-        prop_assert!(world.ledger.pods[&pod.uid].is_charged());
+        prop_assert!(world.ledger.ledger.entry(&pod.uid).unwrap().is_charged());
     }
     Ok(())
 }
 
-/// After a pass, what is kept so as not to be worked out again is what it would come to.
-fn check_shortcuts(ledger: &Allocator) -> Result<(), TestCaseError> {
-    for app in ledger.apps.values() {
-        let fresh = ledger.asks(app).flatten().next().filter(|_| !app.is_over());
-        prop_assert_eq!(
-            ledger.next_ask(app).ok().map(|ask| (ask.pod.clone(), ask.total.clone())),
-            fresh.map(|ask| (ask.pod, ask.total))
-        );
-        if app.asks() {
-            match app.stage {
-                Stage::Accepted => {
-                    prop_assert!(ledger.index.accepted.in_order().iter().any(|rank| rank.app == app.job.key))
-                }
-                Stage::Runnable => prop_assert!(ledger.queues.with_runnable.contains(&(app.leaf, 0))),
-                Stage::Active => prop_assert!(
-                    ledger.account(app.leaf, 0).asking.iter().any(|rank| rank.app == app.job.key)
-                ),
-            }
-        }
+/// What holds only after a pass. `recount` checks what holds at all times.
+fn check_after_pass(allocator: &Allocator) -> Result<(), TestCaseError> {
+    let (ledger, nominations) = (&allocator.ledger, allocator.grants.nominations());
+    for uid in ledger.pod_index().unbound.difference(&ledger.pod_index().unchecked) {
+        let entry = ledger.entry(uid).unwrap();
+        let node = entry.reserved_node.as_ref().and_then(|node| ledger.nodes().get(node));
+        prop_assert!(node.is_some_and(|node| node.admits(0, &entry.pod.shape)), "{:?} has no node", uid);
     }
-    let passed = ledger.pods.values().filter(|entry| entry.has_passed());
-    prop_assert_eq!(&passed.map(|entry| &entry.pod.shape.requests).sum::<Resources>(), &ledger.index.passed);
-    for uid in ledger.unbound.difference(&ledger.index.unchecked) {
-        let entry = &ledger.pods[uid];
-        let host = entry.plan.as_ref().and_then(|node| ledger.nodes.get(node));
-        prop_assert!(host.is_some_and(|host| host.admits(0, &entry.pod.shape)), "{:?} has no place", uid);
-    }
-    for id in ledger.queues.downward() {
-        let (queue, account) = (&ledger.queues[id], ledger.account(id, 0));
-        let mut asking = queue.children.clone();
-        asking.retain(|child| ledger.account(*child, 0).asking_below > 0);
-        asking.sort_by_key(|child| ledger.precedence(*child, 0));
-        if ledger.queues.unranked.is_empty() {
-            prop_assert_eq!(account.turns.iter().map(|turn| turn.2).collect::<Vec<_>>(), asking);
-        }
-        if queue.is_leaf && ledger.policy.preemption.mode != PreemptionMode::Disabled {
-            let is_noted = ledger.starved.contains_key(&(queue.path.clone(), "default".to_owned()));
-            prop_assert_eq!(is_noted, ledger.starves(id, 0));
-        }
-    }
+    let is_enabled = ledger.policy().preemption.mode != PreemptionMode::Disabled;
+    let leaves = ledger.queues().leaf_accounts().into_iter().map(|(leaf, _)| leaf);
+    let starved = leaves.filter(|leaf| is_enabled && is_starved(ledger, nominations, *leaf, 0));
+    let mut starved: Vec<_> = starved.map(|leaf| &ledger.queues()[leaf].path).collect();
+    starved.sort();
+    prop_assert_eq!(allocator.preemptor.starved(), starved);
     Ok(())
 }
 
-/// With no pods left, nothing at all may remain on the books.
+/// With no pods left, nothing at all may remain. The recount shows that every sum and index is empty.
 fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     world.run(61);
-    let ledger = &world.ledger;
-    prop_assert!(ledger.pods.is_empty() && ledger.apps.is_empty() && ledger.departed.is_empty());
-    let index = &ledger.index;
-    prop_assert!(ledger.unbound.is_empty() && index.accepted.is_empty() && index.holding.is_empty());
-    prop_assert!([&index.unstarted, &index.unreviewed, &index.lone].iter().all(|apps| apps.is_empty()));
-    prop_assert!(index.alarms.is_empty() && index.named.is_empty() && index.timed.is_empty());
-    prop_assert!(index.leaving.is_empty() && ledger.queues.with_runnable.is_empty());
-    prop_assert!(ledger.marks.is_empty() && ledger.promises.is_empty() && ledger.starved.is_empty());
-    prop_assert!(index.unchecked.is_empty() && index.passed.is_zero());
+    let (allocator, ledger) = (&world.ledger, &world.ledger.ledger);
+    prop_assert_eq!(allocator.recount(), Vec::<String>::new());
+    prop_assert!(ledger.pods_where(|_| true).is_empty() && ledger.apps().next().is_none());
+    prop_assert!(ledger.departed().is_empty() && ledger.node_reservations().is_empty());
+    prop_assert!(allocator.grants.nominations().is_empty() && allocator.preemptor.starved().is_empty());
+    prop_assert!(ledger.queues().downward().into_iter().all(|id| ledger.account(id, 0).reserved.is_zero()));
     let fresh = world.rebuilt();
-    prop_assert_eq!(ledger.nodes.overbooked, fresh.nodes.overbooked);
-    prop_assert!(world.nodes.keys().all(|name| ledger.nodes.get(name) == fresh.nodes.get(name)));
-    prop_assert_eq!(ledger.queue_views().len(), 6);
-    for queue in ledger.queues.downward().into_iter().map(|id| &ledger.queues[id]) {
-        let account = &queue.accounts[0];
-        prop_assert!(
-            [
-                &account.used,
-                &account.held,
-                &account.placed,
-                &account.demand,
-                &account.promised,
-                &account.drivers
-            ]
-            .iter()
-            .all(|sum| sum.is_zero())
-        );
-        prop_assert!(
-            account.users.is_empty()
-                && account.asking.is_empty()
-                && account.runnable.is_empty()
-                && account.asking_below == 0
-        );
-        prop_assert!(queue.apps_by_user.is_empty() && queue.apps == Default::default());
-    }
+    prop_assert!(world.nodes.keys().all(|name| ledger.nodes().get(name) == fresh.ledger.nodes().get(name)));
+    prop_assert_eq!(allocator.queue_views().len(), 6);
     Ok(())
 }
 
@@ -258,8 +205,9 @@ proptest! {
             let before = world.ledger.queue_views();
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
+            prop_assert_eq!(world.ledger.recount(), Vec::<String>::new());
             if matches!(step, Step::Tick) {
-                check_shortcuts(&world.ledger)?;
+                check_after_pass(&world.ledger)?;
             }
             prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
             let is_draining = world.nodes.values().any(|node| node.cordoned);
@@ -313,7 +261,8 @@ proptest! {
     fn leaping_along_a_line_decides_as_walking_does(policy in any_policy(), nodes in any_nodes(), jobs in vec((any_job(), 0..2_u32), 10..25)) {
         let [leaping, walking] = [0, usize::MAX].map(|long_line| {
             let mut world = World::new(&policy, &nodes);
-            (world.grace, world.ledger.long_line) = (Duration::from_secs(2), long_line);
+            world.grace = Duration::from_secs(2);
+            world.ledger.grants.set_long_line(long_line);
             for (index, (spec, pause)) in jobs.iter().enumerate() {
                 world.add(named(spec, index));
                 world.run(*pause);
@@ -333,7 +282,7 @@ proptest! {
         let evicted = world.victims().len();
         world.run(40);
         prop_assert_eq!(world.victims().len(), evicted);
-        prop_assert!(world.ledger.promises.is_empty());
+        prop_assert!(world.ledger.grants.nominations().is_empty());
     }
 
     #[test]

@@ -267,6 +267,7 @@ impl World {
     pub fn settle(&mut self) {
         for _ in 0..1000 {
             let actions = self.ledger.tick(self.now);
+            assert_eq!(self.ledger.recount(), Vec::<String>::new());
             let is_quiet = actions.is_empty();
             actions.into_iter().for_each(|action| self.perform(action));
             if is_quiet & !self.schedule() & !self.drive() {

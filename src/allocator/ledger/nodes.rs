@@ -1,0 +1,295 @@
+//! The nodes: which of them are usable, and what runs or is reserved on each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::compare::compare;
+use super::sets::set_hashed;
+use crate::allocator::model::{Name, Node, Shape, tolerate};
+use crate::policy::{Policy, Scoring};
+use crate::resources::{Amount, Resources};
+
+/// The ways in which room on a node is taken.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Load {
+    Foreign,
+    Spark,
+    /// For a granted pod that is expected here, for a driver's first executors, or for a waiting pod.
+    Reserved,
+}
+
+/// A node, and how its room is taken.
+#[derive(Debug, Default, PartialEq)]
+pub struct NodeEntry {
+    /// `None` while pods name a node that is not known.
+    pub node: Option<Node>,
+    /// Its partition, if it takes new pods.
+    pub usable_in: Option<usize>,
+    pub foreign: Resources,
+    pub spark: Resources,
+    pub reserved: Resources,
+    pub free: Resources,
+    /// The room that Spark pods share: what is allocatable, less the foreign pods.
+    pub size: Resources,
+}
+
+impl NodeEntry {
+    pub fn admits(&self, partition: usize, shape: &Shape) -> bool {
+        self.usable_in == Some(partition)
+            && self.node.as_ref().is_some_and(|node| shape.constraints.admits(node))
+    }
+}
+
+/// Sums over the usable nodes of one partition.
+#[derive(Debug, Default, PartialEq)]
+pub struct Partition {
+    pub size: Resources,
+    pub foreign: Resources,
+    pub spark: Resources,
+    /// The value is the node's free memory, so that a search skips quickly the nodes that lack it.
+    by_free_cpu: BTreeMap<(Amount, Name), Amount>,
+}
+
+#[derive(Debug)]
+pub struct Nodes {
+    policy: Arc<Policy>,
+    by_name: HashMap<Name, Box<NodeEntry>>,
+    partitions: Vec<Partition>,
+    /// The shapes of all Spark pods, each once with a count.
+    shapes: HashMap<Shape, usize>,
+    tolerations_changed: bool,
+    /// Rises whenever a node's size, or which pods it admits, may have changed.
+    epoch: u64,
+    /// How many nodes have more room taken than they have.
+    overbooked: usize,
+    /// The known nodes that are NotReady, and those that have taints.
+    not_ready: HashSet<Name>,
+    tainted: HashSet<Name>,
+    /// What has been found not to fit since room was last freed: a partition, a shape and a count.
+    pub(super) misfits: Vec<(usize, Shape, u32)>,
+}
+
+impl Nodes {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        let partitions = policy.partitions.iter().map(|_| Partition::default()).collect();
+        Self {
+            policy,
+            by_name: HashMap::default(),
+            partitions,
+            shapes: HashMap::default(),
+            tolerations_changed: false,
+            epoch: 0,
+            overbooked: 0,
+            not_ready: HashSet::default(),
+            tainted: HashSet::default(),
+            misfits: Vec::new(),
+        }
+    }
+
+    /// Sorts the nodes into the partitions of another policy. Their loads stay.
+    pub fn set_policy(&mut self, policy: Arc<Policy>) {
+        let old = std::mem::replace(self, Self::new(policy));
+        self.epoch = old.epoch + 1;
+        (self.shapes, self.not_ready, self.tainted) = (old.shapes, old.not_ready, old.tainted);
+        for (name, entry) in old.by_name {
+            let usable_in = entry.node.as_ref().and_then(|node| self.usable_in(node));
+            self.edit(&name, |new| *new = NodeEntry { usable_in, ..*entry });
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&NodeEntry> {
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
+    pub fn partition(&self, partition: usize) -> &Partition {
+        &self.partitions[partition]
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn is_any_overbooked(&self) -> bool {
+        self.overbooked > 0
+    }
+
+    pub fn not_ready(&self) -> &HashSet<Name> {
+        &self.not_ready
+    }
+
+    /// Replaces a node's name with the copy that all its pods share.
+    pub fn share_name(&self, name: &mut Name) {
+        if let Some((shared, _)) = self.by_name.get_key_value(name) {
+            name.clone_from(shared);
+        }
+    }
+
+    /// The nodes that the watch has shown, in no particular order.
+    pub fn known(&self) -> impl Iterator<Item = &Node> {
+        self.by_name.values().filter_map(|entry| entry.node.as_ref())
+    }
+
+    /// Every change to a node goes through here or `recharge`, which update its partition's sums and order.
+    fn edit(&mut self, name: &Name, change: impl FnOnce(&mut NodeEntry)) {
+        let entry = self.by_name.entry(name.clone()).or_default();
+        if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
+            sums.size -= &entry.size;
+            sums.foreign -= &entry.foreign;
+            sums.spark -= &entry.spark;
+            sums.by_free_cpu.remove(&(entry.free.cpu(), name.clone()));
+        }
+        self.overbooked -= usize::from(entry.free.has_negative());
+        change(entry);
+        self.epoch += 1;
+        self.misfits.clear();
+        let size = entry.node.as_ref().map(|node| (&node.allocatable - &entry.foreign).at_least_zero());
+        entry.size = size.unwrap_or_default();
+        entry.free = &(&entry.size - &entry.spark) - &entry.reserved;
+        self.overbooked += usize::from(entry.free.has_negative());
+        if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
+            sums.size += &entry.size;
+            sums.foreign += &entry.foreign;
+            sums.spark += &entry.spark;
+            sums.by_free_cpu.insert((entry.free.cpu(), name.clone()), entry.free.memory());
+        }
+        if **entry == NodeEntry::default() {
+            self.by_name.remove(name);
+        }
+    }
+
+    pub fn set(&mut self, name: &Name, node: Option<Node>) {
+        let usable_in = node.as_ref().and_then(|node| self.usable_in(node));
+        let is = |test: fn(&Node) -> bool| node.as_ref().is_some_and(test);
+        set_hashed(&mut self.not_ready, name, is(|node| node.not_ready_since.is_some()));
+        set_hashed(&mut self.tainted, name, is(|node| !node.taints.is_empty()));
+        self.edit(name, |entry| (entry.node, entry.usable_in) = (node, usable_in));
+    }
+
+    /// A tainted node counts only if its partition, or some Spark pod, tolerates it. So a control
+    /// plane adds nothing to the shares, and a pool that is set aside for Spark needs no setting.
+    fn usable_in(&self, node: &Node) -> Option<usize> {
+        let partition = self.policy.partition_for(&node.labels);
+        let is_tolerated = tolerate(&self.policy.partitions[partition].pool.tolerations, &node.taints)
+            || self.shapes.keys().any(|shape| tolerate(&shape.constraints.tolerations, &node.taints));
+        let is_open = !node.cordoned && node.not_ready_since.is_none() && self.policy.takes_node(&node.name);
+        (is_open && is_tolerated).then_some(partition)
+    }
+
+    /// Returns the copy that all pods of this shape share.
+    pub fn share_shape(&mut self, shape: &Shape) -> Shape {
+        let entry = self.shapes.entry(shape.clone());
+        let shared = entry.key().clone();
+        let count = entry.or_default();
+        if *count == 0 && !shape.constraints.tolerations.is_empty() {
+            self.tolerations_changed = true;
+        }
+        *count += 1;
+        shared
+    }
+
+    pub fn release_shape(&mut self, shape: &Shape) {
+        match self.shapes.get_mut(shape) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                self.shapes.remove(shape);
+                self.tolerations_changed |= !shape.constraints.tolerations.is_empty();
+            }
+        }
+    }
+
+    /// Decides again which tainted nodes are usable, if the pods' tolerations have changed.
+    pub fn review_tainted(&mut self) {
+        if std::mem::take(&mut self.tolerations_changed) {
+            let tainted: Vec<_> = self
+                .tainted
+                .iter()
+                .filter_map(|name| {
+                    let entry = self.get(name)?;
+                    entry.node.as_ref().filter(|node| self.usable_in(node) != entry.usable_in).cloned()
+                })
+                .collect();
+            tainted.into_iter().for_each(|node| self.set(&node.name.clone(), Some(node)));
+        }
+    }
+
+    /// Adds `requests` to a load (`sign` 1) or takes them off (-1).
+    pub fn charge(&mut self, name: &Name, load: Load, requests: &Resources, sign: i8) {
+        self.recharge(name, &[(load, requests, sign)]);
+    }
+
+    /// Makes several such changes to one node, which is not sorted again if they cancel out.
+    pub fn recharge(&mut self, name: &Name, changes: &[(Load, &Resources, i8)]) {
+        let apply = |entry: &mut NodeEntry| {
+            for (load, requests, sign) in changes {
+                match load {
+                    Load::Foreign => &mut entry.foreign,
+                    Load::Spark => &mut entry.spark,
+                    Load::Reserved => &mut entry.reserved,
+                }
+                .charge(requests, *sign);
+            }
+        };
+        if changes.iter().any(|(load, ..)| *load == Load::Foreign) {
+            return self.edit(name, apply);
+        }
+        let entry = match self.by_name.get_mut(name) {
+            Some(entry) => entry,
+            None => self.by_name.entry(name.clone()).or_default(),
+        };
+        let spark = entry.spark.clone();
+        apply(entry);
+        let free = &(&entry.size - &entry.spark) - &entry.reserved;
+        let before = std::mem::replace(&mut entry.free, free);
+        self.overbooked =
+            self.overbooked + usize::from(entry.free.has_negative()) - usize::from(before.has_negative());
+        if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
+            sums.spark += &(&entry.spark - &spark);
+            if before != entry.free {
+                let key = sums.by_free_cpu.remove_entry(&(before.cpu(), name.clone()));
+                let name = key.map_or_else(|| name.clone(), |((_, name), _)| name);
+                sums.by_free_cpu.insert((entry.free.cpu(), name), entry.free.memory());
+            }
+        }
+        if (&before - &entry.free).has_negative() {
+            self.misfits.clear();
+        }
+        if entry.node.is_none() && **entry == NodeEntry::default() {
+            self.by_name.remove(name);
+        }
+    }
+
+    /// The usable nodes with at least this much CPU and memory free, in the order that `scoring` prefers.
+    pub fn ranked(
+        &self,
+        partition: usize,
+        scoring: Scoring,
+        [cpu, memory]: [Amount; 2],
+    ) -> impl Iterator<Item = (&Name, &NodeEntry)> {
+        let range = self.partitions[partition].by_free_cpu.range((cpu, Name::default())..);
+        let mut range = range.filter(move |(_, free)| **free >= memory);
+        let names =
+            std::iter::from_fn(
+                move || if scoring == Scoring::Pack { range.next() } else { range.next_back() },
+            );
+        names.filter_map(|((_, name), _)| Some((name, self.get(name)?)))
+    }
+
+    /// Names what differs from `fresh`, which has been given the same pods and no nodes yet.
+    pub fn differences(&self, mut fresh: Self) -> Vec<String> {
+        let mut found = Vec::new();
+        for (name, entry) in &self.by_name {
+            fresh.set(name, entry.node.clone());
+            if self.tolerations_changed {
+                fresh.edit(name, |fresh| fresh.usable_in = entry.usable_in);
+            }
+        }
+        let names = self.by_name.keys().chain(fresh.by_name.keys().filter(|name| self.get(name).is_none()));
+        for name in names.filter(|name| self.get(name) != fresh.get(name)) {
+            found.push(format!("node {name}: {:?}, recounted {:?}", self.get(name), fresh.get(name)));
+        }
+        compare!(found, "nodes", self, fresh, [partitions, shapes, overbooked, not_ready, tainted]);
+        found
+    }
+}

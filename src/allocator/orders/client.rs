@@ -1,0 +1,110 @@
+//! The orders to client-mode applications, kept apart from their pods.
+//!
+//! Such an application has no driver pod to carry an order, and at times no pod at all: after a
+//! kill, or while it idles. Its driver can ask for executors again at any time, of any replica.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::allocator::ledger::{App, Ledger};
+use crate::allocator::model::{Amendment, AppKey, ClientKey, Ending, Name, Time, is_same_run, run_of};
+
+/// How long an order outlasts its application's last pod.
+const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
+/// How often that time starts again for an application that has pods.
+const RENEW_AFTER: Duration = Duration::from_hours(24);
+/// No more than this many are stored. The oldest are dropped first.
+const MOST: usize = 5000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientOrder {
+    #[serde(flatten)]
+    pub app: Arc<ClientKey>,
+    pub partition: Name,
+    /// See [`run_of`].
+    pub run: Option<Name>,
+    pub amendment: Option<Arc<Amendment>>,
+    /// Why it was ended, by an order or by its `maxLifetime`.
+    pub ending: Option<Ending>,
+    pub seen: Time,
+}
+
+/// `stored` with `changed` laid over it, and without what has expired.
+pub fn merge_orders(mut stored: Vec<ClientOrder>, changed: Vec<ClientOrder>, now: Time) -> Vec<ClientOrder> {
+    stored.retain(|old| {
+        now < old.seen + KEPT_FOR && changed.iter().all(|new| (&new.app, &new.run) != (&old.app, &old.run))
+    });
+    stored.extend(changed);
+    stored.split_off(stored.len().saturating_sub(MOST))
+}
+
+/// The stored orders, by application id.
+#[derive(Debug, Default)]
+pub struct ClientOrders(HashMap<Name, Vec<ClientOrder>>);
+
+impl ClientOrders {
+    pub fn new(orders: Vec<ClientOrder>) -> Self {
+        let mut by_id = HashMap::<Name, Vec<_>>::default();
+        orders.into_iter().for_each(|order| by_id.entry(order.app.id.clone()).or_default().push(order));
+        Self(by_id)
+    }
+
+    /// Marks as killed the applications that the stored orders say have been ended.
+    pub fn apply(&self, ledger: &mut Ledger) {
+        for order in self.0.values().flatten().filter(|order| order.ending.is_some()) {
+            ledger.edit_history(&AppKey::Client(order.app.clone()), |history| {
+                if is_same_run(order.run.as_deref(), history.run.as_deref()) {
+                    (history.ending, history.is_killed) = (order.ending.clone(), true);
+                }
+            });
+        }
+    }
+
+    /// The stored orders that may be for the job of a new executor with this id and name.
+    pub fn matching<'a>(
+        &'a self,
+        namespace: &'a str,
+        id: &str,
+        executor: &'a str,
+    ) -> impl Iterator<Item = &'a ClientOrder> + use<'a> {
+        let named = self.0.get(id).into_iter().flatten();
+        named.filter(move |order| {
+            *order.app.namespace == *namespace && is_same_run(order.run.as_deref(), run_of(executor))
+        })
+    }
+
+    /// The orders that are not stored as they stand now; `None` if the store needs no write.
+    pub fn unstored(&self, ledger: &Ledger, now: Time) -> Option<Vec<ClientOrder>> {
+        let mut changed: Vec<_> = ledger.apps().filter_map(|app| self.unstored_order(app, now)).collect();
+        changed.sort_by(|a, b| a.app.cmp(&b.app));
+        let has_expired = self.0.values().flatten().any(|order| now >= order.seen + KEPT_FOR);
+        (has_expired || !changed.is_empty()).then_some(changed)
+    }
+
+    fn unstored_order(&self, app: &App, now: Time) -> Option<ClientOrder> {
+        let AppKey::Client(key) = &app.job.key else { return None };
+        let ending = app.history.killed_for();
+        let amendment = app.job.amendment.as_ref().filter(|_| ending.is_none());
+        if ending.is_none() && (amendment.is_none() || app.pods.is_empty()) {
+            return None;
+        }
+        let run = &app.history.run;
+        let is_stored = |order: &ClientOrder| {
+            (&order.app, &order.run, order.ending.as_ref(), order.amendment.as_ref())
+                == (key, run, ending, amendment)
+                && now < order.seen + RENEW_AFTER
+        };
+        (!self.0.get(&key.id).into_iter().flatten().any(is_stored)).then(|| ClientOrder {
+            app: key.clone(),
+            partition: app.job.partition.clone(),
+            run: run.clone(),
+            amendment: amendment.cloned(),
+            ending: ending.cloned(),
+            seen: now,
+        })
+    }
+}

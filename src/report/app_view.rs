@@ -1,0 +1,197 @@
+//! The view of an application that the APIs, the command line and the stored history share.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::shared::shared;
+use super::waits::WaitView;
+use crate::allocator::{AppKey, Moment, Name, Outcome, Source, Spent, StoredHistory, Summary, Time, Trouble};
+use crate::resources::Resources;
+
+/// YARN's application states.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
+pub enum AppState {
+    /// Its executors' size is being read.
+    Submitted,
+    /// It waits, or its driver has not started yet.
+    #[default]
+    Accepted,
+    Running,
+    Finished,
+    Failed,
+    Killed,
+}
+
+impl AppState {
+    pub fn has_ended(self) -> bool {
+        self >= Self::Finished
+    }
+
+    /// This state and YARN's final status, for a job that has ended so, or nobody knows how.
+    pub fn after(outcome: Option<Outcome>) -> (Self, &'static str) {
+        match outcome {
+            Some(Outcome::Succeeded) => (Self::Finished, "SUCCEEDED"),
+            Some(Outcome::Failed) => (Self::Failed, "FAILED"),
+            Some(Outcome::Killed) => (Self::Killed, "KILLED"),
+            None => (Self::Finished, "UNDEFINED"),
+        }
+    }
+}
+
+/// One run of a driver, or one client-mode application.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AppView {
+    /// Unlike `id`, unique: the driver's UID, or a hash in client mode.
+    pub uid: Name,
+    pub namespace: Name,
+    pub id: Name,
+    pub name: Name,
+    pub user: Name,
+    pub queue: Name,
+    pub partition: Name,
+    pub priority: i32,
+    pub client_mode: bool,
+    pub driver_pod: Option<Name>,
+    /// The operator's resource that it runs for.
+    pub source: Option<Arc<Source>>,
+    pub state: AppState,
+    pub final_status: Cow<'static, str>,
+    /// Why it waits, or why Sparkyard ended it or one of its pods.
+    pub diagnostics: Option<String>,
+    pub wait: Option<WaitView>,
+    pub trouble: Option<Trouble>,
+
+    pub submitted: Time,
+    pub granted: Option<Time>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub wait_seconds: u64,
+    pub run_seconds: u64,
+    #[serde(flatten)]
+    pub spent: Spent,
+    pub preemptions: u32,
+    /// What happened between the four times above.
+    pub moments: Vec<Moment>,
+
+    pub used: Resources,
+    pub held: Resources,
+    pub waiting: Resources,
+    pub granted_pods: i64,
+    pub waiting_pods: i64,
+    pub driver_size: Resources,
+    /// Of its latest executor, or else as its configuration says.
+    pub executor_size: Resources,
+    /// The most that it had or asked for at one time.
+    pub peak_executors: u32,
+    /// The earlier runs for the same `source`, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_attempts: Vec<Arc<Self>>,
+}
+
+impl AppView {
+    /// Whether two replicas' views are of one run. One that started late has not seen when a
+    /// client-mode application began, and so gives it another `uid`.
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        let overlaps = |a: &Self, b: &Self| a.ended.is_none_or(|ended| b.submitted <= ended);
+        self.uid == other.uid
+            || self.client_mode
+                && other.client_mode
+                && (&self.namespace, &self.id, &self.user, &self.queue)
+                    == (&other.namespace, &other.id, &other.user, &other.queue)
+                && overlaps(self, other)
+                && overlaps(other, self)
+    }
+
+    /// How it ended, if that is known.
+    fn outcome(&self) -> Option<Outcome> {
+        let all = [Outcome::Succeeded, Outcome::Failed, Outcome::Killed];
+        all.into_iter().find(|outcome| AppState::after(Some(*outcome)).1 == self.final_status)
+    }
+
+    /// What a new leader takes over from a view that the last one stored.
+    pub fn stored_history(&self) -> StoredHistory {
+        StoredHistory {
+            submitted: self.submitted,
+            granted: self.granted,
+            started: self.started,
+            outcome: self.outcome(),
+            spent: self.spent,
+            preemptions: self.preemptions,
+            peak_executors: self.peak_executors,
+            driver_pod: self.driver_pod.clone(),
+            driver_size: self.driver_size.clone(),
+            moments: self.moments.clone(),
+        }
+    }
+
+    /// A copy that has nothing and waits for nothing.
+    pub fn without_pods(&self) -> Self {
+        let (wait, trouble, used, held, waiting, granted_pods, waiting_pods) = Default::default();
+        Self { wait, trouble, used, held, waiting, granted_pods, waiting_pods, ..self.clone() }
+    }
+}
+
+/// The view of an application that has ended and has no pods.
+impl From<Summary> for AppView {
+    fn from(summary: Summary) -> Self {
+        let Summary { job, history, submitted, .. } = summary;
+        let (state, final_status) =
+            AppState::after(if history.is_killed { Some(Outcome::Killed) } else { history.outcome });
+        let end = history.ended.unwrap_or(summary.at);
+        Self {
+            uid: summary.uid,
+            namespace: job.namespace.clone(),
+            id: job.id.clone(),
+            name: job.name.clone(),
+            user: job.user.clone(),
+            queue: summary.queue,
+            partition: summary.partition,
+            priority: summary.priority,
+            client_mode: matches!(job.key, AppKey::Client(_)),
+            driver_pod: history.driver_pod,
+            source: job.source.clone(),
+            state,
+            final_status: final_status.into(),
+            diagnostics: history.ending.as_ref().map(ToString::to_string),
+            wait: None,
+            trouble: None,
+            submitted,
+            granted: history.granted,
+            started: history.started,
+            ended: history.ended,
+            wait_seconds: history.granted.unwrap_or(end).since(submitted).as_secs(),
+            run_seconds: history.granted.map_or(0, |granted| end.since(granted).as_secs()),
+            spent: summary.spent,
+            preemptions: history.preemptions,
+            moments: history.moments,
+            used: Resources::default(),
+            held: Resources::default(),
+            waiting: Resources::default(),
+            granted_pods: 0,
+            waiting_pods: 0,
+            driver_size: shared(&history.driver_size),
+            executor_size: shared(&summary.executor_size),
+            peak_executors: history.peak_executors,
+            earlier_attempts: Vec::new(),
+        }
+    }
+}
