@@ -1,9 +1,8 @@
-//! The deliberate differences from Hadoop, and the evidence that puts a scenario down to one.
+//! The deliberate differences from Hadoop, and the evidence that one of them explains a scenario.
 
 use std::collections::BTreeMap;
 
-use super::replay::Live;
-use super::scenario::Scenario;
+use super::scenario::{App, Scenario};
 use crate::allocator::tests::world::World;
 use crate::resources::MIB;
 
@@ -17,6 +16,14 @@ pub enum Cause {
     RoundedGuarantee,
     StaleActiveUsers,
     WholeVectorLimit,
+}
+
+/// An application that has not ended, with its number of containers on either side.
+pub struct Live<'a> {
+    pub app: &'a App,
+    pub queue: String,
+    pub in_hadoop: u32,
+    pub here: u32,
 }
 
 /// Whether our reason for an application's wait has these words.

@@ -1,4 +1,4 @@
-//! Each limit, as a way to take it out of a scenario. It has bitten where that changes the outcome.
+//! Takes each limit out of a scenario. If that changes the outcome, the scenario tests that limit.
 
 use super::scenario::Scenario;
 

@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 use replay::{Verdict, replay};
 use scenario::{RECORDED, Scenario};
 
-/// A cause says only that Hadoop was in a state that we do not copy, so few scenarios may plead one.
+/// A cause says only that Hadoop was in a state that we do not copy, so only this share of the
+/// scenarios may be excused by one.
 const MOST_EXCUSED: f64 = 0.06;
 
 /// The verdict on a scenario as it was recorded, worked out once for all tests.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::causes::{Cause, says};
+use super::causes::{Cause, Live, says};
 use super::scenario::{App, RECORDED, Scenario, Size, Step};
 use crate::allocator::tests::world::{World, job, node, shape, uid};
 use crate::allocator::{Action, Barrier};
@@ -16,13 +16,6 @@ pub enum Verdict {
     WithinOne,
     /// With the cause of the first step that was not exact, where the evidence shows one.
     Differs(String, Option<Cause>),
-}
-
-pub struct Live<'a> {
-    pub app: &'a App,
-    pub queue: String,
-    pub in_hadoop: u32,
-    pub here: u32,
 }
 
 fn amounts([memory, cores, gpus]: Size) -> String {
@@ -99,7 +92,7 @@ fn settle(world: &mut World, live: &mut BTreeMap<usize, Live<'_>>) {
     }
 }
 
-/// As the webhook does it.
+/// Places and admits a job, as the webhook does.
 fn submit(world: &mut World, index: usize, app: &App) -> Result<String, String> {
     let (ledger, groups) = (&world.ledger, &RECORDED.0.groups[&app.user]);
     let submission = Submission {

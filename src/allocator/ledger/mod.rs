@@ -22,6 +22,8 @@ mod queue_id;
 mod queues;
 pub mod recount;
 mod sets;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -169,3 +169,32 @@ fn a_new_run_with_the_same_id_has_a_lifetime_of_its_own() {
     }
     assert_eq!((world.deleted(), world.ledger.app_views(world.now).len()), (vec![], 2));
 }
+
+#[test]
+fn a_move_cannot_take_the_room_that_preemption_is_clearing_for_another_job() {
+    let policy = "preemption: {after: 1s}
+queues: [{name: a, capacity: {cpu: 2}}, {name: b, capacity: {cpu: 4}, maxCapacity: {cpu: 4}}, {name: hog}]";
+    let mut world = World::new(policy, &[8]);
+    world.grace = std::time::Duration::from_secs(20);
+    world.submit(job("j", "a", 1));
+    world.submit(job("hog", "hog", 6).client());
+    world.submit(job("starved", "b", 3).client());
+    world.run(4);
+    assert_eq!((world.victims().len(), cores(&world, ["b"])), (3, [0]));
+    let refusal = give(&mut world, "j", to("b"), "alice").unwrap_err();
+    assert!(refusal.contains("it needs cpu 2, and queue root.b is at its maxCapacity of cpu 4"), "{refusal}");
+}
+
+#[test]
+fn a_move_has_its_room_at_once_even_above_a_queue_that_is_yet_to_be_created() {
+    let mut world =
+        World::new("queues: [{name: a}, {name: p, maxCapacity: {cpu: 3}, childTemplate: {}}]", &[16]);
+    ["j", "k"].into_iter().for_each(|name| world.submit(job(name, "a", 1)));
+    let mut order = |pod: &str, queue: &str| {
+        world.ledger.authorise(&uid(pod), to(queue), ("alice", &[]), true, world.now).is_ok()
+    };
+    // An application's second move replaces its first, and so does not compete with it.
+    assert_eq!([order("j", "root.p.x"), order("k", "root.p.y"), order("j", "root.p.y")], [true, false, true]);
+    world.submit(job("rival", "p.z", 3).client());
+    assert_eq!(cores(&world, ["p"]), [1]);
+}

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 
 use super::world::{Spec, World, job, shape};
 use crate::allocator::preempt::is_starved;
-use crate::allocator::{Action, Allocator, Barrier, Observed, Outcome};
+use crate::allocator::{Action, Allocator, Barrier, Outcome, Pod, Preemption};
+use crate::policy::names::is_within;
 use crate::policy::{MinExecutors, PreemptionMode, Role};
-use crate::report::QueueView;
+use crate::report::{QueueView, shared};
 use crate::resources::Resources;
 
 const LEAVES: [&str; 5] = ["p.x", "p.y", "q", "u.one", "u.two"];
@@ -90,7 +91,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 }
 
 /// The queues' figures that follow from pods and nodes alone.
-fn books(ledger: &mut Allocator) -> Vec<QueueView> {
+fn figures(ledger: &mut Allocator) -> Vec<QueueView> {
     ledger.ledger.divide_partitions();
     ledger
         .queue_views()
@@ -116,7 +117,7 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
             .cycle()
             .nth(*number)
             .into_iter()
-            .for_each(|news| world.ledger.observe(news, world.now)),
+            .for_each(|event| world.ledger.observe(event, world.now)),
         Step::Ungate(number) => pick(world, *number)
             .into_iter()
             .for_each(|uid| world.edit(&uid, |pod| pod.barrier = Barrier::Filter)),
@@ -143,21 +144,41 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
     }
 }
 
+/// Each pod counts exactly once in each of its queues, as used or as waiting.
 fn check_usage(world: &World) -> Result<(), TestCaseError> {
+    let is_charged = |pod: &Pod| world.ledger.ledger.entry(&pod.uid).unwrap().is_charged();
     for queue in world.ledger.queue_views() {
-        let is_inside = |path: &str| path == &*queue.path || path.starts_with(&format!("{}.", queue.path));
-        let charged = world.pods.values().filter(|pod| {
-            is_inside(&pod.job.queue) && world.ledger.ledger.entry(&pod.uid).unwrap().is_charged()
-        });
-        prop_assert_eq!(
-            &queue.used,
-            &world.ledger.policy().counted(&charged.map(|pod| &pod.shape.requests).sum()),
-            "{}",
-            queue.path
-        );
+        let sum = |charged: bool| {
+            let pods = world.pods.values().filter(|pod| is_within(&pod.job.queue, &queue.path));
+            shared(&pods.filter(|pod| is_charged(pod) == charged).map(|pod| &pod.shape.requests).sum())
+        };
+        prop_assert_eq!((&queue.used, &queue.waiting), (&sum(true), &sum(false)), "{}", queue.path);
     }
-    for pod in world.pods.values().filter(|pod| pod.bound.is_some()) {
-        prop_assert!(world.ledger.ledger.entry(&pod.uid).unwrap().is_charged());
+    for pod in world.pods.values() {
+        prop_assert!(pod.bound.is_none() || is_charged(pod), "{} runs and is not charged", pod.name);
+    }
+    Ok(())
+}
+
+/// How many applications of the queue with `maxRunningApps: 2` have a charged pod.
+fn running_in_q(world: &World) -> usize {
+    world.ledger.ledger.apps().filter(|app| *app.job.queue == *"root.q" && app.pods.charged > 0).count()
+}
+
+/// A step that grants takes no queue past its maximum, and no further past it than it was `before`.
+fn check_maximums(world: &World, before: &[QueueView]) -> Result<(), TestCaseError> {
+    let total = |queue: &QueueView| &queue.used + &queue.held;
+    let is_cordoned = |pod: &&Pod| pod.bound.as_ref().is_some_and(|(node, _)| world.nodes[node].cordoned);
+    let on_cordoned: Resources = world.pods.values().filter(is_cordoned).map(|pod| &pod.shape.requests).sum();
+    let (ledger, queues) = (&world.ledger.ledger, world.ledger.ledger.queues());
+    for queue in world.ledger.queue_views() {
+        // Pods on a cordoned node come on top of the maximum, unless a cap on the queue's path fixes it.
+        let has_cap = queues
+            .upward(queues.find(&queue.path, queue.leaf).unwrap())
+            .any(|id| ledger.account(id, 0).has_cap);
+        let most = if has_cap { queue.maximum.clone() } else { &queue.maximum + &on_cordoned };
+        let earlier = before.iter().find(|earlier| earlier.path == queue.path).map(total).unwrap_or_default();
+        prop_assert!(total(&queue).fits(&most.max(&earlier)), "{:?} had {}", queue, earlier);
     }
     Ok(())
 }
@@ -198,38 +219,34 @@ proptest! {
     #![proptest_config(crate::testing::seeded(150))]
 
     #[test]
-    fn the_books_balance_in_any_order_of_events(policy in any_policy(), nodes in any_nodes(), steps in vec(any_step(), 20..150)) {
+    fn the_ledger_is_right_in_any_order_of_events(policy in any_policy(), nodes in any_nodes(), steps in vec(any_step(), 20..150)) {
         let (mut world, mut writes) = (World::new(&policy, &nodes), VecDeque::new());
         for (index, step) in steps.iter().enumerate() {
-            let total = |queue: &QueueView| &queue.used + &queue.held;
-            let before = world.ledger.queue_views();
+            let (before, ran) = (world.ledger.queue_views(), running_in_q(&world));
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
             prop_assert_eq!(world.ledger.recount(), Vec::<String>::new());
+            prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
             if matches!(step, Step::Tick) {
                 check_after_pass(&world.ledger)?;
             }
-            prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
-            let is_draining = world.nodes.values().any(|node| node.cordoned);
-            for queue in world.ledger.queue_views().into_iter().filter(|_| matches!(step, Step::Tick | Step::Schedule)) {
-                // Where a node is cordoned, only a queue with a cap of its own has a fixed maximum.
-                let is_bound = !is_draining || queue.path.starts_with("root.p");
-                let earlier = before.iter().find(|earlier| earlier.path == queue.path).map(total).unwrap_or_default();
-                prop_assert!(!is_bound || total(&queue).fits(&queue.maximum.max(&earlier)), "{:?} had {}", queue, earlier);
+            if matches!(step, Step::Tick | Step::Schedule) {
+                check_maximums(&world, &before)?;
+                prop_assert!(running_in_q(&world) <= ran.max(2));
             }
         }
         writes.into_iter().for_each(|action| world.perform(action));
         world.run(4);
-        // As a follower: a new leader also charges ungated pods, until filter has seen them again.
+        // An application stays in the ledger for a while after its last pod, and keeps a created queue alive.
+        for _ in 0..600 {
+            let is_lingering = world.ledger.ledger.apps().any(|app| app.pods.is_empty());
+            world.run(is_lingering.into());
+        }
+        // It is rebuilt as a follower, because a new leader would also charge the pods that have no gate.
         let mut rebuilt = Allocator::new(world.ledger.policy().clone());
         rebuilt.replace_nodes(world.nodes.values().cloned().collect());
         rebuilt.start_over(world.listing().into_iter().rev().collect(), false, world.now);
-        let has_pods = |queue: &QueueView| !queue.path.starts_with("root.u.") || !(&queue.used + &queue.waiting).is_zero();
-        if books(&mut world.ledger).iter().all(has_pods) {
-            prop_assert_eq!(books(&mut rebuilt), books(&mut world.ledger));
-        }
-        let usage = |ledger: &mut Allocator| books(ledger).into_iter().filter(has_pods).map(|queue| (queue.path, queue.used, queue.waiting)).collect::<Vec<_>>();
-        prop_assert_eq!(usage(&mut rebuilt), usage(&mut world.ledger));
+        prop_assert_eq!(figures(&mut rebuilt), figures(&mut world.ledger));
         world.jobs.clear();
         world.pods.clear();
         world.relist();
@@ -253,13 +270,28 @@ proptest! {
             world.run(if world.jobs.is_empty() { 0 } else { 5 });
         }
         prop_assert!(world.jobs.is_empty(), "{:#?}", world.jobs.keys().map(|id| world.app(id).diagnostics).collect::<Vec<_>>());
-        prop_assert!(world.victims().iter().all(|name| name.contains('-')), "a driver was evicted");
+        let drivers: Vec<_> = (0..jobs.len()).map(|index| format!("j{index}")).collect();
+        prop_assert!(world.victims().iter().all(|name| !drivers.iter().any(|driver| driver == name)), "a driver was evicted");
+        prop_assert_eq!(world.deleted(), Vec::<String>::new());
         check_empty(&mut world)?;
     }
 
+    /// Each hash map has a random seed of its own, so two runs differ if an order depends on hashing.
     #[test]
-    fn leaping_along_a_line_decides_as_walking_does(policy in any_policy(), nodes in any_nodes(), jobs in vec((any_job(), 0..2_u32), 10..25)) {
-        let [leaping, walking] = [0, usize::MAX].map(|long_line| {
+    fn the_same_events_give_the_same_actions(policy in any_policy(), nodes in any_nodes(), steps in vec(any_step(), 20..150)) {
+        let [one, other] = [(); 2].map(|()| {
+            let (mut world, mut writes) = (World::new(&policy, &nodes), VecDeque::new());
+            steps.iter().enumerate().for_each(|(index, step)| apply(&mut world, step, index, &mut writes));
+            writes.into_iter().for_each(|action| world.perform(action));
+            world.run(5);
+            (world.log, world.pods)
+        });
+        prop_assert_eq!(one, other);
+    }
+
+    #[test]
+    fn trying_each_gang_once_decides_as_trying_each_application_does(policy in any_policy(), nodes in any_nodes(), jobs in vec((any_job(), 0..2_u32), 10..25)) {
+        let [by_gang, by_app] = [0, usize::MAX].map(|long_line| {
             let mut world = World::new(&policy, &nodes);
             world.grace = Duration::from_secs(2);
             world.ledger.grants.set_long_line(long_line);
@@ -270,7 +302,7 @@ proptest! {
             world.run(15);
             world.log
         });
-        prop_assert_eq!(leaping, walking);
+        prop_assert_eq!(by_gang, by_app);
     }
 
     #[test]
@@ -283,6 +315,12 @@ proptest! {
         world.run(40);
         prop_assert_eq!(world.victims().len(), evicted);
         prop_assert!(world.ledger.grants.nominations().is_empty());
+        for action in &world.log {
+            let Action::Preempt(Preemption { beneficiary, queue, victims, .. }) = action else { continue };
+            let is_granted = world.log.contains(&Action::Record(beneficiary.uid.clone()));
+            prop_assert!(is_granted, "pods were evicted for {}, which was never granted", beneficiary.name);
+            prop_assert!(victims.iter().all(|(_, from)| from != queue), "{} evicted its own pods", queue);
+        }
     }
 
     #[test]
@@ -290,10 +328,13 @@ proptest! {
         let mut world = World::new(&format!("maxDriverShare: 100%\nqueues: [{{name: a}}, {{name: b, capacity: {share}%}}]"), &nodes);
         world.grace = Duration::from_secs(3);
         (0..drivers).for_each(|index| world.submit(job(&format!("hog{index}"), "a", 30).with(|spec| spec.job.min_executors = Some(MinExecutors::Count(1)))));
+        let first_drivers = world.pods.values().filter(|pod| pod.role == Role::Driver && pod.bound.is_some()).count();
         world.submit(job("starved", "b", wanted).client());
         world.run(15 + 3 + 1);
         let due = shape("cpu=1").requests.only(|name| name == "cpu").count_in(&world.queue("root.b").guarantee).min(wanted) as usize;
         prop_assert_eq!((world.placed(["starved"]), world.victims().len()), ([due], due));
-        prop_assert!(world.listing().iter().any(|news| matches!(news, Observed::Spark(pod) if pod.role == Role::Driver)));
+        let running = || world.pods.values().filter(|pod| pod.bound.is_some());
+        prop_assert_eq!(running().filter(|pod| pod.role == Role::Driver).count(), first_drivers);
+        prop_assert_eq!(running().count() as u32, nodes.iter().sum::<u32>(), "a core is idle");
     }
 }

@@ -91,3 +91,14 @@ fn a_job_with_no_executor_gets_the_quota_of_one_that_only_waits() {
     world.run(3);
     assert_eq!(world.deleted(), ["greedy-3 QuotaNeeded", "lone-1 QuotaFree"]);
 }
+
+#[test]
+fn a_waiting_driver_asks_for_fewer_executors_once_its_quota_has_shrunk() {
+    let mut world = World::new("maxDriverShare: 100%\nqueues: [{name: a}]", &[8]);
+    world.submit(job("running", "a", 4));
+    world.submit(job("j", "a", 6));
+    assert_eq!(world.placed(["j"]), [0]);
+    world.ledger.set_quotas(&"spark".into(), vec![cores("cpu", 3, 0)]);
+    world.settle();
+    assert_eq!(world.placed(["j"]), [3]);
+}
