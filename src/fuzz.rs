@@ -13,6 +13,7 @@ use tower::ServiceExt;
 
 use crate::kubernetes::{Options, Replica, now};
 use crate::policy::{DEFAULT_PARTITION, Policy, PolicyText, Role, decode};
+use crate::report;
 use crate::resources::{CPU, MEMORY, MIB, format_amount, parse_amount};
 use crate::spark::conf::{SparkConf, parse_size};
 use crate::spark::{observe, sizing};
@@ -181,7 +182,7 @@ fn offline(policy: Policy) -> Result<Arc<Replica>> {
 fn settle(replica: &Replica) -> Result<()> {
     let mut ledger = replica.ledger();
     ledger.tick(now());
-    serde_json::to_vec(&(ledger.queue_views(), ledger.app_views(now())))?;
+    serde_json::to_vec(&(report::queue_views(&ledger), report::app_views(&ledger, now())))?;
     Ok(())
 }
 

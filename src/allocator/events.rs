@@ -132,7 +132,7 @@ impl Allocator {
     }
 
     /// Answers an [`Action::Evict`] that was refused. The pod is left alone for a while.
-    pub fn spare(&mut self, uid: &Uid, now: Time) {
+    pub fn postpone_eviction(&mut self, uid: &Uid, now: Time) {
         self.preemptor.postpone_eviction(&mut self.ledger, uid, now);
     }
 
@@ -172,9 +172,7 @@ impl Allocator {
         }
         let wait = match self.ledger.pod_and_app(&uid) {
             Some((entry, _)) if entry.grant.is_some() => return Ok(()),
-            Some((entry, app)) => {
-                super::grant::why_waiting(&self.ledger, self.grants.nominations(), app, entry)
-            }
+            Some((entry, app)) => self.why_waiting(app, entry),
             None => Wait::Gone,
         };
         self.ledger.note_refused(&uid);

@@ -20,7 +20,6 @@ mod timers;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::report::{AppState, AppView, NodeState, NodeView, Notice, Place, QueueView, WaitView, shared};
 pub use grant::filter::NodeVeto;
 pub use ledger::Origin;
 pub use limits::quotas::QuotaVerdict;
@@ -161,7 +160,7 @@ impl Allocator {
     ///
     /// With `is_deciding`, the list must have been read after the last leader stopped. Without it,
     /// the ledger only mirrors what the leader writes.
-    pub fn start_over(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
+    pub fn rebuild(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
         let (list, earlier) = self.ledger.clear(list);
         (self.grants, self.preemptor, self.excess, self.moves, self.actions, self.last) = Default::default();
         self.timers.note_rebuild(now);

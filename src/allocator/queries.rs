@@ -48,7 +48,7 @@ impl Allocator {
     }
 
     /// Whether the watch has already shown the pod in exactly this state.
-    pub fn is_no_news(&self, pod: &Pod) -> bool {
+    pub fn is_unchanged(&self, pod: &Pod) -> bool {
         self.ledger.is_unchanged(pod)
     }
 
@@ -92,11 +92,11 @@ impl Allocator {
     /// The oldest of an application's executors that is not being deleted.
     pub fn executor_of(&self, app: &AppKey) -> Option<&Pod> {
         let executors = self.ledger.app(app)?.pods.executors.iter();
-        executors.filter_map(|(_, uid)| self.pod(uid)).find(|pod| pod.leaving.is_none())
+        executors.filter_map(|(_, uid)| self.pod(uid)).find(|pod| pod.terminating.is_none())
     }
 
     /// Whether the application began before Sparkyard governed it.
-    pub fn spares(&self, app: &AppKey) -> bool {
+    pub fn predates_install(&self, app: &AppKey) -> bool {
         self.ledger.app(app).is_some_and(|app| self.ledger.predates_install(app))
     }
 

@@ -6,11 +6,10 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::operators::NAME_LABELS;
 use super::session::{Namespaces, NoReport, Session, failure, is_stale};
-use crate::allocator::AppView;
 use crate::kubernetes::{CallError, DEADLINE, now, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::{quoted, some_of};
-use crate::report::Report;
+use crate::report::{AppView, Report};
 use crate::spark::annotations::{APP_ID_LABEL, APP_NAME_LABEL};
 use crate::spark::{app_from_pods, observe, pod};
 
@@ -204,7 +203,7 @@ impl<'a> Search<'a> {
                 ..seen
             }
         } else {
-            AppView { trouble: seen.trouble.or(listed.trouble.clone()), ..(**listed).clone() }
+            AppView { problem: seen.problem.or(listed.problem.clone()), ..(**listed).clone() }
         }
     }
 }

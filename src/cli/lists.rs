@@ -10,10 +10,10 @@ use super::kubeconfig::Connection;
 use super::screen::{self, Output};
 use super::session::{self, NoReport, Session, SparkyardNamespace, failure};
 use super::tables;
-use crate::allocator::{AppState, AppView, Name, Spent};
+use crate::allocator::{Name, Spent};
 use crate::kubernetes::now;
 use crate::policy::text::quoted;
-use crate::report::{Filter, Usage};
+use crate::report::{AppState, AppView, Filter, Usage};
 use crate::spark::{app_from_pods, observe};
 
 #[derive(clap::Args)]

@@ -13,9 +13,10 @@ use super::messages::refusal_of;
 use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, plain};
 use super::session::{Namespaces, Session, failure};
-use crate::allocator::{Amendment, AppView, Name, Order, Uid};
+use crate::allocator::{Amendment, Name, Order, Uid};
 use crate::kubernetes::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
+use crate::report::AppView;
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::{observe, pod};
 

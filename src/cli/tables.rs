@@ -1,9 +1,9 @@
 //! The tables that the listing commands and `top` share.
 
 use super::screen::{amounts, span, table};
-use crate::allocator::{AppView, NodeView, Origin, Time};
+use crate::allocator::{Origin, Time};
 use crate::policy::names::last_name;
-use crate::report::{QueueReport, Usage};
+use crate::report::{AppView, NodeView, QueueReport, Usage};
 
 pub fn queues(queues: &[&QueueReport]) -> String {
     let header = [
@@ -76,7 +76,8 @@ pub fn apps<'a>(apps: impl Iterator<Item = &'a AppView>, now: Time) -> String {
             format!("{}/{}", app.granted_pods, app.granted_pods.saturating_add(app.waiting_pods)),
             amounts(&app.used),
             span(now.since(app.submitted).as_secs()),
-            wait.or(app.trouble.as_ref().map(|trouble| trouble.reason.to_string())).unwrap_or("-".to_owned()),
+            wait.or(app.problem.as_ref().map(|problem| problem.reason.as_str().to_owned()))
+                .unwrap_or("-".to_owned()),
         ]
     };
     table(&header, apps.map(row))

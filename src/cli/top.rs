@@ -15,9 +15,8 @@ use super::lists::{ListFlags, Selection};
 use super::screen::{amounts, plain};
 use super::session::{Session, status_warnings};
 use super::tables;
-use crate::allocator::{AppView, NodeState};
 use crate::kubernetes::now;
-use crate::report::{Filter, QueueReport, Report};
+use crate::report::{AppView, Filter, NodeState, QueueReport, Report};
 use crate::resources::Resources;
 
 const KEYS: &str = "q quits; c, m and a sort by cpu, memory and age; arrows scroll";

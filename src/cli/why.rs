@@ -8,11 +8,11 @@ use super::kubeconfig::Connection;
 use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, labelled, plain};
 use super::session::{Namespaces, Session};
-use crate::allocator::{AppState, AppView, Moment};
+use crate::allocator::Moment;
 use crate::policy::Role;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
-use crate::report::{Report, Why};
+use crate::report::{AppState, AppView, Report, Why};
 use crate::spark::{app_from_pods, observe, pod};
 
 const MOMENTS_SHOWN: usize = 40;
@@ -132,9 +132,9 @@ async fn executor_state(session: &Session, executor: &Pod) -> String {
         return how.fold(format!("{name} {verb}"), |line, part| format!("{line}: {part}"));
     }
     let has_started = observe::spark_pod(executor, Role::Executor, None).started.is_some();
-    match (observe::trouble(executor), pod::node_name(executor)) {
+    match (observe::problem(executor), pod::node_name(executor)) {
         _ if app_from_pods::waits(executor) => format!("{name} is one of the executors that wait"),
-        (Some(trouble), _) => Why::of_trouble(&trouble).summary,
+        (Some(problem), _) => Why::of_problem(&problem).summary,
         (None, Some(node)) if has_started => format!("{name} runs on node {node}"),
         (None, Some(node)) => format!("{name} is starting on node {node}"),
         (None, None) => format!("{name} has room in its queue, and no node yet"),

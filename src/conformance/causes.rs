@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::scenario::{App, Scenario};
 use crate::allocator::tests::world::World;
+use crate::report;
 use crate::resources::MIB;
 
 /// docs/yarn.md gives the reason for each.
@@ -41,7 +42,7 @@ impl Cause {
         ended_while_held: &[Live<'_>],
     ) -> Option<Self> {
         let differing = || live.iter().filter(|(_, app)| app.here != app.in_hadoop);
-        let queues = world.ledger.queue_views();
+        let queues = report::queue_views(&world.allocator);
         let guarantee =
             |path: &str| queues.iter().find(|queue| *queue.path == *path).map(|queue| &queue.guarantee);
         let parent = |path: &str| path.rsplit_once('.').unwrap().0.to_owned();

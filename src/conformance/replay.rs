@@ -74,9 +74,9 @@ pub fn replay(scenario: &Scenario) -> Verdict {
 fn settle(world: &mut World, live: &mut BTreeMap<usize, Live<'_>>) {
     loop {
         let now = world.now;
-        for action in world.ledger.tick(now) {
+        for action in world.allocator.tick(now) {
             let Action::Record(uid) = action else { continue };
-            let grant = world.ledger.grant_of(&uid).unwrap().1.cloned();
+            let grant = world.allocator.grant_of(&uid).unwrap().1.cloned();
             assert!(grant.is_some(), "{uid:?} lost its grant");
             world.edit(&uid, |pod| {
                 (pod.barrier, pod.grant) = (Barrier::Filter, grant);
@@ -94,7 +94,7 @@ fn settle(world: &mut World, live: &mut BTreeMap<usize, Live<'_>>) {
 
 /// Places and admits a job, as the webhook does.
 fn submit(world: &mut World, index: usize, app: &App) -> Result<String, String> {
-    let (ledger, groups) = (&world.ledger, &RECORDED.0.groups[&app.user]);
+    let (ledger, groups) = (&world.allocator, &RECORDED.0.groups[&app.user]);
     let submission = Submission {
         requested: app.queue.as_deref(),
         user: &app.user,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Reply, VerbCall};
 use crate::allocator::tests::world::node;
 use crate::kubernetes::{Replica, now};
+use crate::report;
 use crate::spark::observe;
 use crate::testing::{offline, recorded};
 
@@ -85,7 +86,7 @@ async fn filter_passes_what_the_queue_allows_and_gives_the_reason_otherwise() {
                 "held by Sparkyard: it needs cpu 1, and queue root.default is at its maxCapacity of cpu 2"
             );
         }
-        assert_eq!(replica.ledger().queue_views()[0].used.cpu(), 2000);
+        assert_eq!(report::queue_views(&replica.ledger())[0].used.cpu(), 2000);
         let mut foreign = call(&name, "web", "1");
         foreign["Pod"]["metadata"]["labels"].take();
         assert_eq!(filter(&replica, &foreign).0, ["n0", "n1", "n2"]);

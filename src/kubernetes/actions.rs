@@ -7,7 +7,8 @@ use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions
 use tracing::{info, warn};
 
 use super::{CallError, Event, Replica, Severity, client_orders, grants, now, sizing};
-use crate::allocator::{Action, AppView, Ending, PodRef, Preemption, ROUND, Trouble};
+use crate::allocator::{Action, Ending, PodRef, Preemption, ProblemReason, ROUND};
+use crate::report::AppView;
 
 pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     replica.ready().await;
@@ -34,7 +35,12 @@ pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
                     let message = format!(
                         "node {node} has been NotReady past nodes.lostAfter, so the pod's room went back to its queue; the pod is left alone, as it may still run"
                     );
-                    replica.report(Event::on_pod(&pod, Severity::Warning, Trouble::NODE_NOT_READY, message));
+                    replica.report(Event::on_pod(
+                        &pod,
+                        Severity::Warning,
+                        ProblemReason::NodeNotReady.as_str(),
+                        message,
+                    ));
                 }
                 Action::Ended(summary) => {
                     let app = AppView::from(Arc::unwrap_or_clone(summary));
@@ -70,7 +76,7 @@ fn summarise(app: &AppView) {
         core_seconds = app.spent.core_seconds,
         memory_mib_seconds = app.spent.memory_mib_seconds,
         preemptions = app.preemptions,
-        final_status = &*app.final_status,
+        final_status = app.final_status.as_str(),
         diagnostics = app.diagnostics.as_deref(),
         "application ended"
     );
@@ -138,7 +144,7 @@ pub async fn evict_pod(replica: &Replica, pod: &PodRef, reason: &'static str, wh
 
 async fn restore_limit(replica: Arc<Replica>, pod: PodRef, cause: Ending) {
     if !evict_pod(&replica, &pod, cause.reason(), cause.to_string()).await {
-        replica.update(|ledger| ledger.spare(&pod.uid, now()));
+        replica.update(|ledger| ledger.postpone_eviction(&pod.uid, now()));
     }
 }
 

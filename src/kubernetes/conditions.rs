@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Event, Replica, Severity, now};
-use crate::allocator::{Notice, PodRef, Uid, Wait};
+use crate::allocator::{PodRef, Uid, Wait};
+use crate::report::{self, WaitCondition};
 use crate::spark::annotations::WAITING_CONDITION;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -28,25 +29,24 @@ const CONCURRENT_WRITES: usize = 4;
 
 struct Shown {
     /// The last notice written, or tried.
-    notice: Option<Notice>,
+    notice: Option<WaitCondition>,
     since: Instant,
     has_event: bool,
 }
 
-fn reason(notice: &Notice) -> Option<&str> {
-    notice.wait.as_ref().map(|(reason, _)| &**reason)
+fn reason(notice: &WaitCondition) -> Option<&str> {
+    notice.wait.as_ref().map(|(wait, _)| wait.reason())
 }
 
 impl Shown {
-    fn is_outdated_by(&self, notice: &Notice) -> bool {
+    fn is_outdated_by(&self, notice: &WaitCondition) -> bool {
         match &self.notice {
             Some(shown) if reason(shown) == reason(notice) => {
                 shown != notice && self.since.elapsed() >= REWORD_AFTER
             }
             _ => {
-                let passing = [Wait::Sizing, Wait::Behind { queue: Default::default() }]
-                    .map(|wait| Some(wait.reason()));
-                !passing.contains(&reason(notice)) || self.since.elapsed() >= MENTION_PASSING_AFTER
+                !matches!(notice.wait, Some((Wait::Sizing | Wait::Behind { .. }, _)))
+                    || self.since.elapsed() >= MENTION_PASSING_AFTER
             }
         }
     }
@@ -81,9 +81,9 @@ pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
         let mut results = futures::stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
         while let Some((notice, is_written)) = results.next().await {
             let Some(state) = shown.get_mut(&notice.pod.uid) else { continue };
-            let wait = notice.wait.clone().filter(|(reason, _)| *reason != Wait::Sizing.reason());
-            if let Some((reason, message)) = &wait {
-                replica.update(|ledger| ledger.note(&notice.pod.uid, reason, message, now()));
+            let wait = notice.wait.clone().filter(|(wait, _)| *wait != Wait::Sizing);
+            if let Some((wait, message)) = &wait {
+                replica.update(|ledger| ledger.note(&notice.pod.uid, wait.reason(), message, now()));
             }
             if let Some((_, message)) = wait.filter(|_| !state.has_event) {
                 state.has_event = true;
@@ -94,13 +94,13 @@ pub(super) async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     }
 }
 
-fn gather(replica: &Replica) -> Vec<Notice> {
+fn gather(replica: &Replica) -> Vec<WaitCondition> {
     if !replica.is_deciding() {
         return Vec::new();
     }
-    let places = replica.ledger().places();
-    let keys = replica.ledger().app_keys();
-    replica.read_each(keys, |ledger, key| ledger.notices(&key, places.get(&key).copied()))
+    let places = report::positions(&replica.ledger());
+    let keys = report::app_keys(&replica.ledger());
+    replica.read_each(keys, |ledger, key| report::wait_conditions(ledger, &key, places.get(&key).copied()))
 }
 
 pub(super) fn condition_patch(
@@ -114,9 +114,9 @@ pub(super) fn condition_patch(
     Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}))
 }
 
-async fn write(replica: &Replica, notice: Notice) -> (Notice, bool) {
+async fn write(replica: &Replica, notice: WaitCondition) -> (WaitCondition, bool) {
     let (status, reason, message) = match &notice.wait {
-        Some((reason, message)) => ("True", &**reason, message.as_str()),
+        Some((wait, message)) => ("True", wait.reason(), message.as_str()),
         None => ("False", "Granted", "nothing waits here any more"),
     };
     let pod = &notice.pod;

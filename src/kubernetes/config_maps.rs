@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::{CallError, DEADLINE, Replica, backoff, within};
-use crate::allocator::{AppState, AppView, Observed};
+use crate::allocator::{Allocator, Observed};
 use crate::report::stored::{Unreadable, pack, unpack};
-use crate::report::{History, SEGMENTS, Segment, Status};
+use crate::report::{self, AppState, AppView, History, SEGMENTS, Segment, Status};
 use crate::spark::observe;
 
 pub const STATUS_NAME: &str = "sparkyard-status";
@@ -111,7 +111,10 @@ async fn take_over(replica: &Replica) -> Result<(), CallError> {
     *replica.reports.history.lock() = stored;
     let Status { apps, at, .. } = status.unwrap_or_default();
     for app in apps {
-        if !replica.update(|ledger| ledger.recall(&app, at)) && !replica.history().has(&app) {
+        let restore = |ledger: &mut Allocator| {
+            report::key_of(ledger, &app).map(|key| ledger.restore_history(&key, app.stored_history(), at))
+        };
+        if replica.update(restore).is_none() && !replica.history().has(&app) {
             let ended = Arc::new(as_ended(replica, &app, at).await?);
             replica.reports.history.lock().add(&ended);
         }
@@ -138,8 +141,7 @@ async fn as_ended(
     if !app.state.has_ended() {
         let (state, final_status) = AppState::after(outcome);
         let note = "it ended while Sparkyard had no leader, so its figures stop early";
-        (ended.state, ended.final_status, ended.diagnostics) =
-            (state, final_status.into(), Some(note.to_owned()));
+        (ended.state, ended.final_status, ended.diagnostics) = (state, final_status, Some(note.to_owned()));
     }
     ended.ended = app.ended.or(Some(last_seen));
     Ok(ended)

@@ -56,7 +56,7 @@ mod tests {
         const POLICY: &str = "queues: [{name: a, maxCapacity: {cpu: 102}}]";
         let (replica, mut world, spec) = (offline(POLICY), World::new(POLICY, &[100, 100]), job("j", "a", 1));
         world.submit(spec.clone());
-        *replica.ledger() = world.ledger;
+        *replica.ledger() = world.allocator;
         let start = now().0 * 1000;
         let spares = |stamp| replica.spares_gate(&spec.job.key, &spec.executor, stamp, true);
         assert!(spares(start - super::FORGET_AFTER_MICROS - 1_000_000));

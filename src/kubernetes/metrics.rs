@@ -11,8 +11,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::Replica;
-use crate::allocator::AppView;
 use crate::policy::{Policy, Refusal};
+use crate::report::AppView;
 
 /// Queues past this many are counted together.
 const MAX_QUEUE_LABELS: usize = 500;

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::{CallError, Event, Replica, Severity, client_orders, now};
-use crate::allocator::{Amendment, AppKey, AppView, Job, Order, PodRef};
+use crate::allocator::{Amendment, AppKey, Job, Order, PodRef};
 use crate::policy::Refusal;
 use crate::policy::names::label_value;
+use crate::report::{self, AppView};
 use crate::spark::annotations::{ORDER, QUEUE_LABEL, QUEUE_PATH, Requester, encode};
 use crate::spark::{observe, pod};
 
@@ -60,7 +61,7 @@ impl Replica {
         if !self.is_deciding() {
             return Err(Refusal::NoLeader.into());
         }
-        let target = self.ledger().spokesman(app).ok_or(Refusal::NotLive)?;
+        let target = report::order_pod(&self.ledger(), app).ok_or(Refusal::NotLive)?;
         let api = self.pods(&target.namespace);
         let pod = self.as_leader(api.get_opt(&target.name)).await?;
         let pod = pod.filter(|pod| observe::uid(pod) == target.uid).ok_or(Refusal::NotLive)?;

@@ -5,18 +5,29 @@ use tracing::warn;
 
 use super::conditions::condition_patch;
 use super::{DEADLINE, Event, Replica, Severity, within};
-use crate::allocator::{PodRef, Trouble};
+use crate::allocator::{PodRef, ProblemReason};
 use crate::spark::annotations::REFUSED_CONDITION;
 
 impl Replica {
     /// Any replica may do this, as any may refuse. Admission does not wait for the write.
     pub fn note_refused_executor(&self, driver: PodRef, refusal: String) {
-        if !self.is_time_to_tell(&driver.uid.to_string(), Trouble::EXECUTORS_REFUSED) {
+        if !self.is_time_to_tell(&driver.uid.to_string(), ProblemReason::ExecutorsRefused.as_str()) {
             return;
         }
-        let patch = condition_patch(&driver, REFUSED_CONDITION, "True", Trouble::EXECUTORS_REFUSED, &refusal);
+        let patch = condition_patch(
+            &driver,
+            REFUSED_CONDITION,
+            "True",
+            ProblemReason::ExecutorsRefused.as_str(),
+            &refusal,
+        );
         let message = format!("an executor was refused: {refusal}");
-        self.report(Event::on_pod(&driver, Severity::Warning, Trouble::EXECUTORS_REFUSED, message));
+        self.report(Event::on_pod(
+            &driver,
+            Severity::Warning,
+            ProblemReason::ExecutorsRefused.as_str(),
+            message,
+        ));
         let api = self.pods(&driver.namespace);
         tokio::spawn(async move {
             if let Err(error) =

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Replica, now};
 use crate::allocator::Allocator;
-use crate::report::{History, Report, Status};
+use crate::report::{self, History, Report, Status};
 
 /// The longest that a reader holds the ledger at a time.
 const SLICE: Duration = Duration::from_micros(500);
@@ -58,14 +58,14 @@ impl Replica {
 
     fn make(&self) -> Made {
         let (start, revision, at) = (Instant::now(), self.revision.load(Ordering::Relaxed), now());
-        let queues = self.ledger().queue_views();
+        let queues = report::queue_views(&self.ledger());
         let mut names: Vec<_> = self.ledger().nodes().map(|node| node.name.clone()).collect();
         names.sort();
-        let nodes = self.read_each(names, |ledger, name| ledger.node_view(&name));
-        let places = self.ledger().places();
-        let keys = self.ledger().app_keys();
+        let nodes = self.read_each(names, |ledger, name| report::node_view(ledger, &name));
+        let places = report::positions(&self.ledger());
+        let keys = report::app_keys(&self.ledger());
         let apps = self.read_each(keys, |ledger, key| {
-            let mut app = ledger.app_view(&key, at)?;
+            let mut app = report::app_view(ledger, &key, at)?;
             app.wait.iter_mut().for_each(|wait| wait.place = places.get(&key).copied());
             Some(Arc::new(app))
         });

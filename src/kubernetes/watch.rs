@@ -123,7 +123,7 @@ impl Replica {
     fn shrink(&self, mut news: Observed, previous: Option<&Observed>) -> Observed {
         let Observed::Spark(pod) = &mut news else { return news };
         let ledger = self.ledger();
-        if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_no_news(pod)) {
+        if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_unchanged(pod)) {
             return Observed::Unchanged(known.uid.clone());
         }
         if let Some(Observed::Spark(previous)) = previous {
@@ -144,7 +144,7 @@ impl Replica {
             if progress.listed_epoch == epoch {
                 ledger.replace_pods(list, now());
             } else {
-                ledger.start_over(list, progress.standing.valid_until.is_some(), now());
+                ledger.rebuild(list, progress.standing.valid_until.is_some(), now());
             }
         });
         self.touched.lock().take();

@@ -33,7 +33,7 @@ pub use images::AUTO;
 pub use model::Policy;
 pub use partitions::{DEFAULT_PARTITION, Labels, NodePool, Toleration, selects};
 pub use problem::{Position, Problem, Problems};
-pub use queue::{MAX_DEPTH, Queue, Standing};
+pub use queue::{MAX_DEPTH, PathKind, Queue};
 pub use read::{CONFIG_MAP_KEY, MAX_BYTES, PolicyText, decode, from_yaml};
 pub use refusal::Refusal;
 pub use role::Role;

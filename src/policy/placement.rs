@@ -4,7 +4,7 @@ use super::format::{self, At, IfMissing, strings};
 use super::model::Policy;
 use super::names::{self, full_path, last_name, queue_name_for, refers_to};
 use super::problem::Findings;
-use super::queue::{Queue, Standing};
+use super::queue::{PathKind, Queue};
 use super::refusal::Refusal;
 use super::rule::{GROUP, PRIMARY_GROUP, REQUESTED, Rule, SECONDARY_GROUP, Submission, VARIABLES};
 use super::text::{quoted, some_of, suggestion};
@@ -20,7 +20,7 @@ impl Policy {
             let unasked = job
                 .requested
                 .and_then(|_| self.apply_rules(&Submission { requested: None, ..*job }, exists).ok());
-            let is_created = |path: &String| self.lineage(path).standing == Standing::Created;
+            let is_created = |path: &String| self.lineage(path).kind == PathKind::Created;
             unasked
                 .filter(|path| is_created(path) && job.requested.is_some_and(|name| refers_to(name, path)))
                 .ok_or(refusal)
@@ -75,7 +75,7 @@ impl Policy {
     pub fn find_leaf(&self, name: &str, exists: &dyn Fn(&str) -> bool) -> Result<String, Refusal> {
         let path = full_path(name);
         let lineage = self.lineage(&path);
-        if lineage.standing == Standing::Leaf {
+        if lineage.kind == PathKind::Leaf {
             return Ok(path);
         }
         let leaves = || {
@@ -87,8 +87,8 @@ impl Policy {
         };
         match leaves().filter(|path| refers_to(name, path)).collect::<Vec<_>>().as_slice() {
             [only] => Ok((*only).to_owned()),
-            [] if lineage.standing == Standing::Created && exists(&path) => Ok(path),
-            [] if lineage.standing == Standing::Parent => {
+            [] if lineage.kind == PathKind::Created && exists(&path) => Ok(path),
+            [] if lineage.kind == PathKind::Parent => {
                 Err(Refusal::NotALeaf { remedy: one_of(lineage.queue), path })
             }
             [] => {
@@ -177,7 +177,7 @@ impl Policy {
         };
         let parent = fixed.rsplit_once('.').map_or(names::ROOT.to_owned(), |(parent, _)| full_path(parent));
         let lineage = self.lineage(&parent);
-        if !matches!(lineage.standing, Standing::Parent | Standing::Created) {
+        if !matches!(lineage.kind, PathKind::Parent | PathKind::Created) {
             Err(format!("{parent} is not a parent queue; name one, or give it a childTemplate"))
         } else if create && lineage.queue.descendants().iter().all(|queue| queue.template.is_none()) {
             Err(format!("no queue can be created below {parent}; give it a childTemplate"))

@@ -94,7 +94,7 @@ impl From<&format::Acl> for Acl {
 
 /// What kind of queue a path names in the policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum PathKind {
     /// A configured leaf.
     Leaf,
     /// A leaf that a `childTemplate` can make.
@@ -111,12 +111,12 @@ pub struct Lineage<'a> {
     pub steps: Vec<(&'a str, &'a Arc<Queue>)>,
     /// The last of the steps.
     pub queue: &'a Arc<Queue>,
-    pub standing: Standing,
+    pub kind: PathKind,
 }
 
 impl<'a> Lineage<'a> {
     pub(super) fn trace(root: &'a Arc<Queue>, path: &'a str) -> Self {
-        let mut lineage = Self { steps: vec![(&root.path, root)], queue: root, standing: Standing::Unknown };
+        let mut lineage = Self { steps: vec![(&root.path, root)], queue: root, kind: PathKind::Unknown };
         let mut names = path.split('.');
         if names.next() != Some(&root.path) {
             return lineage;
@@ -131,10 +131,10 @@ impl<'a> Lineage<'a> {
             lineage.steps.push((&path[..end], next));
             lineage.queue = next;
         }
-        lineage.standing = match (created, lineage.queue.is_leaf()) {
-            (true, _) => Standing::Created,
-            (false, true) => Standing::Leaf,
-            (false, false) => Standing::Parent,
+        lineage.kind = match (created, lineage.queue.is_leaf()) {
+            (true, _) => PathKind::Created,
+            (false, true) => PathKind::Leaf,
+            (false, false) => PathKind::Parent,
         };
         lineage
     }

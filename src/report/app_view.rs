@@ -1,13 +1,12 @@
 //! The view of an application that the APIs, the command line and the stored history share.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::shared::shared;
 use super::waits::WaitView;
-use crate::allocator::{AppKey, Moment, Name, Outcome, Source, Spent, StoredHistory, Summary, Time, Trouble};
+use crate::allocator::{AppKey, Moment, Name, Outcome, Problem, Source, Spent, StoredHistory, Summary, Time};
 use crate::resources::Resources;
 
 /// YARN's application states.
@@ -45,14 +44,42 @@ impl AppState {
         self >= Self::Finished
     }
 
-    /// This state and YARN's final status, for a job that has ended so, or nobody knows how.
-    pub fn after(outcome: Option<Outcome>) -> (Self, &'static str) {
-        match outcome {
-            Some(Outcome::Succeeded) => (Self::Finished, "SUCCEEDED"),
-            Some(Outcome::Failed) => (Self::Failed, "FAILED"),
-            Some(Outcome::Killed) => (Self::Killed, "KILLED"),
-            None => (Self::Finished, "UNDEFINED"),
+    /// The state of an application that has not ended.
+    pub fn live(has_started: bool, is_sizing: bool) -> Self {
+        match (has_started, is_sizing) {
+            (true, _) => Self::Running,
+            (false, true) => Self::Submitted,
+            (false, false) => Self::Accepted,
         }
+    }
+
+    /// The state and the final status of an application that has ended. `None` is an unknown outcome.
+    pub fn after(outcome: Option<Outcome>) -> (Self, FinalStatus) {
+        match outcome {
+            Some(Outcome::Succeeded) => (Self::Finished, FinalStatus::Succeeded),
+            Some(Outcome::Failed) => (Self::Failed, FinalStatus::Failed),
+            Some(Outcome::Killed) => (Self::Killed, FinalStatus::Killed),
+            None => (Self::Finished, FinalStatus::Undefined),
+        }
+    }
+}
+
+/// YARN's final status of an application.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum FinalStatus {
+    /// It has not ended, or nobody knows how it did.
+    #[default]
+    Undefined,
+    Succeeded,
+    Failed,
+    Killed,
+}
+
+impl FinalStatus {
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 
@@ -74,11 +101,12 @@ pub struct AppView {
     /// The operator's resource that it runs for.
     pub source: Option<Arc<Source>>,
     pub state: AppState,
-    pub final_status: Cow<'static, str>,
+    pub final_status: FinalStatus,
     /// Why it waits, or why Sparkyard ended it or one of its pods.
     pub diagnostics: Option<String>,
     pub wait: Option<WaitView>,
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble")]
+    pub problem: Option<Problem>,
 
     pub submitted: Time,
     pub granted: Option<Time>,
@@ -122,9 +150,13 @@ impl AppView {
     }
 
     /// How it ended, if that is known.
-    fn outcome(&self) -> Option<Outcome> {
-        let all = [Outcome::Succeeded, Outcome::Failed, Outcome::Killed];
-        all.into_iter().find(|outcome| AppState::after(Some(*outcome)).1 == self.final_status)
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.final_status {
+            FinalStatus::Undefined => None,
+            FinalStatus::Succeeded => Some(Outcome::Succeeded),
+            FinalStatus::Failed => Some(Outcome::Failed),
+            FinalStatus::Killed => Some(Outcome::Killed),
+        }
     }
 
     /// What a new leader takes over from a view that the last one stored.
@@ -145,12 +177,12 @@ impl AppView {
 
     /// A copy that has nothing and waits for nothing.
     pub fn without_pods(&self) -> Self {
-        let (wait, trouble, used, held, waiting, granted_pods, waiting_pods) = Default::default();
-        Self { wait, trouble, used, held, waiting, granted_pods, waiting_pods, ..self.clone() }
+        let (wait, problem, used, held, waiting, granted_pods, waiting_pods) = Default::default();
+        Self { wait, problem, used, held, waiting, granted_pods, waiting_pods, ..self.clone() }
     }
 }
 
-/// The view of an application that has ended and has no pods.
+/// The view of an application that has ended and has no pods. That of a live one starts from it.
 impl From<Summary> for AppView {
     fn from(summary: Summary) -> Self {
         let Summary { job, history, submitted, .. } = summary;
@@ -170,10 +202,10 @@ impl From<Summary> for AppView {
             driver_pod: history.driver_pod,
             source: job.source.clone(),
             state,
-            final_status: final_status.into(),
+            final_status,
             diagnostics: history.ending.as_ref().map(ToString::to_string),
             wait: None,
-            trouble: None,
+            problem: None,
             submitted,
             granted: history.granted,
             started: history.started,

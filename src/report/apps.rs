@@ -9,7 +9,7 @@ use super::app_view::{AppState, AppView};
 use super::shared::shared;
 use super::waits::{WaitView, wait_of};
 use crate::allocator::ledger::{App, Ledger, PodEntry};
-use crate::allocator::{Allocator, AppKey, Name, PodRef, Time, Trouble, Wait};
+use crate::allocator::{Allocator, AppKey, Name, PodRef, Problem, ProblemReason, Time, Wait};
 use crate::resources::{PODS, Resources};
 
 /// A driver that has run this long has asked for its first executors.
@@ -34,7 +34,8 @@ pub struct PodView {
     pub node: Option<Name>,
     pub requests: Resources,
     pub created: Time,
-    pub trouble: Option<Arc<Trouble>>,
+    #[serde(rename = "trouble")]
+    pub problem: Option<Arc<Problem>>,
 }
 
 /// The live applications, newest first.
@@ -57,16 +58,12 @@ pub fn app_view(allocator: &Allocator, key: &AppKey, now: Time) -> Option<AppVie
     }
     let wait = wait_of(allocator, app);
     if app.history.ended.is_none() || !app.is_client() {
-        view.state = match wait {
-            _ if app.history.started.is_some() => AppState::Running,
-            Some((Wait::Sizing, _)) => AppState::Submitted,
-            _ => AppState::Accepted,
-        };
+        view.state = AppState::live(app.history.started.is_some(), matches!(wait, Some((Wait::Sizing, _))));
     }
     if let Some((wait, message)) = wait {
         (view.diagnostics, view.wait) = (Some(message.clone()), Some(WaitView::new(&wait, message)));
     }
-    view.trouble = problem(ledger, app, now);
+    view.problem = problem(ledger, app, now);
     Some(view)
 }
 
@@ -109,7 +106,7 @@ pub fn pod_views(allocator: &Allocator, view: &AppView, limit: usize) -> Vec<Pod
         name: entry.pod.name.clone(),
         role: entry.pod.role.as_str(),
         state: match () {
-            () if entry.pod.leaving.is_some() => PodState::Terminating,
+            () if entry.pod.terminating.is_some() => PodState::Terminating,
             () if entry.pod.started.is_some() => PodState::Running,
             () if entry.pod.bound.is_some() => PodState::Starting,
             () if entry.is_charged() => PodState::Granted,
@@ -118,13 +115,13 @@ pub fn pod_views(allocator: &Allocator, view: &AppView, limit: usize) -> Vec<Pod
         node: entry.node().cloned(),
         requests: shared(&entry.pod.shape.requests),
         created: entry.pod.arrival.created,
-        trouble: entry.problem().cloned(),
+        problem: entry.problem().cloned(),
     };
     entries.take(limit).map(view).collect()
 }
 
 /// The first thing other than a queue that stands in the application's way.
-fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Trouble> {
+fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Problem> {
     let newest = app.pods.executors.last().map(|(arrival, _)| arrival.created);
     let seen = ledger.entries(app).filter_map(PodEntry::problem).find(|problem| problem.is_current(newest));
     let lost = || {
@@ -133,9 +130,9 @@ fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Trouble> {
             .take_while(|_| !ledger.pod_index().lost.is_empty())
             .find(|entry| entry.is_lost)?;
         let node = ledger.nodes().get(entry.node()?)?.node.as_ref()?;
-        Some(Trouble {
+        Some(Problem {
             pod: entry.pod.name.clone(),
-            reason: Trouble::NODE_NOT_READY.into(),
+            reason: ProblemReason::NodeNotReady,
             message: format!("node {} is NotReady", node.name).into(),
             since: node.not_ready_since?,
         })
@@ -143,9 +140,9 @@ fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Trouble> {
     lost().or(seen.map(|problem| (**problem).clone())).or_else(|| {
         let since = app.history.started? + EXECUTORS_DUE_AFTER;
         let wants_some = app.sizing.as_ref().is_some_and(|sizing| sizing.initial > 0 && !sizing.guessed);
-        (wants_some && app.history.peak_executors == 0 && now >= since).then(|| Trouble {
+        (wants_some && app.history.peak_executors == 0 && now >= since).then(|| Problem {
             pod: app.history.driver_pod.clone().unwrap_or_default(),
-            reason: Trouble::NO_EXECUTORS.into(),
+            reason: ProblemReason::NoExecutors,
             message: "the driver runs, but none of its executors has been created".into(),
             since,
         })

@@ -1,6 +1,6 @@
 //! Picks applications, the same way for every reader.
 
-use crate::allocator::{AppState, AppView};
+use super::app_view::{AppState, AppView};
 use crate::policy::names::{full_path, is_within, refers_to};
 
 /// An empty field lets everything through.

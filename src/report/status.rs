@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::allocator::{AppView, Name, NodeView, QueueView, Time};
+use super::app_view::AppView;
+use super::nodes::NodeView;
+use super::queues::QueueView;
+use crate::allocator::{Name, Time};
 use crate::resources::Resources;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

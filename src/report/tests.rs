@@ -1,12 +1,13 @@
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 
 use super::history::SEGMENT_APPS;
 use super::stored::{Unreadable, pack, unpack};
-use super::*;
 use crate::allocator::tests::world::{World, job};
-use crate::allocator::{AppState, Source, Spent};
+use crate::allocator::{Source, Spent, Time};
+use crate::report::{self, *};
 use crate::testing::{recorded, seeded};
 
 const DECEMBER: Time = Time(1_798_200_000_000);
@@ -24,14 +25,19 @@ fn ended(number: usize) -> Arc<AppView> {
 }
 
 fn status_of(world: &World) -> Status {
-    let (ledger, places) = (&world.ledger, world.ledger.places());
+    let (ledger, places) = (&world.allocator, report::positions(&world.allocator));
     let view = |key| {
-        let mut app = ledger.app_view(&key, world.now).unwrap();
+        let mut app = report::app_view(ledger, &key, world.now).unwrap();
         app.wait.iter_mut().for_each(|wait| wait.place = places.get(&key).copied());
         Arc::new(app)
     };
-    let apps = ledger.app_keys().into_iter().map(view).collect();
-    Status::new(world.now, ledger.queue_views(), ledger.node_view("n1").into_iter().collect(), apps)
+    let apps = report::app_keys(ledger).into_iter().map(view).collect();
+    Status::new(
+        world.now,
+        report::queue_views(ledger),
+        report::node_view(ledger, "n1").into_iter().collect(),
+        apps,
+    )
 }
 
 fn busy() -> World {
@@ -77,10 +83,10 @@ fn a_new_leader_recalls_what_departed_pods_cost() {
     world.restart();
     assert_eq!((before.spent.core_seconds, world.app("big").spent.core_seconds), (40, 30));
     for _ in 0..2 {
-        assert!(status.apps.iter().all(|app| world.ledger.recall(app, status.at)));
+        assert!(status.apps.iter().all(|app| world.restore_history(app, status.at)));
         assert_eq!((world.app("big").spent, world.app("big").peak_executors), (before.spent, 3));
     }
-    assert!(!world.ledger.recall(&ended(1), status.at));
+    assert!(!world.restore_history(&ended(1), status.at));
 }
 
 #[test]

@@ -11,10 +11,10 @@ use crate::policy::Role;
 
 /// What one pod's waiting condition should say.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Notice {
+pub struct WaitCondition {
     pub pod: PodRef,
     /// The reason and the message; `None` once nothing waits any more.
-    pub wait: Option<(Cow<'static, str>, String)>,
+    pub wait: Option<(Wait, String)>,
 }
 
 /// Later positions are not written on pods, or each start would rewrite every pod in the line.
@@ -22,7 +22,7 @@ const POSITIONS_SHOWN: usize = 10;
 
 /// An application's position in its queue's line.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct LinePosition {
     /// The first in line is number 1.
     pub number: usize,
     pub of: usize,
@@ -37,7 +37,7 @@ pub struct WaitView {
     pub key: Option<Cow<'static, str>>,
     pub rivals: Option<Rivals>,
     pub remedy: Cow<'static, str>,
-    pub place: Option<Place>,
+    pub place: Option<LinePosition>,
 }
 
 impl WaitView {
@@ -73,7 +73,7 @@ pub(super) fn wait_of(allocator: &Allocator, app: &App) -> Option<(Wait, String)
 
 /// Each waiting application's position in its leaf queue and partition. An application that a limit
 /// of its own stops is passed by those behind it.
-pub fn positions(allocator: &Allocator) -> HashMap<AppKey, Place> {
+pub fn positions(allocator: &Allocator) -> HashMap<AppKey, LinePosition> {
     let ledger = allocator.ledger();
     let leaves =
         ledger.queues().leaf_accounts().into_iter().map(|(leaf, partition)| ledger.account(leaf, partition));
@@ -84,7 +84,9 @@ pub fn positions(allocator: &Allocator) -> HashMap<AppKey, Place> {
     apps.filter(|app| app.asks())
         .for_each(|app| lines.entry((app.leaf, app.partition)).or_default().push(app));
     let numbered = lines.values().flat_map(|line| {
-        line.iter().zip(1..).map(|(app, number)| (app.job.key.clone(), Place { number, of: line.len() }))
+        line.iter()
+            .zip(1..)
+            .map(|(app, number)| (app.job.key.clone(), LinePosition { number, of: line.len() }))
     });
     numbered.collect()
 }
@@ -92,7 +94,11 @@ pub fn positions(allocator: &Allocator) -> HashMap<AppKey, Place> {
 /// One condition if the application waits, and one for each of its pods that shows an outdated wait.
 ///
 /// The driver shows the wait. Without a driver, a waiting executor does, for as long as it waits.
-pub fn wait_conditions(allocator: &Allocator, key: &AppKey, position: Option<Place>) -> Vec<Notice> {
+pub fn wait_conditions(
+    allocator: &Allocator,
+    key: &AppKey,
+    position: Option<LinePosition>,
+) -> Vec<WaitCondition> {
     let Some(app) = allocator.ledger().app(key) else { return Vec::new() };
     let (entries, wait) = (|| allocator.ledger().entries(app), wait_of(allocator, app));
     let carrier = wait.as_ref().and_then(|_| {
@@ -103,16 +109,19 @@ pub fn wait_conditions(allocator: &Allocator, key: &AppKey, position: Option<Pla
     });
     let wait = wait.map(|(wait, message)| {
         let suffix = match position {
-            None | Some(Place { of: 1, .. }) => String::new(),
-            Some(Place { number: number @ ..=POSITIONS_SHOWN, .. }) => {
+            None | Some(LinePosition { of: 1, .. }) => String::new(),
+            Some(LinePosition { number: number @ ..=POSITIONS_SHOWN, .. }) => {
                 format!("; it is number {number} in its queue's line")
             }
             Some(_) => format!("; it is past number {POSITIONS_SHOWN} in its queue's line"),
         };
-        (wait.reason().into(), message + &suffix)
+        (wait, message + &suffix)
     });
     let shown = entries().map(|entry| &entry.pod).filter(|pod| pod.shows_wait || Some(&pod.uid) == carrier);
     shown
-        .map(|pod| Notice { pod: pod.reference(), wait: wait.clone().filter(|_| Some(&pod.uid) == carrier) })
+        .map(|pod| WaitCondition {
+            pod: pod.reference(),
+            wait: wait.clone().filter(|_| Some(&pod.uid) == carrier),
+        })
         .collect()
 }

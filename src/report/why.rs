@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
-use super::Report;
-use crate::allocator::{AppState, AppView, Moment, Name, Place, Rivals, Time, Trouble};
+use super::app_view::{AppState, AppView, FinalStatus};
+use super::snapshot::Report;
+use super::waits::LinePosition;
+use crate::allocator::{Moment, Name, Problem, ProblemReason, Rivals, Time};
 use crate::policy::names::is_within;
 use crate::policy::text::quoted;
 use crate::resources::Resources;
@@ -13,22 +15,22 @@ const HOLDERS_SHOWN: usize = 3;
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Why {
-    /// A fixed word: a waiting reason, a trouble, or the application's state.
+    /// A fixed word: a waiting reason, a problem, or the application's state.
     pub reason: String,
     pub summary: String,
     /// The policy key that sets the limit.
     pub key: Option<String>,
     /// The figures of the queue that has no room.
     pub usage: Option<String>,
-    pub place: Option<Place>,
-    /// The largest of those who have the room.
+    pub place: Option<LinePosition>,
+    /// The largest of the applications that have the room.
     pub holders: Vec<Holder>,
     pub more_holders: usize,
     /// What else is wrong, where the application also waits.
     pub also: Option<String>,
     /// What would let it start.
     pub remedy: Option<String>,
-    /// Of all its attempts.
+    /// The timeline of all its attempts.
     pub timeline: Vec<Moment>,
 }
 
@@ -43,37 +45,37 @@ pub struct Holder {
 }
 
 impl Why {
-    /// For a pod that something other than its queue holds up.
-    pub fn of_trouble(trouble: &Trouble) -> Self {
-        let Trouble { pod, message, .. } = trouble;
-        let (summary, remedy) = match &*trouble.reason {
-            Trouble::NO_NODE => (
+    /// The answer for a pod that something other than its queue holds up.
+    pub fn of_problem(problem: &Problem) -> Self {
+        let Problem { pod, message, .. } = problem;
+        let (summary, remedy) = match &problem.reason {
+            ProblemReason::NoNode => (
                 format!("pod {pod} has room in its queue, but kube-scheduler finds no node: {message}"),
                 "a node that passes those checks, or a pod that asks for less",
             ),
-            Trouble::EXECUTORS_REFUSED => (
+            ProblemReason::ExecutorsRefused => (
                 format!("its executors are being refused: {message}"),
                 "submitting it again with that mended",
             ),
-            Trouble::NO_EXECUTORS => (
+            ProblemReason::NoExecutors => (
                 message.to_string(),
                 "mending what the driver's log shows, often a ResourceQuota or its service account's right to create pods",
             ),
-            Trouble::NODE_NOT_READY => (
+            ProblemReason::NodeNotReady => (
                 format!("pod {pod} may have stopped, as {message}; its room went back to its queue"),
                 "the node coming back, or being deleted or tainted node.kubernetes.io/out-of-service",
             ),
-            reason if reason.contains("Image") => (
+            ProblemReason::Image(reason) => (
                 format!("the image of pod {pod} cannot be pulled ({reason}): {message}"),
                 "a right image name, and a pull secret if its registry needs one",
             ),
-            reason => (
+            ProblemReason::Container(reason) => (
                 format!("pod {pod} cannot start ({reason}): {message}"),
                 "mending what `kubectl describe pod` shows for it",
             ),
         };
         Self {
-            reason: trouble.reason.to_string(),
+            reason: problem.reason.as_str().to_owned(),
             summary,
             remedy: Some(remedy.to_owned()),
             ..Self::default()
@@ -90,8 +92,9 @@ impl Why {
         lines.extend(self.key.clone().map(|key| ("Policy key", key)));
         lines.extend(self.usage.clone().map(|usage| ("In use", usage)));
         lines.extend(
-            self.place
-                .map(|Place { number, of }| ("In line", format!("number {number} of {of} in its queue"))),
+            self.place.map(|LinePosition { number, of }| {
+                ("In line", format!("number {number} of {of} in its queue"))
+            }),
         );
         lines.extend(self.holders.iter().map(holder).chain(more).map(|line| ("Held by", line)));
         lines.extend(self.also.clone().map(|also| ("Also", also)));
@@ -102,27 +105,29 @@ impl Why {
 
 impl Report {
     pub fn why(&self, app: &AppView) -> Why {
-        let trouble = app.trouble.as_ref().map(Why::of_trouble);
-        let why = match (&app.wait, trouble) {
-            (Some(wait), trouble) => Why {
+        let problem = app.problem.as_ref().map(Why::of_problem);
+        let why = match (&app.wait, problem) {
+            (Some(wait), problem) => Why {
                 reason: wait.reason.to_string(),
                 summary: wait.message.clone(),
                 key: wait.key.as_deref().map(str::to_owned),
                 place: wait.place,
-                also: trouble.map(|trouble| trouble.summary),
+                also: problem.map(|problem| problem.summary),
                 remedy: Some(wait.remedy.to_string()),
-                ..wait.rivals.as_ref().map(|rivals| self.rivalry(app, rivals)).unwrap_or_default()
+                ..wait.rivals.as_ref().map(|rivals| self.holders(app, rivals)).unwrap_or_default()
             },
-            (None, Some(trouble)) => trouble,
-            (None, None) => {
-                Why { reason: <&str>::from(app.state).to_owned(), summary: standing(app), ..Why::default() }
-            }
+            (None, Some(problem)) => problem,
+            (None, None) => Why {
+                reason: <&str>::from(app.state).to_owned(),
+                summary: describe_state(app),
+                ..Why::default()
+            },
         };
         let runs = app.earlier_attempts.iter().map(|run| &**run).chain([app]);
         Why { timeline: runs.flat_map(timeline).collect(), ..why }
     }
 
-    fn rivalry(&self, app: &AppView, Rivals { queue, user }: &Rivals) -> Why {
+    fn holders(&self, app: &AppView, Rivals { queue, user }: &Rivals) -> Why {
         let scope = self.queue(queue, &app.partition).map(|queue| &queue.view);
         let is_rival = |other: &&AppView| {
             other.granted_pods > 0
@@ -171,10 +176,11 @@ fn span(seconds: u64) -> humantime::FormattedDuration {
     humantime::format_duration(std::time::Duration::from_secs(seconds))
 }
 
-fn standing(app: &AppView) -> String {
+fn describe_state(app: &AppView) -> String {
     let cause = app.diagnostics.as_deref().filter(|_| app.state == AppState::Killed);
+    // A stored view has the cause only as a sentence. That of an order already says that it was killed.
     let by_whom = cause.filter(|cause| cause.starts_with("it was killed"));
-    let how = match (app.state, &*app.final_status) {
+    let how = match (app.state, app.final_status) {
         (AppState::Submitted | AppState::Accepted | AppState::Running, _) if app.waiting_pods > 0 => {
             return format!("{} of its pods wait, and Sparkyard has not said why yet", app.waiting_pods);
         }
@@ -184,7 +190,7 @@ fn standing(app: &AppView) -> String {
         (AppState::Running, _) => return format!("it runs with {}, and nothing of it waits", app.used),
         (AppState::Failed, _) => "it failed",
         (AppState::Killed, _) => by_whom.unwrap_or("it was killed"),
-        (AppState::Finished, "SUCCEEDED") => "it succeeded",
+        (AppState::Finished, FinalStatus::Succeeded) => "it succeeded",
         (AppState::Finished, _) => "it ended",
     };
     let times = match app.ended {
@@ -213,12 +219,12 @@ fn timeline(run: &AppView) -> Vec<Moment> {
     let first =
         moment(Some(run.submitted), "Submitted", format!("{attempt}submitted by user {}", quoted(&run.user)));
     // Kubernetes' stamps have whole seconds, so a start can seem to come before its grant.
-    let marks = [
+    let milestones = [
         moment(run.granted, "Granted", "given room".to_owned()),
         moment(run.started.map(|at| at.max(run.granted.unwrap_or(at))), "Started", "started".to_owned()),
     ];
-    let mut between: Vec<_> = run.moments.iter().cloned().chain(marks.into_iter().flatten()).collect();
+    let mut between: Vec<_> = run.moments.iter().cloned().chain(milestones.into_iter().flatten()).collect();
     between.sort_by_key(|moment| moment.at);
-    let last = moment(run.ended, "Ended", format!("{}{cost}", run.final_status));
+    let last = moment(run.ended, "Ended", format!("{}{cost}", run.final_status.as_str()));
     first.into_iter().chain(between).chain(last).collect()
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::workload::{Submitter, WorkloadJob};
-use crate::allocator::{Allocator, Name};
-use crate::policy::{MinExecutors, Refusal, Role, Submission, Terms};
+use crate::allocator::{Allocator, Name, fewest_executors};
+use crate::policy::{Refusal, Role, Submission, Terms};
 
 #[derive(Default)]
 pub(super) struct SimulatedAdmission {
@@ -82,11 +82,8 @@ impl SimulatedAdmission {
         }
         for_executors.check_size(Role::Executor, &job.executor)?;
         let Some(driver) = &job.driver else { return Ok(()) };
-        let first = match job.min_executors.unwrap_or(spec.settings.min_executors) {
-            MinExecutors::Auto => 1,
-            MinExecutors::All => job.executors,
-            MinExecutors::Count(count) => count.clamp(1, job.executors),
-        };
+        let setting = job.min_executors.unwrap_or(spec.settings.min_executors);
+        let first = fewest_executors(setting, (job.executors, job.executors));
         for_executors.check_ceilings(
             "the driver and its first executors request",
             &(driver + &job.executor.times(first)),

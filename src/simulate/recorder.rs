@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::figures::{Fate, Figures, JobFigures, QueueHistory, QueueUsage};
 use super::workload::Workload;
 use crate::allocator::{Allocator, Name, Pod};
-use crate::policy::{Policy, Standing};
+use crate::policy::{PathKind, Policy};
 use crate::resources::Resources;
 
 /// The most steps in a chart. The steps get twice as long whenever the run outgrows them.
@@ -154,8 +154,7 @@ impl<'a> Recorder<'a> {
             if record.pods == 0 {
                 self.busy.remove(index);
             } else if self.busy.insert(*index) {
-                self.has_created_queues |=
-                    policy.lineage(&record.history.queue).standing == Standing::Created;
+                self.has_created_queues |= policy.lineage(&record.history.queue).kind == PathKind::Created;
             }
         }
         if self.has_created_queues {

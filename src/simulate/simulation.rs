@@ -16,6 +16,7 @@ use crate::allocator::{
     Observed, Outcome, Pod, Preemption, Shape, Sizing, Time, Uid,
 };
 use crate::policy::{Policy, Role};
+use crate::report;
 use crate::resources::Resources;
 
 /// The most pods that may exist at once. Each takes about a KiB.
@@ -160,7 +161,7 @@ impl<'a> Simulation<'a> {
 
     pub fn into_figures(mut self, name: &str) -> Figures {
         for (index, run) in &self.runs {
-            let app = self.ledger.app_view(&run.job.key, time(self.now));
+            let app = report::app_view(&self.ledger, &run.job.key, time(self.now));
             self.recorder.give_up(*index, app.and_then(|app| app.diagnostics));
         }
         let sizes = self.ledger.partition_sizes();

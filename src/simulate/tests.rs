@@ -5,6 +5,7 @@ use super::simulation::Simulation;
 use super::*;
 use crate::allocator::tests::world as cluster;
 use crate::policy::Policy;
+use crate::report;
 use crate::testing::{policy, resources};
 
 const TWO_QUEUES: &str = "queues: [{name: a}, {name: b}]";
@@ -162,7 +163,8 @@ fn sparkyards_own_history_plays_as_it_happened() {
         cluster::job("second", "default", 2).each("cpu=3 memory=1Gi").client().with(|spec| spec.work = 40),
     );
     live.run(90);
-    let mut workload = read(&json!({"items": live.ledger.app_views(live.now)}).to_string()).unwrap();
+    let mut workload =
+        read(&json!({"items": report::app_views(&live.allocator, live.now)}).to_string()).unwrap();
     workload.nodes.push(NodeGroup::parse("count=1,cpu=8,memory=32Gi").unwrap());
     let times = |figures: &Figures| -> Vec<_> {
         figures.jobs.iter().map(|job| (job.submitted, job.started, job.ended)).collect()

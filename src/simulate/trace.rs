@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::workload::{MAX_EXECUTORS, MAX_SECONDS, Submitter, Workload, WorkloadJob, pod};
-use crate::allocator::{AppState, Name};
+use crate::allocator::Name;
 use crate::policy::MinExecutors;
 use crate::policy::text::quoted;
+use crate::report::AppState;
 use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
 
 /// YARN does not report the size of an ApplicationMaster. These are Spark's, in millicores and MiB.
@@ -108,7 +109,7 @@ struct RecordedApps {
     items: Vec<Recorded>,
 }
 
-/// The fields of [`crate::allocator::AppView`] that say what a job was.
+/// The fields of [`crate::report::AppView`] that say what a job was.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Recorded {

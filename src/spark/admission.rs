@@ -122,7 +122,7 @@ pub fn decide(
     let driver = match lookup {
         // A preset node is refused, except in a job that was already running at the install.
         DriverLookup::Found(job)
-            if pod::node_name(pod).is_some() && is_plain() && ledger.spares(&job.key) =>
+            if pod::node_name(pod).is_some() && is_plain() && ledger.predates_install(&job.key) =>
         {
             return Ok(Decision::LeftAlone);
         }

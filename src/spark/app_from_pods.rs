@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use super::annotations::{WAITING_CONDITION, decode};
 use super::{observe, pod};
 use crate::allocator::{
-    self, AppKey, AppState, AppView, Ending, Name, Observed, Order, Outcome, Time, Uid, Wait, WaitView,
-    shared,
+    self, AppKey, Ending, History, Name, Observed, Order, Outcome, Spent, Summary, Time, Uid, Wait,
 };
 use crate::policy::{PriorityRule, Role, Terms};
+use crate::report::{AppState, AppView, WaitView, shared};
 use crate::resources::{CPU, Resources};
 
 /// A pod, with the allocator's summary of it.
@@ -69,18 +69,39 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     let outcome = if has_driver { outcome(first, head) } else { None };
     let kill_order = job.amendment.as_ref().filter(|last| last.order == Order::Kill);
     let kill_order =
-        kill_order.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.leaving.is_some());
-    let (state, final_status) = match outcome {
-        _ if kill_order.is_some() => AppState::after(Some(Outcome::Killed)),
-        Some(_) => AppState::after(outcome),
-        None if !has_driver && (!client_mode || live().next().is_none()) => AppState::after(None),
-        None if started.is_some() => (AppState::Running, "UNDEFINED"),
-        None => (AppState::Accepted, "UNDEFINED"),
-    };
+        kill_order.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.terminating.is_some());
+    let has_no_lead = !has_driver && (!client_mode || live().next().is_none());
+    let has_ended = kill_order.is_some() || outcome.is_some() || has_no_lead;
     let finished =
         termination(first).and_then(|end| Some(Time(end.finished_at.as_ref()?.0.as_millisecond())));
-    let ended = kill_order.map(|order| order.at).or(finished).filter(|_| state.has_ended());
-    let end = ended.or(started.or(granted).filter(|_| state.has_ended())).unwrap_or(now);
+    let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
+    let history = History {
+        granted,
+        started,
+        ended: kill_order.map(|order| order.at).or(finished).filter(|_| has_ended),
+        outcome,
+        ending: kill_order.map(|order| Ending::Killed { by: order.by.clone() }),
+        is_killed: kill_order.is_some(),
+        driver_pod: has_driver.then(|| head.name.clone()),
+        driver_size: if has_driver { head.shape.requests.clone() } else { Resources::default() },
+        ..History::default()
+    };
+    let terms: Option<Terms> = head.job.terms.as_deref().and_then(decode);
+    let view = AppView::from(Summary {
+        uid,
+        job: head.job.clone(),
+        queue: job.queue.clone(),
+        partition: job.partition.clone(),
+        priority: terms.and_then(|terms| terms.priority).unwrap_or(PriorityRule::NONE).apply(job.priority),
+        submitted: head.arrival.created,
+        at: started.or(granted).filter(|_| has_ended).unwrap_or(now),
+        spent: Spent::default(),
+        executor_size: executors().next_back().map(|facts| facts.shape.requests.clone()).unwrap_or_default(),
+        history,
+    });
+    if has_ended {
+        return Some(view);
+    }
     let sizes = |is_waiting: bool| -> Vec<Resources> {
         live()
             .filter(|(pod, _)| waits(pod) == is_waiting)
@@ -88,46 +109,20 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
             .collect()
     };
     let (having, waiting) = (sizes(false), sizes(true));
-    let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
     let newest = executors().map(|executor| executor.arrival.created).max();
     let wait = live().find_map(|(pod, _)| wait(pod));
-    let terms: Option<Terms> = head.job.terms.as_deref().and_then(decode);
-    let view = AppView {
-        uid,
-        namespace: job.namespace.clone(),
-        id: job.id.clone(),
-        name: head.job.name.clone(),
-        user: job.user.clone(),
-        queue: job.queue.clone(),
-        partition: job.partition.clone(),
-        priority: terms.and_then(|terms| terms.priority).unwrap_or(PriorityRule::NONE).apply(job.priority),
-        client_mode,
-        driver_pod: has_driver.then(|| head.name.clone()),
-        source: head.job.source.clone(),
-        state,
-        final_status: final_status.into(),
-        diagnostics: (kill_order.map(|order| Ending::Killed { by: order.by.clone() }.to_string()))
-            .or(wait.as_ref().filter(|_| !state.has_ended()).map(|wait| wait.message.clone())),
+    let mut problems = live().filter_map(|(_, facts)| facts.problem.as_deref());
+    Some(AppView {
+        state: AppState::live(started.is_some(), false),
+        diagnostics: wait.as_ref().map(|wait| wait.message.clone()),
         wait,
-        trouble: live()
-            .filter_map(|(_, facts)| facts.trouble.as_deref())
-            .find(|trouble| trouble.is_current(newest))
-            .cloned(),
-        submitted: head.arrival.created,
-        granted,
-        started,
-        ended,
-        wait_seconds: granted.unwrap_or(end).since(head.arrival.created).as_secs(),
-        run_seconds: granted.map_or(0, |granted| end.since(granted).as_secs()),
+        problem: problems.find(|problem| problem.is_current(newest)).cloned(),
         used: having.iter().sum(),
         waiting: waiting.iter().sum(),
         granted_pods: having.len() as i64,
         waiting_pods: waiting.len() as i64,
-        driver_size: if has_driver { shared(&head.shape.requests) } else { Resources::default() },
-        executor_size: executors().next_back().map(|facts| shared(&facts.shape.requests)).unwrap_or_default(),
-        ..AppView::default()
-    };
-    Some(if state.has_ended() { view.without_pods() } else { view })
+        ..view
+    })
 }
 
 /// Whether the pod still waits, with neither a grant nor a node.
@@ -274,7 +269,7 @@ mod tests {
     fn a_real_kubelets_endings_are_read() {
         let driver = pod("status.driver-succeeded");
         let app = apps([&driver], Time(0)).remove(0);
-        assert_eq!((&*app.final_status, app.ended > app.started), ("SUCCEEDED", true));
+        assert_eq!((app.final_status.as_str(), app.ended > app.started), ("SUCCEEDED", true));
         assert_eq!(ending(&driver).unwrap(), "exit code 0");
         let evicted = ending(&pod("status.executor-evicted")).unwrap();
         assert!(evicted.starts_with("exit code 143; EvictionByEvictionAPI"), "{evicted}");

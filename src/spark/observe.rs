@@ -12,7 +12,7 @@ use super::annotations::{self, decode};
 use super::pod::{self, annotation, label};
 use crate::allocator::{
     self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome,
-    Shape, Startup, Taint, Time, Trouble, Uid,
+    Problem, ProblemReason, Shape, Startup, Taint, Time, Uid,
 };
 use crate::policy::{DEFAULT_PARTITION, Role, Terms, names};
 
@@ -153,8 +153,9 @@ pub fn job(pod: &Pod, role: Role) -> Job {
 }
 
 /// The problem that kube-scheduler, the kubelet or admission reports for the pod, if there is one.
-pub fn trouble(pod: &Pod) -> Option<Trouble> {
+pub fn problem(pod: &Pod) -> Option<Problem> {
     const LONGEST_MESSAGE: usize = 500;
+    let cut = |text: &str| Name::from(text.chars().take(LONGEST_MESSAGE).collect::<String>());
     let of_condition = |condition: &'_ PodCondition| {
         (condition.message.clone(), condition.last_transition_time.as_ref().map(time))
     };
@@ -162,19 +163,18 @@ pub fn trouble(pod: &Pod) -> Option<Trouble> {
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let mut waiting = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
     let (reason, (message, since)) = if let Some(unscheduled) = unschedulable(pod) {
-        (Trouble::NO_NODE, of_condition(unscheduled))
+        (ProblemReason::NoNode, of_condition(unscheduled))
     } else if let Some((reason, state)) = waiting.find_map(|state| {
         Some((state.reason.as_deref().filter(|reason| !NORMAL_WAITING_REASONS.contains(reason))?, state))
     }) {
-        (reason, (state.message.clone(), status.start_time.as_ref().map(time)))
+        (cut(reason).into(), (state.message.clone(), status.start_time.as_ref().map(time)))
     } else {
-        (Trouble::EXECUTORS_REFUSED, of_condition(condition(pod, annotations::REFUSED_CONDITION)?))
+        (ProblemReason::ExecutorsRefused, of_condition(condition(pod, annotations::REFUSED_CONDITION)?))
     };
-    let cut = |text: &str| Name::from(text.chars().take(LONGEST_MESSAGE).collect::<String>());
-    Some(Trouble {
+    Some(Problem {
         pod: pod.metadata.name.as_deref().unwrap_or_default().into(),
-        reason: cut(reason),
-        message: cut(message.as_deref().unwrap_or(reason)),
+        message: cut(message.as_deref().unwrap_or(reason.as_str())),
+        reason,
         since: since.unwrap_or_default(),
     })
 }
@@ -286,13 +286,13 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         startup: if has_started { Startup::default() } else { startup(pod) },
         started: has_started.then(|| started_at.map_or(bound_at, time)),
         missed_webhook: annotation(pod, annotations::SUBMITTED).is_none(),
-        leaving: pod.metadata.deletion_timestamp.as_ref().map(time),
+        terminating: pod.metadata.deletion_timestamp.as_ref().map(time),
         outcome: terminated
             .filter(|_| is_final)
             .map(|end| if end.exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed }),
         shows_wait: condition(pod, annotations::WAITING_CONDITION)
             .is_some_and(|condition| condition.status == "True"),
-        trouble: trouble(pod).map(Arc::new),
+        problem: problem(pod).map(Arc::new),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::conf::{BadSetting, SparkConf};
 use super::patch;
 use super::pod;
-use crate::allocator::{Shape, Sizing};
+use crate::allocator::{Shape, Sizing, fewest_executors};
 use crate::json::{append, entry};
 use crate::policy::{AUTO, MinExecutors, Refusal, Role, Terms, from_yaml};
 use crate::resources::{Resources, format_amount, is_extended};
@@ -60,16 +60,6 @@ pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     let sizing =
         predicted.unwrap_or_else(|_| Sizing { executor: driver.clone(), initial: 1, most: 1, guessed: true });
     Sizing { executor: driver.resized(&sizing.executor.requests), guessed: true, ..sizing }
-}
-
-/// Without how many executors a job cannot work. `counts` are how many it starts with, and how
-/// many it can come to have.
-pub fn fewest_executors(least: MinExecutors, (initial, most): (u32, u32)) -> u32 {
-    match least {
-        MinExecutors::Auto => 1,
-        MinExecutors::All => initial.max(1),
-        MinExecutors::Count(count) => count.min(most).max(1),
-    }
 }
 
 /// Refuses a job whose driver and first executors could never run together.

@@ -15,9 +15,9 @@ use strum::{VariantArray, VariantNames};
 
 use super::call::{Call, may_order};
 use super::error::ApiError;
-use crate::allocator::{AppState, AppView, Order};
+use crate::allocator::Order;
 use crate::policy::text::quoted;
-use crate::report::Filter;
+use crate::report::{self, AppState, AppView, Filter};
 
 const PODS_SHOWN: usize = 500;
 
@@ -166,7 +166,8 @@ pub async fn one(call: Call, Path(name): Path<String>) -> Result<Response, ApiEr
     let (site, identity) = (call.site.clone(), call.identity().await.ok());
     let make = move || {
         let is_live = !app.state.has_ended();
-        let pods = if is_live { site.replica.ledger().pod_views(&app, PODS_SHOWN) } else { Vec::new() };
+        let pods =
+            if is_live { report::pod_views(&site.replica.ledger(), &app, PODS_SHOWN) } else { Vec::new() };
         let may_order =
             is_live && identity.is_some_and(|who| may_order(&site.policy(), &who.requester, &app));
         json!({"app": app, "why": why, "pods": pods, "mayOrder": may_order})

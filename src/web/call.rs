@@ -16,12 +16,12 @@ use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
 use super::site::Site;
-use crate::allocator::{AppView, Name};
+use crate::allocator::Name;
 use crate::kubernetes::{Identity, Right};
 use crate::policy::Policy;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
-use crate::report::Report;
+use crate::report::{AppView, Report};
 use crate::spark::annotations::Requester;
 
 /// The most namespaces for which a caller's rights are checked. Each costs a call to the API server.
@@ -225,7 +225,7 @@ fn only_match(name: &str, found: Vec<Arc<AppView>>) -> Result<Arc<AppView>, ApiE
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::allocator::AppState::{self, Killed, Running};
+    use crate::report::AppState::{self, Killed, Running};
 
     #[test]
     fn a_reused_name_means_the_live_run_and_never_another_namespaces() {

@@ -18,10 +18,9 @@ use prometheus_client::registry::Registry;
 
 use super::error::ApiError;
 use super::site::Site;
-use crate::allocator::QueueView;
 use crate::kubernetes::{Replica, configured_queue};
 use crate::policy::Policy;
-use crate::report::Report;
+use crate::report::{QueueView, Report};
 use crate::resources::{CPU, Resources};
 
 /// The most pairs of queue and partition that get series. Those nearest to root are taken first.

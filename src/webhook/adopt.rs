@@ -22,6 +22,7 @@ use crate::kubernetes::{CallError, Replica, UnadmittedPod, evict_pod, now};
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
+use crate::report;
 use crate::spark::admission::{Admission, Counts, DriverLookup, admit};
 use crate::spark::annotations::{APP_NAME_LABEL, Requester};
 use crate::spark::patch::apply_identity;
@@ -125,7 +126,7 @@ async fn judge_executor(replica: &Replica, pod: &Pod, is_older: bool) -> Result<
     };
     let (admission, is_spared) = {
         let ledger = replica.ledger();
-        (Admission::following(&job, ledger.policy()), ledger.spares(&job.key))
+        (Admission::following(&job, ledger.policy()), ledger.predates_install(&job.key))
     };
     Ok(if is_older || is_spared {
         Outcome::Adopt(Box::new(admission))
@@ -164,7 +165,8 @@ async fn client_job(
         {
             match (&job.key, ending) {
                 (AppKey::Client(_), None)
-                    if is_older || ledger.spares(&job.key) && *job.account == *pod::account(pod) =>
+                    if is_older
+                        || ledger.predates_install(&job.key) && *job.account == *pod::account(pod) =>
                 {
                     return Ok(Ok(Some(job.clone())));
                 }
@@ -222,7 +224,7 @@ fn checked(replica: &Replica, pod: &Pod, admission: Admission) -> Outcome {
             return Err(missed("its image is not the one that the policy gives it"));
         }
         let ledger = replica.ledger();
-        let is_known = ledger.node_view(node).is_some();
+        let is_known = report::node_view(&ledger, node).is_some();
         if is_known && ledger.partition_of_node(node) != Some(&admission.partition) {
             return Err(missed(format!("node {node} is outside partition {}", quoted(&admission.partition))));
         }

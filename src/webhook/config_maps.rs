@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::driver::{self, LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::operators::drivers::record_refusal;
 use super::review::{Allowed, Request, Verdict};
-use crate::allocator::{AppKey, Job, Name};
+use crate::allocator::{AppKey, Job, Name, fewest_executors};
 use crate::kubernetes::{GIVEN_POLICY_NAME, POLICY_NAME, Replica, within};
 use crate::policy::{Refusal, Role};
 use crate::resources::Resources;
@@ -117,10 +117,8 @@ async fn check_executors(replica: &Replica, job: &Job, config_map: &ConfigMap) -
     if sizing.most == 0 {
         return Ok(());
     }
-    let (quotas, count) = (
-        replica.current_quotas(&job.namespace, QUICK_DEADLINE).await,
-        sizing::fewest_executors(least, counts),
-    );
+    let (quotas, count) =
+        (replica.current_quotas(&job.namespace, QUICK_DEADLINE).await, fewest_executors(least, counts));
     replica.ledger().check_quota_for_job(
         (&job.namespace, &quotas),
         &job.key,

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::review::Request;
 use crate::kubernetes::{Replica, now};
+use crate::report;
 use crate::spark::observe;
 use crate::testing::{offline, policy, recorded, recordings};
 
@@ -191,7 +192,7 @@ async fn the_patch_touches_only_what_it_must() {
         admitted["spec"]["containers"][1]["resources"]["limits"],
         json!({"cpu": "200m", "memory": "1408Mi"})
     );
-    assert!(replica.ledger().app_views(now()).is_empty(), "admission charged something");
+    assert!(report::app_views(&replica.ledger(), now()).is_empty(), "admission charged something");
 
     let stranger = changed(DRIVER, |pod| pod["metadata"]["labels"] = json!({"spark-role": "worker"}));
     assert_eq!(admit(&replica, &stranger).await.as_ref(), Ok(&stranger["object"]));

@@ -274,7 +274,7 @@ impl App {
             history.run = run_of(&pod.name).map(Name::from);
         }
         if is_driver {
-            history.outcome = history.outcome.or(pod.outcome).or(pod.leaving.map(|_| Outcome::Killed));
+            history.outcome = history.outcome.or(pod.outcome).or(pod.terminating.map(|_| Outcome::Killed));
         }
         if let Some(amendment) = order {
             let (reason, message) = amendment.describe();
@@ -285,10 +285,10 @@ impl App {
             }
         }
         let is_refused_by_filter = pod.unschedulable && pod.grant.is_none();
-        if let Some(problem) = pod.trouble.as_ref().filter(|_| !is_refused_by_filter)
-            && history.moments.iter().all(|moment| moment.reason != problem.reason)
+        if let Some(problem) = pod.problem.as_ref().filter(|_| !is_refused_by_filter)
+            && history.moments.iter().all(|moment| *moment.reason != *problem.reason.as_str())
         {
-            history.note(now, &problem.reason, &format!("pod {}: {}", problem.pod, problem.message));
+            history.note(now, problem.reason.as_str(), &format!("pod {}: {}", problem.pod, problem.message));
         }
         if is_new {
             history.last_change = now;

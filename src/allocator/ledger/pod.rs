@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::nodes::Load;
-use crate::allocator::model::{Barrier, Grant, Name, Pod, Time, Trouble, Wait};
+use crate::allocator::model::{Barrier, Grant, Name, Pod, Problem, Time, Wait};
 use crate::resources::Resources;
 
 /// A bind that the last leader had let through shows in the watch within this time.
@@ -151,7 +151,7 @@ impl PodEntry {
                 || bound.is_some() && self.pod.started.is_none(),
             is_lost: self.is_lost,
             is_deferred: self.pod.deferral.is_some(),
-            is_terminating: self.pod.leaving.or(self.deletion_requested).is_some(),
+            is_terminating: self.pod.terminating.or(self.deletion_requested).is_some(),
         }
     }
 
@@ -199,7 +199,7 @@ impl PodEntry {
 
     /// Whether it is being deleted or evicted, and its room can be expected back soon.
     pub fn is_about_to_go(&self, now: Time) -> bool {
-        self.pod.leaving.or(self.deletion_requested).is_some_and(|due| now < due + OVERDUE_AFTER)
+        self.pod.terminating.or(self.deletion_requested).is_some_and(|due| now < due + OVERDUE_AFTER)
     }
 
     /// False while an earlier request to delete it may still show in the watch.
@@ -208,9 +208,9 @@ impl PodEntry {
     }
 
     /// A pod with no grant is unschedulable because our own filter refuses it, which is no problem.
-    pub fn problem(&self) -> Option<&Arc<Trouble>> {
+    pub fn problem(&self) -> Option<&Arc<Problem>> {
         let counts = self.grant.is_some() || self.is_parked || !self.pod.unschedulable;
-        self.pod.trouble.as_ref().filter(|_| counts)
+        self.pod.problem.as_ref().filter(|_| counts)
     }
 
     /// The node to which it is bound.

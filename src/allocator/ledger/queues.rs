@@ -12,7 +12,7 @@ use super::contribution::{Contribution, Stage, Sums};
 use super::queue_id::{QueueId, ROOT};
 use super::sets::set_member;
 use crate::allocator::model::Name;
-use crate::policy::{self, Bounds, Policy, Share, Standing};
+use crate::policy::{self, Bounds, PathKind, Policy, Share};
 use crate::resources::Resources;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -208,7 +208,7 @@ impl Queues {
         let mut id = ROOT;
         for (index, (step, spec)) in lineage.steps.iter().enumerate().skip(1) {
             let is_leaf =
-                spec.is_leaf() || lineage.standing == Standing::Created && index + 1 == lineage.steps.len();
+                spec.is_leaf() || lineage.kind == PathKind::Created && index + 1 == lineage.steps.len();
             id = self.add(Some(id), step, spec, Origin::Created, is_leaf);
         }
         if !self[id].is_leaf {

@@ -29,8 +29,8 @@ fn a_recount_names_each_damaged_sum_and_index() {
     for (damage, words) in damages {
         let mut world = World::new("queues: [{name: a, maxCapacity: {cpu: 3}}]", &[8]);
         world.submit(job("j", "a", 5));
-        damage(&mut world.ledger.ledger);
-        let found = world.ledger.recount();
+        damage(&mut world.allocator.ledger);
+        let found = world.allocator.recount();
         assert!(found.iter().any(|line| line.contains(words)), "{words} is not in {found:?}");
     }
 }

@@ -7,7 +7,7 @@ use super::users::check_user_limit;
 use crate::allocator::ledger::{App, Ledger, Origin, Queue, QueueId, ROOT, Stage};
 use crate::allocator::model::Wait;
 use crate::policy::names::is_within;
-use crate::policy::{DriverPreemption, MinExecutors, PreemptionMode, Refusal, Standing};
+use crate::policy::{DriverPreemption, MinExecutors, PathKind, PreemptionMode, Refusal};
 use crate::resources::Resources;
 
 /// Checks the limit that an application has to pass at its present stage. `more` is what its user
@@ -55,8 +55,8 @@ pub fn check_app_counts(
         if let Some(max) = spec.limits.apps_per_user.filter(|max| of_user + more >= i64::from(*max)) {
             return Err(Refusal::TooManyAppsOfUser { user: user.to_owned(), queue, max });
         }
-        if let (None, Standing::Created, Some((parent, above))) =
-            (live, lineage.standing, index.checked_sub(1).map(|above| lineage.steps[above]))
+        if let (None, PathKind::Created, Some((parent, above))) =
+            (live, lineage.kind, index.checked_sub(1).map(|above| lineage.steps[above]))
         {
             let siblings = queues.find(parent, false).into_iter().flat_map(|id| &queues[id].children);
             let created = siblings.filter(|id| queues[**id].origin == Origin::Created).count();

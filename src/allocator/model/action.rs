@@ -23,7 +23,7 @@ pub enum Action {
     CheckStart(PodRef),
     /// Its room went back to its queue, as its node has been NotReady for too long.
     Lost(PodRef, Name),
-    /// Evict an executor, and answer a refusal with `Allocator::spare`.
+    /// Evict an executor, and answer a refusal with `Allocator::postpone_eviction`.
     Evict(PodRef, Ending),
     Delete {
         pod: PodRef,

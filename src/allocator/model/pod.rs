@@ -80,12 +80,12 @@ pub struct Pod {
     /// Whether it was created without passing the webhook, and adopted afterwards.
     pub missed_webhook: bool,
     /// The end of its grace period, once it is deleted.
-    pub leaving: Option<Time>,
+    pub terminating: Option<Time>,
     /// Set where Spark's container has ended and a sidecar keeps the pod alive.
     pub outcome: Option<Outcome>,
     /// Whether it carries a waiting reason now.
     pub shows_wait: bool,
-    pub trouble: Option<Arc<Trouble>>,
+    pub problem: Option<Arc<Problem>>,
 }
 
 impl Pod {
@@ -106,10 +106,10 @@ impl Pod {
             startup: Startup::default(),
             started: None,
             missed_webhook: false,
-            leaving: None,
+            terminating: None,
             outcome: None,
             shows_wait: false,
-            trouble: None,
+            problem: None,
         }
     }
 
@@ -159,22 +159,56 @@ impl Observed {
 
 /// Something other than a queue that stands in a pod's way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct Problem {
     pub pod: Name,
-    /// One of the constants here, or a kubelet's word such as `ImagePullBackOff`.
-    pub reason: Name,
+    pub reason: ProblemReason,
     pub message: Name,
     pub since: Time,
 }
 
-impl Trouble {
-    pub const NO_NODE: &str = "FailedScheduling";
-    pub const EXECUTORS_REFUSED: &str = "ExecutorsRefused";
-    pub const NO_EXECUTORS: &str = "NoExecutors";
-    pub const NODE_NOT_READY: &str = "NodeNotReady";
+/// It is shown and stored as the word that [`Self::as_str`] gives.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Name", into = "Name")]
+pub enum ProblemReason {
+    NoNode,
+    ExecutorsRefused,
+    NoExecutors,
+    NodeNotReady,
+    /// The kubelet's word for an image that it cannot get, such as `ImagePullBackOff`.
+    Image(Name),
+    /// Any other word of the kubelet's for a container that does not start.
+    Container(Name),
+}
 
+impl ProblemReason {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::NoNode => "FailedScheduling",
+            Self::ExecutorsRefused => "ExecutorsRefused",
+            Self::NoExecutors => "NoExecutors",
+            Self::NodeNotReady => "NodeNotReady",
+            Self::Image(word) | Self::Container(word) => word,
+        }
+    }
+}
+
+impl From<Name> for ProblemReason {
+    fn from(word: Name) -> Self {
+        let own = [Self::NoNode, Self::ExecutorsRefused, Self::NoExecutors, Self::NodeNotReady];
+        let of_kubelet = if word.contains("Image") { Self::Image } else { Self::Container };
+        own.into_iter().find(|reason| *reason.as_str() == *word).unwrap_or_else(|| of_kubelet(word))
+    }
+}
+
+impl From<ProblemReason> for Name {
+    fn from(reason: ProblemReason) -> Self {
+        reason.as_str().into()
+    }
+}
+
+impl Problem {
     /// A refusal is outdated once a later executor has been admitted.
     pub fn is_current(&self, newest_executor: Option<Time>) -> bool {
-        *self.reason != *Self::EXECUTORS_REFUSED || newest_executor.is_none_or(|at| at <= self.since)
+        self.reason != ProblemReason::ExecutorsRefused || newest_executor.is_none_or(|at| at <= self.since)
     }
 }

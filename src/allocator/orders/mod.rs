@@ -75,7 +75,11 @@ pub fn authorise(
 /// The pod on which an order to a live application is written.
 pub fn order_pod(ledger: &Ledger, key: &AppKey) -> Option<PodRef> {
     let app = ledger.app(key).filter(|app| !app.is_over())?;
-    app.pods.uids().filter_map(|uid| ledger.pod(uid)).find(|pod| pod.leaving.is_none()).map(Pod::reference)
+    app.pods
+        .uids()
+        .filter_map(|uid| ledger.pod(uid))
+        .find(|pod| pod.terminating.is_none())
+        .map(Pod::reference)
 }
 
 /// The pods that do not show their application's last order yet, each with that application's job.

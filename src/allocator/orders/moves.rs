@@ -83,7 +83,7 @@ impl Moves {
     }
 }
 
-/// The leaf queue at `path`. If that is yet to be created, the nearest queue above it that exists.
+/// The leaf queue at `path`. If that created queue has gone meanwhile, the nearest queue above it.
 fn nearest_queue(ledger: &Ledger, path: &str) -> Option<QueueId> {
     let mut parents = path.rmatch_indices('.').map(|(end, _)| &path[..end]);
     ledger

@@ -59,7 +59,7 @@ impl Excess {
         for uid in due {
             let found = ledger.pod_and_app(&uid);
             let found =
-                found.filter(|(entry, app)| entry.pod.leaving.is_none() && !ledger.predates_install(app));
+                found.filter(|(entry, app)| entry.pod.terminating.is_none() && !ledger.predates_install(app));
             if found.is_some_and(|(entry, _)| entry.is_about_to_go(now)) {
                 is_pending = true;
                 continue;
@@ -142,7 +142,7 @@ fn victim_for<'a>(
         entry.pod.role == Role::Executor
             && entry.is_charged()
             && !entry.is_lost
-            && entry.pod.leaving.is_none()
+            && entry.pod.terminating.is_none()
             && !entry.is_about_to_go(now)
             && now >= entry.no_eviction_until
     };

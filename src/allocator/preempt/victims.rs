@@ -151,7 +151,7 @@ impl<'a> VictimSearch<'a> {
         let charged = ledger.entries(app).filter(|entry| entry.is_charged()).take(app.pods.charged as usize);
         for entry in charged.filter(|entry| entry.grant.is_some() && !entry.is_lost) {
             let (pod, node, is_driver) = (&entry.pod, entry.node(), entry.pod.role == Role::Driver);
-            if !entry.is_about_to_go(now) && pod.leaving.is_none() {
+            if !entry.is_about_to_go(now) && pod.terminating.is_none() {
                 remaining += i64::from(!is_driver);
                 if node.is_some()
                     && now >= entry.no_eviction_until

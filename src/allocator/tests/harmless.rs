@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::world::{World, job, uid};
-use crate::allocator::{Action, AppState, Barrier, Outcome, Startup};
+use crate::allocator::{Action, Barrier, Outcome, Startup};
 use crate::policy::Role;
+use crate::report::{self, AppState};
 
 fn world(settings: &str) -> World {
     World::new(&format!("startTimeout: 20s\n{settings}\nqueues: [{{name: a}}]"), &[4])
@@ -34,7 +35,7 @@ fn a_pod_that_is_being_created_times_out_only_once_it_is_known_to_be_stuck() {
     world.run(100);
     let checks = world.log.iter().filter(|action| matches!(action, Action::CheckStart(_))).count();
     assert_eq!((checks, world.deleted()), (5, vec![]));
-    world.ledger.confirm_stall(&uid("j"));
+    world.allocator.confirm_stall(&uid("j"));
     world.run(1);
     assert_eq!(world.deleted(), ["j StartTimeout"]);
 }
@@ -66,7 +67,7 @@ fn jobs_from_before_the_install_and_all_jobs_after_a_release_are_left_alone() {
         world.submit(job("old", "a", 4));
         world.submit(job("notebook", "a", 3).client());
         world.run(1);
-        world.ledger.set_governed_since(Some(world.now).filter(|_| is_installed));
+        world.allocator.set_governed_since(Some(world.now).filter(|_| is_installed));
         world.set_policy(
             "maxLifetime: 10s\nstartTimeout: 10s\nqueues: [{name: a}, {name: b, maxLifetime: unlimited}]",
         );
@@ -74,7 +75,7 @@ fn jobs_from_before_the_install_and_all_jobs_after_a_release_are_left_alone() {
         world.run(60);
         assert_eq!((world.deleted(), world.victims()), (vec![], vec![]));
         assert_eq!(world.placed(["old", "notebook"]), [5, 3]);
-        assert!(world.ledger.is_immune(&uid("old-2")));
+        assert!(world.allocator.is_immune(&uid("old-2")));
     }
 }
 
@@ -90,7 +91,7 @@ fn a_sidecar_keeps_its_pods_room_for_half_a_minute_after_spark() {
     world.run(29);
     assert_eq!(world.queue("root").used.cpu(), 1000);
     world.run(3);
-    assert_eq!((world.queue("root").used.cpu(), &*world.app("j").final_status), (0, "SUCCEEDED"));
+    assert_eq!((world.queue("root").used.cpu(), world.app("j").final_status.as_str()), (0, "SUCCEEDED"));
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn a_driver_keeps_its_executors_through_its_grace_period() {
     let mut world = world("");
     world.submit(job("j", "a", 1));
     let deadline = world.now + Duration::from_mins(1);
-    world.edit(&uid("j"), |pod| pod.leaving = Some(deadline));
+    world.edit(&uid("j"), |pod| pod.terminating = Some(deadline));
     world.run(59);
     assert!(world.deleted().is_empty());
     world.run(5);
@@ -185,8 +186,8 @@ fn an_executor_that_comes_after_its_jobs_end_is_no_second_job() {
     world.edit(&uid("j-9"), |_| {});
     world.run(6);
     assert_eq!(world.deleted(), ["j-9 DriverGone"]);
-    let apps = world.ledger.app_views(world.now);
-    assert_eq!(apps.iter().map(|app| &*app.final_status).collect::<Vec<_>>(), ["SUCCEEDED"]);
+    let apps = report::app_views(&world.allocator, world.now);
+    assert_eq!(apps.iter().map(|app| app.final_status.as_str()).collect::<Vec<_>>(), ["SUCCEEDED"]);
 }
 
 #[test]
@@ -197,9 +198,9 @@ fn a_job_that_ends_during_a_restart_keeps_its_outcome_while_its_executors_linger
     world.jobs.clear();
     world.pods.remove(&uid("j"));
     let finished = crate::allocator::Observed::Gone { uid: uid("j"), outcome: Some(Outcome::Succeeded) };
-    world.ledger = crate::allocator::Allocator::new(world.ledger.policy().clone());
-    world.ledger.start_over([vec![finished], world.listing()].concat(), true, now);
-    assert!(world.ledger.recall(&earlier, now));
+    world.allocator = crate::allocator::Allocator::new(world.allocator.policy().clone());
+    world.allocator.rebuild([vec![finished], world.listing()].concat(), true, now);
+    assert!(world.restore_history(&earlier, now));
     world.run(6);
-    assert_eq!((&*world.app("j").final_status, world.pods.len()), ("SUCCEEDED", 0));
+    assert_eq!((world.app("j").final_status.as_str(), world.pods.len()), ("SUCCEEDED", 0));
 }

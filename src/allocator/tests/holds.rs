@@ -71,7 +71,7 @@ fn held_room_is_kept_from_others_across_a_restart_until_it_is_used() {
     world.restart();
     world.run(5);
     assert_eq!((world.placed(["j", "rival"]), held(&world)), ([1, 1], 2));
-    assert!(world.ledger.filter_foreign(&shape("cpu=1").requests, "n1").is_err());
+    assert!(world.allocator.filter_foreign(&shape("cpu=1").requests, "n1").is_err());
     world.jobs.get_mut("j").unwrap().is_slow_to_ask = false;
     world.settle();
     assert_eq!((world.placed(["j", "rival"]), held(&world)), ([3, 1], 0));
@@ -92,7 +92,8 @@ fn a_hold_runs_out() {
 fn a_hold_moves_when_its_node_is_lost_or_taken() {
     let mut world = World::new(ONE, &[1, 2, 3, 4]);
     world.submit(slow("j", 1).each("cpu=2 memory=1Gi"));
-    let is_held = |world: &World, node| world.ledger.filter_foreign(&shape("cpu=9").requests, node).is_err();
+    let is_held =
+        |world: &World, node| world.allocator.filter_foreign(&shape("cpu=9").requests, node).is_err();
     assert!(is_held(&world, "n2"));
     world.remove_node("n2");
     world.settle();
@@ -120,7 +121,7 @@ fn a_guess_that_cannot_fit_does_not_strand_the_driver() {
     world.submit(slow("j", 2));
     assert_eq!(world.placed(["j"]), [0]);
     world
-        .ledger
+        .allocator
         .set_sizing(&uid("j"), Sizing { executor: shape("cpu=1"), initial: 2, most: 2, guessed: true });
     world.settle();
     assert_eq!(world.placed(["j"]), [1]);

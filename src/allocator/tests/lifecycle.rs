@@ -2,8 +2,8 @@
 
 use super::world::{World, job, uid};
 use crate::allocator::ledger::departed::{Departed, MAX_DEPARTED};
-use crate::allocator::{Action, AppState, Outcome, Time, Uid};
-use crate::report::AppView;
+use crate::allocator::{Action, Outcome, Time, Uid};
+use crate::report::{AppState, AppView};
 
 fn world(settings: &str) -> World {
     World::new(&format!("startTimeout: 20s\n{settings}\nqueues: [{{name: a}}]"), &[4])
@@ -26,7 +26,7 @@ fn a_job_passes_through_yarns_states_and_is_summed_up_once() {
     assert_eq!(world.app("j").state, AppState::Running);
     world.run(20);
     let app = world.app("j");
-    assert_eq!((app.state, &*app.final_status), (AppState::Finished, "SUCCEEDED"));
+    assert_eq!((app.state, app.final_status.as_str()), (AppState::Finished, "SUCCEEDED"));
     assert_eq!(
         (app.wait_seconds, app.run_seconds, app.spent.core_seconds, app.spent.memory_mib_seconds),
         (5, 10, 30, 30 * 1024)
@@ -121,7 +121,7 @@ fn max_lifetime_ends_a_job_in_either_mode() {
         .for_each(|name| world.assert_says(name, "it passed its queue's maxLifetime of 10s"));
     assert_eq!(
         world
-            .ledger
+            .allocator
             .jobs_named("spark", "client")
             .map(|(_, ending)| ending.map(|ending| ending.reason()))
             .collect::<Vec<_>>(),
@@ -134,7 +134,7 @@ fn a_pod_is_woken_when_kube_scheduler_saw_its_new_node_first() {
     let mut world =
         World::new("partitions: {default: {scalesTo: {cpu: 4, memory: 16Gi}}}\nqueues: [{name: a}]", &[]);
     world.submit(job("j", "a", 1).client());
-    assert!(world.ledger.filter_nodes(&uid("j-1"), &["bought"], world.now)[0].is_err());
+    assert!(world.allocator.filter_nodes(&uid("j-1"), &["bought"], world.now)[0].is_err());
     world.unschedulable.push("j");
     world.run(5);
     assert!(!world.log.contains(&Action::Wake(uid("j-1"))));

@@ -75,7 +75,7 @@ fn running_limits_hold_and_total_limits_refuse() {
     let mut world = world("maxRunningApps: 2, maxRunningAppsPerUser: 1, maxApps: 4, maxAppsPerUser: 2", 20);
     let refusal = |world: &World, user| {
         world
-            .ledger
+            .allocator
             .check_new_app("root.a", user, &[])
             .err()
             .map(|refusal| refusal.to_string())
@@ -97,10 +97,10 @@ fn created_queues_are_bounded_share_by_weight_and_go_when_idle() {
     let mut world = World::new("queues: [{name: u, childTemplate: {}, maxCreatedQueues: 2}]", &[8]);
     ["x", "y"].into_iter().for_each(|name| world.submit(job(name, &format!("u.{name}"), 1)));
     assert_eq!(world.queue("root.u.x").guarantee.cpu(), 4000);
-    assert_eq!(world.ledger.check_new_app("root.u.x", "alice", &[]), Ok(()));
+    assert_eq!(world.allocator.check_new_app("root.u.x", "alice", &[]), Ok(()));
     assert!(
         world
-            .ledger
+            .allocator
             .check_new_app("root.u.z", "alice", &[])
             .unwrap_err()
             .to_string()
@@ -108,6 +108,9 @@ fn created_queues_are_bounded_share_by_weight_and_go_when_idle() {
     );
     world.end("y");
     world.run(1);
-    assert_eq!((world.ledger.has_queue("root.u.y"), world.queue("root.u.x").guarantee.cpu()), (false, 8000));
-    assert_eq!(world.ledger.check_new_app("root.u.z", "alice", &[]), Ok(()));
+    assert_eq!(
+        (world.allocator.has_queue("root.u.y"), world.queue("root.u.x").guarantee.cpu()),
+        (false, 8000)
+    );
+    assert_eq!(world.allocator.check_new_app("root.u.z", "alice", &[]), Ok(()));
 }

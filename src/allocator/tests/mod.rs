@@ -7,7 +7,7 @@ mod outages;
 mod preemption;
 mod properties;
 mod quota;
+mod rebuild;
 mod sharing;
 mod shortcut;
-mod succession;
 pub mod world;

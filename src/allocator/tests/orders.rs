@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::world::{World, job, uid};
-use crate::allocator::{AppState, ClientOrder, Order, merge_orders};
+use crate::allocator::{ClientOrder, Order, merge_orders};
+use crate::report::{self, AppState};
 
 const POLICY: &str = "
 acl: {submit: {users: [alice]}}
@@ -23,7 +24,7 @@ fn to(queue: &str) -> Order {
 /// Authorises an order and writes it on the pod, as admission and the API server do.
 fn give(world: &mut World, pod: &str, order: Order, user: &str) -> Result<(), String> {
     let groups = if user == "olga" { vec!["ops".to_owned()] } else { Vec::new() };
-    let amendment = world.ledger.authorise(&uid(pod), order, (user, &groups), true, world.now);
+    let amendment = world.allocator.authorise(&uid(pod), order, (user, &groups), true, world.now);
     let amendment = amendment.map_err(|refusal| refusal.to_string())?;
     world.edit(&uid(pod), |pod| {
         let job = Arc::make_mut(&mut pod.job);
@@ -40,16 +41,16 @@ fn cores<const N: usize>(world: &World, queues: [&str; N]) -> [i64; N] {
 
 #[test]
 fn one_write_moves_the_whole_charge_and_outlasts_a_restart() {
-    for (spec, spokesman) in [(job("j", "a", 7), "j"), (job("j", "a", 8).client(), "j-2")] {
+    for (spec, order_pod) in [(job("j", "a", 7), "j"), (job("j", "a", 8).client(), "j-2")] {
         let mut world = World::new(POLICY, &[16]);
         world.submit(spec);
         assert_eq!(cores(&world, ["a", "b"]), [4, 0]);
-        give(&mut world, spokesman, to("b"), "alice").unwrap();
+        give(&mut world, order_pod, to("b"), "alice").unwrap();
         assert_eq!(cores(&world, ["a", "b"]), [0, 6]);
         world.restart();
         world.run(5);
         assert_eq!(cores(&world, ["a", "b"]), [0, 6]);
-        assert_eq!(world.ledger.unamended_pods().len(), 8, "each pod is still to be relabelled");
+        assert_eq!(world.allocator.unamended_pods().len(), 8, "each pod is still to be relabelled");
         assert_eq!(&*world.app("j").moments[0].message, "moved to queue root.b by user \"alice\"");
     }
 }
@@ -58,7 +59,7 @@ fn one_write_moves_the_whole_charge_and_outlasts_a_restart() {
 fn a_move_keeps_its_room_until_it_shows_or_lapses() {
     let mut world = World::new(POLICY, &[16]);
     world.submit(job("j", "a", 3));
-    world.ledger.authorise(&uid("j"), to("b"), ("alice", &[]), true, world.now).unwrap();
+    world.allocator.authorise(&uid("j"), to("b"), ("alice", &[]), true, world.now).unwrap();
     world.submit(job("rival", "b", 6).client());
     assert_eq!(cores(&world, ["a", "b"]), [4, 2]);
     world.run(11);
@@ -101,7 +102,7 @@ fn a_higher_priority_goes_to_the_front_of_the_line() {
         world.submit(job(name, "a", 4).client());
     }
     let numbers = |world: &World| {
-        let places = world.ledger.places();
+        let places = report::positions(&world.allocator);
         ["first", "second"].map(|name| places[&world.jobs[name].job.key].number)
     };
     assert_eq!(numbers(&world), [1, 2]);
@@ -131,9 +132,10 @@ fn an_order_to_an_ended_run_does_not_reach_a_later_one_with_its_id() {
     world.run(40);
     let ended = world.app("j");
     world.submit(job("j", "a", 1).client());
-    assert_eq!((ended.state, world.ledger.spokesman(&ended)), (AppState::Finished, None));
+    assert_eq!((ended.state, report::order_pod(&world.allocator, &ended)), (AppState::Finished, None));
     assert!(
-        world.ledger.pod_views(&ended, 9).is_empty() && world.ledger.spokesman(&world.app("j")).is_some()
+        report::pod_views(&world.allocator, &ended, 9).is_empty()
+            && report::order_pod(&world.allocator, &world.app("j")).is_some()
     );
 }
 
@@ -145,10 +147,10 @@ fn stored_orders_stay_readable_end_what_is_left_of_a_killed_job_and_expire() {
     let mut world = World::new(POLICY, &[8]);
     world.submit(job("j", "a", 2).client());
     world.jobs.clear();
-    world.ledger.set_client_orders(stored.clone());
+    world.allocator.set_client_orders(stored.clone());
     world.run(1);
     world.assert_says("j", "it was killed by user \"olga\"");
-    assert_eq!((world.pods.len(), world.ledger.unstored_orders(world.now)), (0, None));
+    assert_eq!((world.pods.len(), world.allocator.unstored_orders(world.now)), (0, None));
 
     let next_week = world.now + std::time::Duration::from_hours(7 * 24);
     assert_eq!(merge_orders(stored.clone(), Vec::new(), world.now), stored);
@@ -167,13 +169,13 @@ fn a_new_run_with_the_same_id_has_a_lifetime_of_its_own() {
         world.run(15);
         world.end("nightly");
     }
-    assert_eq!((world.deleted(), world.ledger.app_views(world.now).len()), (vec![], 2));
+    assert_eq!((world.deleted(), report::app_views(&world.allocator, world.now).len()), (vec![], 2));
 }
 
 #[test]
 fn a_move_cannot_take_the_room_that_preemption_is_clearing_for_another_job() {
     let policy = "preemption: {after: 1s}
-queues: [{name: a, capacity: {cpu: 2}}, {name: b, capacity: {cpu: 4}, maxCapacity: {cpu: 4}}, {name: hog}]";
+queues: [{name: a, capacity: 25%}, {name: b, capacity: 50%, maxCapacity: {cpu: 4}}, {name: hog}]";
     let mut world = World::new(policy, &[8]);
     world.grace = std::time::Duration::from_secs(20);
     world.submit(job("j", "a", 1));
@@ -186,15 +188,20 @@ queues: [{name: a, capacity: {cpu: 2}}, {name: b, capacity: {cpu: 4}, maxCapacit
 }
 
 #[test]
-fn a_move_has_its_room_at_once_even_above_a_queue_that_is_yet_to_be_created() {
-    let mut world =
-        World::new("queues: [{name: a}, {name: p, maxCapacity: {cpu: 3}, childTemplate: {}}]", &[16]);
-    ["j", "k"].into_iter().for_each(|name| world.submit(job(name, "a", 1)));
-    let mut order = |pod: &str, queue: &str| {
-        world.ledger.authorise(&uid(pod), to(queue), ("alice", &[]), true, world.now).is_ok()
-    };
+fn a_move_has_its_room_at_once_and_keeps_it_while_its_created_queue_is_gone() {
+    let policy =
+        "maxDriverShare: 100%\nqueues: [{name: a}, {name: p, maxCapacity: {cpu: 5}, childTemplate: {}}]";
+    let mut world = World::new(policy, &[16]);
+    [("j", "a"), ("k", "a"), ("first", "p.x")]
+        .into_iter()
+        .for_each(|(name, queue)| world.submit(job(name, queue, 1)));
+    let is_moved =
+        |pod| world.allocator.authorise(&uid(pod), to("root.p.x"), ("alice", &[]), true, world.now).is_ok();
     // An application's second move replaces its first, and so does not compete with it.
-    assert_eq!([order("j", "root.p.x"), order("k", "root.p.y"), order("j", "root.p.y")], [true, false, true]);
-    world.submit(job("rival", "p.z", 3).client());
-    assert_eq!(cores(&world, ["p"]), [1]);
+    assert_eq!(["j", "k", "j"].map(is_moved), [true, false, true]);
+    world.end("first");
+    world.run(2);
+    assert!(!world.allocator.has_queue("root.p.x"));
+    world.submit(job("rival", "p.y", 5).client());
+    assert_eq!(cores(&world, ["p"]), [3]);
 }

@@ -1,10 +1,11 @@
-//! Nodes that fall silent, and executors that were created while Sparkyard was down.
+//! Nodes that are NotReady, and executors that were created while Sparkyard was down.
 
 use std::time::Duration;
 
 use super::world::{World, job, shape, uid};
-use crate::allocator::{Action, AppState, Barrier, Constraints, Taint};
+use crate::allocator::{Action, Barrier, Constraints, Taint};
 use crate::policy::{Role, Toleration};
+use crate::report::AppState;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -45,7 +46,7 @@ fn nodes_that_return_one_by_one_from_an_outage_lose_no_pod_at_any_cluster_size()
 }
 
 #[test]
-fn a_silent_nodes_time_counts_from_the_end_of_the_outage() {
+fn a_not_ready_nodes_time_counts_from_the_end_of_the_outage() {
     let mut world = world("", &[1, 1, 1]);
     world.submit(job("j", "a", 3).client());
     ["n1", "n2"].into_iter().for_each(|node| set_ready(&mut world, node, false));
@@ -58,7 +59,7 @@ fn a_silent_nodes_time_counts_from_the_end_of_the_outage() {
 }
 
 #[test]
-fn a_pod_on_a_silent_node_gives_up_its_room_and_the_maximum_is_restored_when_it_returns() {
+fn a_pod_on_a_not_ready_node_gives_up_its_room_and_the_maximum_is_restored_when_it_returns() {
     let mut world = world("maxCapacity: {cpu: 2}", &[2, 2, 2]);
     world.submit(job("old", "a", 1));
     world.submit(job("new", "a", 2).client());
@@ -66,7 +67,7 @@ fn a_pod_on_a_silent_node_gives_up_its_room_and_the_maximum_is_restored_when_it_
     set_ready(&mut world, &node, false);
     world.run(11);
     assert_eq!((world.placed(["old", "new"]), cores_used(&world), world.deleted()), ([2, 2], 2, vec![]));
-    assert_eq!(&*world.app("old").trouble.unwrap().reason, "NodeNotReady");
+    assert_eq!(world.app("old").problem.unwrap().reason.as_str(), "NodeNotReady");
 
     set_ready(&mut world, &node, true);
     world.run(30);
@@ -89,7 +90,7 @@ fn a_pod_is_deleted_by_force_only_once_its_node_is_deleted_or_out_of_service() {
         world.run(12);
         assert_eq!(world.deleted(), ["j NodeLost", "j-1 NodeLost"]);
         world.assert_says("j", &format!("node {node} is lost"));
-        assert!(world.pods.is_empty() && !world.ledger.timers.has_deleted_nodes());
+        assert!(world.pods.is_empty() && !world.allocator.timers.has_deleted_nodes());
     }
 }
 
@@ -139,7 +140,7 @@ fn of_the_executors_that_missed_the_webhook_only_those_past_a_limit_are_evicted(
         assert_eq!(cores_used(&world), 4);
         let names_key =
             |action: &Action| matches!(action, Action::Evict(_, cause) if cause.to_string().ends_with(key));
-        assert!(world.log.iter().any(names_key) && world.ledger.excess.is_empty());
+        assert!(world.log.iter().any(names_key) && world.allocator.excess.is_empty());
     }
 }
 

@@ -93,7 +93,7 @@ fn drivers_go_only_as_a_last_resort() {
             &[4],
         );
         world.submit(job("hog", "a", 0).with(|spec| spec.driver = Some(super::world::shape("cpu=4"))));
-        assert_eq!(world.ledger.is_immune(&uid("hog")), victims.is_empty());
+        assert_eq!(world.allocator.is_immune(&uid("hog")), victims.is_empty());
         world.submit(job("starved", "b", 1).client());
         world.run(5);
         assert_eq!(world.victims(), victims);

@@ -11,7 +11,7 @@ use crate::allocator::preempt::is_starved;
 use crate::allocator::{Action, Allocator, Barrier, Outcome, Pod, Preemption};
 use crate::policy::names::is_within;
 use crate::policy::{MinExecutors, PreemptionMode, Role};
-use crate::report::{QueueView, shared};
+use crate::report::{self, QueueView, shared};
 use crate::resources::Resources;
 
 const LEAVES: [&str; 5] = ["p.x", "p.y", "q", "u.one", "u.two"];
@@ -93,8 +93,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 /// The queues' figures that follow from pods and nodes alone.
 fn figures(ledger: &mut Allocator) -> Vec<QueueView> {
     ledger.ledger.divide_partitions();
-    ledger
-        .queue_views()
+    report::queue_views(ledger)
         .into_iter()
         .map(|queue| QueueView { held: Resources::default(), driver_limit: Resources::default(), ..queue })
         .collect()
@@ -117,7 +116,7 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
             .cycle()
             .nth(*number)
             .into_iter()
-            .for_each(|event| world.ledger.observe(event, world.now)),
+            .for_each(|event| world.allocator.observe(event, world.now)),
         Step::Ungate(number) => pick(world, *number)
             .into_iter()
             .for_each(|uid| world.edit(&uid, |pod| pod.barrier = Barrier::Filter)),
@@ -131,7 +130,7 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
                 .for_each(|uid| drop((world.pods.remove(&uid), world.foreign.remove(&uid))));
             world.relist();
         }
-        Step::Tick => writes.extend(world.ledger.tick(world.now)),
+        Step::Tick => writes.extend(world.allocator.tick(world.now)),
         Step::Write => (0..3)
             .filter_map(|_| writes.pop_front())
             .collect::<Vec<_>>()
@@ -146,8 +145,8 @@ fn apply(world: &mut World, step: &Step, index: usize, writes: &mut VecDeque<Act
 
 /// Each pod counts exactly once in each of its queues, as used or as waiting.
 fn check_usage(world: &World) -> Result<(), TestCaseError> {
-    let is_charged = |pod: &Pod| world.ledger.ledger.entry(&pod.uid).unwrap().is_charged();
-    for queue in world.ledger.queue_views() {
+    let is_charged = |pod: &Pod| world.allocator.ledger.entry(&pod.uid).unwrap().is_charged();
+    for queue in report::queue_views(&world.allocator) {
         let sum = |charged: bool| {
             let pods = world.pods.values().filter(|pod| is_within(&pod.job.queue, &queue.path));
             shared(&pods.filter(|pod| is_charged(pod) == charged).map(|pod| &pod.shape.requests).sum())
@@ -162,7 +161,7 @@ fn check_usage(world: &World) -> Result<(), TestCaseError> {
 
 /// How many applications of the queue with `maxRunningApps: 2` have a charged pod.
 fn running_in_q(world: &World) -> usize {
-    world.ledger.ledger.apps().filter(|app| *app.job.queue == *"root.q" && app.pods.charged > 0).count()
+    world.allocator.ledger.apps().filter(|app| *app.job.queue == *"root.q" && app.pods.charged > 0).count()
 }
 
 /// A step that grants takes no queue past its maximum, and no further past it than it was `before`.
@@ -170,8 +169,8 @@ fn check_maximums(world: &World, before: &[QueueView]) -> Result<(), TestCaseErr
     let total = |queue: &QueueView| &queue.used + &queue.held;
     let is_cordoned = |pod: &&Pod| pod.bound.as_ref().is_some_and(|(node, _)| world.nodes[node].cordoned);
     let on_cordoned: Resources = world.pods.values().filter(is_cordoned).map(|pod| &pod.shape.requests).sum();
-    let (ledger, queues) = (&world.ledger.ledger, world.ledger.ledger.queues());
-    for queue in world.ledger.queue_views() {
+    let (ledger, queues) = (&world.allocator.ledger, world.allocator.ledger.queues());
+    for queue in report::queue_views(&world.allocator) {
         // Pods on a cordoned node come on top of the maximum, unless a cap on the queue's path fixes it.
         let has_cap = queues
             .upward(queues.find(&queue.path, queue.leaf).unwrap())
@@ -203,7 +202,7 @@ fn check_after_pass(allocator: &Allocator) -> Result<(), TestCaseError> {
 /// With no pods left, nothing at all may remain. The recount shows that every sum and index is empty.
 fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     world.run(61);
-    let (allocator, ledger) = (&world.ledger, &world.ledger.ledger);
+    let (allocator, ledger) = (&world.allocator, &world.allocator.ledger);
     prop_assert_eq!(allocator.recount(), Vec::<String>::new());
     prop_assert!(ledger.pods_where(|_| true).is_empty() && ledger.apps().next().is_none());
     prop_assert!(ledger.departed().is_empty() && ledger.node_reservations().is_empty());
@@ -211,7 +210,7 @@ fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     prop_assert!(ledger.queues().downward().into_iter().all(|id| ledger.account(id, 0).reserved.is_zero()));
     let fresh = world.rebuilt();
     prop_assert!(world.nodes.keys().all(|name| ledger.nodes().get(name) == fresh.ledger.nodes().get(name)));
-    prop_assert_eq!(allocator.queue_views().len(), 6);
+    prop_assert_eq!(report::queue_views(allocator).len(), 6);
     Ok(())
 }
 
@@ -222,13 +221,13 @@ proptest! {
     fn the_ledger_is_right_in_any_order_of_events(policy in any_policy(), nodes in any_nodes(), steps in vec(any_step(), 20..150)) {
         let (mut world, mut writes) = (World::new(&policy, &nodes), VecDeque::new());
         for (index, step) in steps.iter().enumerate() {
-            let (before, ran) = (world.ledger.queue_views(), running_in_q(&world));
+            let (before, ran) = (report::queue_views(&world.allocator), running_in_q(&world));
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
-            prop_assert_eq!(world.ledger.recount(), Vec::<String>::new());
-            prop_assert_eq!(world.ledger.drift(&world.listing(), &Default::default()), 0);
+            prop_assert_eq!(world.allocator.recount(), Vec::<String>::new());
+            prop_assert_eq!(world.allocator.drift(&world.listing(), &Default::default()), 0);
             if matches!(step, Step::Tick) {
-                check_after_pass(&world.ledger)?;
+                check_after_pass(&world.allocator)?;
             }
             if matches!(step, Step::Tick | Step::Schedule) {
                 check_maximums(&world, &before)?;
@@ -239,14 +238,14 @@ proptest! {
         world.run(4);
         // An application stays in the ledger for a while after its last pod, and keeps a created queue alive.
         for _ in 0..600 {
-            let is_lingering = world.ledger.ledger.apps().any(|app| app.pods.is_empty());
+            let is_lingering = world.allocator.ledger.apps().any(|app| app.pods.is_empty());
             world.run(is_lingering.into());
         }
         // It is rebuilt as a follower, because a new leader would also charge the pods that have no gate.
-        let mut rebuilt = Allocator::new(world.ledger.policy().clone());
+        let mut rebuilt = Allocator::new(world.allocator.policy().clone());
         rebuilt.replace_nodes(world.nodes.values().cloned().collect());
-        rebuilt.start_over(world.listing().into_iter().rev().collect(), false, world.now);
-        prop_assert_eq!(figures(&mut rebuilt), figures(&mut world.ledger));
+        rebuilt.rebuild(world.listing().into_iter().rev().collect(), false, world.now);
+        prop_assert_eq!(figures(&mut rebuilt), figures(&mut world.allocator));
         world.jobs.clear();
         world.pods.clear();
         world.relist();
@@ -294,7 +293,7 @@ proptest! {
         let [by_gang, by_app] = [0, usize::MAX].map(|long_line| {
             let mut world = World::new(&policy, &nodes);
             world.grace = Duration::from_secs(2);
-            world.ledger.grants.set_long_line(long_line);
+            world.allocator.grants.set_long_line(long_line);
             for (index, (spec, pause)) in jobs.iter().enumerate() {
                 world.add(named(spec, index));
                 world.run(*pause);
@@ -314,7 +313,7 @@ proptest! {
         let evicted = world.victims().len();
         world.run(40);
         prop_assert_eq!(world.victims().len(), evicted);
-        prop_assert!(world.ledger.grants.nominations().is_empty());
+        prop_assert!(world.allocator.grants.nominations().is_empty());
         for action in &world.log {
             let Action::Preempt(Preemption { beneficiary, queue, victims, .. }) = action else { continue };
             let is_granted = world.log.contains(&Action::Record(beneficiary.uid.clone()));

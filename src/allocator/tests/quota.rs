@@ -29,7 +29,7 @@ fn world() -> World {
 
 fn is_created(world: &World, app: &str, quota: Quota, charge: &QuotaCharge) -> bool {
     let key = AppKey::Driver(uid(app));
-    world.ledger.judge_quota_for_executor(("spark", &[quota]), Some(&key), charge) == QuotaVerdict::Create
+    world.allocator.judge_quota_for_executor(("spark", &[quota]), Some(&key), charge) == QuotaVerdict::Create
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_driver_is_refused_by_the_quotas_name_unless_it_and_one_executor_fit_beside_
     let check = |hard, not_stored: &str| {
         let quotas = [cores("requests.cpu", hard, 4)];
         let verdict =
-            world.ledger.check_quota_for_driver(("spark", &quotas), &one_core(), &resources(not_stored));
+            world.allocator.check_quota_for_driver(("spark", &quotas), &one_core(), &resources(not_stored));
         verdict.map_err(|refusal| refusal.fault())
     };
     assert_eq!(check(9, ""), Ok(()));
@@ -84,10 +84,10 @@ fn a_job_with_no_executor_gets_the_quota_of_one_that_only_waits() {
         (Barrier::OtherGate, Some(Arc::new(Deferral { shortage, charge: one_core() })));
     world.pods.insert(uid("lone-1"), deferred);
     world.edit(&uid("lone-1"), |_| {});
-    world.ledger.set_quotas(&"spark".into(), vec![full]);
+    world.allocator.set_quotas(&"spark".into(), vec![full]);
     world.run(1);
     world.assert_says("lone", "ResourceQuota budget (cpu: 5) is in use");
-    world.ledger.set_quotas(&"spark".into(), vec![cores("cpu", 5, 4)]);
+    world.allocator.set_quotas(&"spark".into(), vec![cores("cpu", 5, 4)]);
     world.run(3);
     assert_eq!(world.deleted(), ["greedy-3 QuotaNeeded", "lone-1 QuotaFree"]);
 }
@@ -98,7 +98,7 @@ fn a_waiting_driver_asks_for_fewer_executors_once_its_quota_has_shrunk() {
     world.submit(job("running", "a", 4));
     world.submit(job("j", "a", 6));
     assert_eq!(world.placed(["j"]), [0]);
-    world.ledger.set_quotas(&"spark".into(), vec![cores("cpu", 3, 0)]);
+    world.allocator.set_quotas(&"spark".into(), vec![cores("cpu", 3, 0)]);
     world.settle();
     assert_eq!(world.placed(["j"]), [3]);
 }

@@ -3,6 +3,7 @@
 use super::world::{World, job, node, shape, uid};
 use crate::allocator::{Barrier, Constraints, Outcome, Taint, Time, Wait};
 use crate::policy::{Role, Toleration};
+use crate::report;
 use crate::testing::resources;
 
 const CALM: &str = "preemption: {mode: disabled}\n";
@@ -122,13 +123,13 @@ fn filter_gives_one_answer_and_one_charge_and_forgets_a_pod_that_never_shows() {
         .map(|name| world.pod_for(name, Role::Executor, &spec.job, &spec.executor))
         .map(|pod| crate::allocator::Pod { barrier: Barrier::Filter, ..pod });
     for _ in 0..3 {
-        assert_eq!(world.ledger.decide(first.clone(), world.now), Ok(()));
-        assert_eq!(world.ledger.decide(second.clone(), world.now).unwrap_err().reason(), "ClusterFull");
+        assert_eq!(world.allocator.decide(first.clone(), world.now), Ok(()));
+        assert_eq!(world.allocator.decide(second.clone(), world.now).unwrap_err().reason(), "ClusterFull");
     }
     assert_eq!(world.queue("root.a").used, resources("cpu=1 memory=1Gi"));
     world.run(31);
     assert!(world.queue("root.a").used.is_zero());
-    assert_eq!(world.ledger.decide(first, world.now), Err(Wait::Gone));
+    assert_eq!(world.allocator.decide(first, world.now), Err(Wait::Gone));
 }
 
 #[test]
@@ -141,7 +142,7 @@ fn after_a_restart_an_ungated_pod_is_charged_until_filter_has_decided_again() {
     world.restart();
     assert_eq!(world.queue("root.a").used.cpu(), 2000);
     assert_eq!(
-        world.ledger.decide(world.pods[&uid("late-1")].clone(), world.now).unwrap_err().reason(),
+        world.allocator.decide(world.pods[&uid("late-1")].clone(), world.now).unwrap_err().reason(),
         "ClusterFull"
     );
     assert_eq!(world.queue("root.a").used.cpu(), 1000);
@@ -152,7 +153,7 @@ fn two_resizes_cannot_take_the_same_room() {
     let mut world = calm("[{name: a, maxCapacity: 50%}]", &[6]);
     world.submit(job("j", "a", 2).client());
     let mut grow =
-        |pod, commit| world.ledger.grow(&uid(pod), &shape("cpu=2 memory=1Gi").requests, commit, world.now);
+        |pod, commit| world.allocator.grow(&uid(pod), &shape("cpu=2 memory=1Gi").requests, commit, world.now);
     assert_eq!([grow("j-2", false), grow("j-1", true)], [Ok(()), Ok(())]);
     assert!(
         grow("j-2", true).unwrap_err().to_string().contains("queue root.a is at its maxCapacity of cpu 3")
@@ -186,5 +187,5 @@ fn no_change_of_policy_loses_or_strands_a_job() {
     assert_eq!(world.placed(["waiting", "rival"]), [2, 2]);
     world.remove(&uid("waiting"), Outcome::Succeeded);
     world.run(6);
-    assert_eq!(world.ledger.queue_views().len(), 2);
+    assert_eq!(report::queue_views(&world.allocator).len(), 2);
 }

@@ -7,7 +7,7 @@ use crate::policy::Role;
 fn is_uncontended(policy: &str, cores: &[u32]) -> bool {
     let mut world = World::new(policy, cores);
     world.submit(job("j", "a", 1));
-    world.ledger.is_uncontended(&AppKey::Driver(uid("j")), &shape("cpu=1 memory=1Gi"), 0)
+    world.allocator.is_uncontended(&AppKey::Driver(uid("j")), &shape("cpu=1 memory=1Gi"), 0)
 }
 
 /// Adds an executor with no gate.
@@ -16,7 +16,7 @@ fn add_ungated(world: &mut World, name: &str) {
     let mut pod = world.pod_for(name, Role::Executor, &spec.job, &spec.executor);
     pod.barrier = Barrier::Filter;
     world.pods.insert(uid(name), pod.clone());
-    world.ledger.observe(Observed::Spark(Box::new(pod)), world.now);
+    world.allocator.observe(Observed::Spark(Box::new(pod)), world.now);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_new_leader_keeps_the_room_of_a_pod_whose_bind_is_slow() {
     world.restart();
     for _ in 0..30 {
         world.now = world.now + crate::allocator::ROUND;
-        assert!(!world.ledger.tick(world.now).contains(&Action::Record(uid("earlier-1"))));
+        assert!(!world.allocator.tick(world.now).contains(&Action::Record(uid("earlier-1"))));
     }
     assert_eq!(world.queue("root.a").used.cpu(), 3000);
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::allocator::*;
 use crate::policy::{Policy, Role};
+use crate::report::{self, AppView, QueueView};
 use crate::resources::Resources;
 use crate::testing::{policy, resources};
 
@@ -97,7 +98,7 @@ impl Spec {
 }
 
 pub struct World {
-    pub ledger: Allocator,
+    pub allocator: Allocator,
     pub now: Time,
     pub pods: BTreeMap<Uid, Pod>,
     pub nodes: BTreeMap<Name, Node>,
@@ -134,7 +135,7 @@ impl World {
         let (pods, foreign, jobs, log, grace, unschedulable, stalled, protected) = Default::default();
         let nodes = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
         let mut world = Self {
-            ledger: Allocator::new(policy),
+            allocator: Allocator::new(policy),
             now: Time(1_000_000),
             pods,
             nodes,
@@ -162,28 +163,34 @@ impl World {
     }
 
     pub fn relist(&mut self) {
-        self.ledger.replace_nodes(self.nodes.values().cloned().collect());
-        self.ledger.replace_pods(self.listing(), self.now);
+        self.allocator.replace_nodes(self.nodes.values().cloned().collect());
+        self.allocator.replace_pods(self.listing(), self.now);
     }
 
-    /// A ledger that knows only what the pods and nodes say.
+    /// An allocator that knows only what the pods and nodes say.
     pub fn rebuilt(&self) -> Allocator {
-        let mut ledger = Allocator::new(self.ledger.policy().clone());
-        ledger.start_over(self.listing().into_iter().rev().collect(), true, self.now);
-        ledger.replace_nodes(self.nodes.values().cloned().collect());
-        ledger
+        let mut allocator = Allocator::new(self.allocator.policy().clone());
+        allocator.rebuild(self.listing().into_iter().rev().collect(), true, self.now);
+        allocator.replace_nodes(self.nodes.values().cloned().collect());
+        allocator
     }
 
     pub fn restart(&mut self) {
-        self.ledger = self.rebuilt();
+        self.allocator = self.rebuilt();
+    }
+
+    /// Hands the allocator a view that was stored at the time `at`. False if it lacks that application.
+    pub fn restore_history(&mut self, stored: &AppView, at: Time) -> bool {
+        let key = report::key_of(&self.allocator, stored);
+        key.map(|key| self.allocator.restore_history(&key, stored.stored_history(), at)).is_some()
     }
 
     pub fn set_policy(&mut self, text: &str) {
-        self.ledger.set_policy(Arc::new(policy(text)));
+        self.allocator.set_policy(Arc::new(policy(text)));
     }
 
     pub fn set_node(&mut self, node: Node) {
-        self.ledger.set_node(&node.name, Some(node.clone()));
+        self.allocator.set_node(&node.name, Some(node.clone()));
         self.nodes.insert(node.name.clone(), node);
     }
 
@@ -195,12 +202,12 @@ impl World {
 
     pub fn remove_node(&mut self, name: &str) {
         self.nodes.remove(name);
-        self.ledger.set_node(&name.into(), None);
+        self.allocator.set_node(&name.into(), None);
     }
 
     pub fn add_foreign(&mut self, name: &str, node: &str, requests: &str) {
         self.foreign.insert(uid(name), (node.into(), shape(requests).requests.clone()));
-        self.ledger.observe(
+        self.allocator.observe(
             Observed::Foreign {
                 uid: uid(name),
                 node: node.into(),
@@ -213,14 +220,14 @@ impl World {
     pub fn edit(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
         if let Some(pod) = self.pods.get_mut(uid) {
             change(pod);
-            self.ledger.observe(Observed::Spark(Box::new(pod.clone())), self.now);
+            self.allocator.observe(Observed::Spark(Box::new(pod.clone())), self.now);
         }
     }
 
     pub fn remove(&mut self, uid: &Uid, outcome: Outcome) {
         self.pods.remove(uid);
         self.foreign.remove(uid);
-        self.ledger.observe(Observed::Gone { uid: uid.clone(), outcome: Some(outcome) }, self.now);
+        self.allocator.observe(Observed::Gone { uid: uid.clone(), outcome: Some(outcome) }, self.now);
     }
 
     pub fn pod_for(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) -> Pod {
@@ -237,7 +244,7 @@ impl World {
 
     /// Submits a job, and lets nothing else happen yet.
     pub fn add(&mut self, mut spec: Spec) {
-        spec.job.lifetime = self.ledger.policy().lineage(&spec.job.queue).queue.settings.max_lifetime;
+        spec.job.lifetime = self.allocator.policy().lineage(&spec.job.queue).queue.settings.max_lifetime;
         if let Some(driver) = &spec.driver {
             self.create(&spec.job.id, Role::Driver, &spec.job, driver);
         }
@@ -266,8 +273,8 @@ impl World {
     /// Lets everything happen that takes no time.
     pub fn settle(&mut self) {
         for _ in 0..1000 {
-            let actions = self.ledger.tick(self.now);
-            assert_eq!(self.ledger.recount(), Vec::<String>::new());
+            let actions = self.allocator.tick(self.now);
+            assert_eq!(self.allocator.recount(), Vec::<String>::new());
             let is_quiet = actions.is_empty();
             actions.into_iter().for_each(|action| self.perform(action));
             if is_quiet & !self.schedule() & !self.drive() {
@@ -284,7 +291,7 @@ impl World {
             for uid in self
                 .pods
                 .values()
-                .filter(|pod| pod.leaving.is_some_and(|due| self.now >= due))
+                .filter(|pod| pod.terminating.is_some_and(|due| self.now >= due))
                 .map(|pod| pod.uid.clone())
                 .collect::<Vec<_>>()
             {
@@ -309,7 +316,7 @@ impl World {
         self.log.push(action.clone());
         match action {
             Action::Record(uid) => {
-                let grant = self.ledger.grant_of(&uid).and_then(|(_, grant)| grant.cloned());
+                let grant = self.allocator.grant_of(&uid).and_then(|(_, grant)| grant.cloned());
                 self.edit(&uid, |pod| {
                     (pod.barrier, pod.grant) =
                         (if grant.is_some() { Barrier::Filter } else { pod.barrier }, grant)
@@ -318,7 +325,7 @@ impl World {
             Action::Size(uid) => {
                 if let Some(spec) = self.jobs.get(&*uid.to_string()) {
                     let executor = spec.hint.clone().unwrap_or(spec.executor.clone());
-                    self.ledger.set_sizing(
+                    self.allocator.set_sizing(
                         &uid,
                         Sizing { executor, initial: spec.executors, most: spec.executors, guessed: false },
                     );
@@ -327,7 +334,7 @@ impl World {
             Action::Delete { pod, force, .. } => self.delete(&pod.uid, force),
             Action::Preempt(Preemption { victims, enforce: true, .. }) => {
                 match victims.iter().find(|(pod, _)| is_among(&self.protected, &pod.name)) {
-                    Some((refused, _)) => self.ledger.eviction_refused(
+                    Some((refused, _)) => self.allocator.eviction_refused(
                         &refused.uid,
                         &victims.iter().map(|(pod, _)| pod.uid.clone()).collect::<Vec<_>>(),
                         self.now,
@@ -336,7 +343,7 @@ impl World {
                 }
             }
             Action::Evict(pod, _) if is_among(&self.protected, &pod.name) => {
-                self.ledger.spare(&pod.uid, self.now)
+                self.allocator.postpone_eviction(&pod.uid, self.now)
             }
             Action::Evict(pod, _) => self.delete(&pod.uid, false),
             Action::Preempt(_)
@@ -352,7 +359,7 @@ impl World {
         let due = self.now + self.grace;
         match self.pods.get(uid) {
             Some(pod) if pod.bound.is_some() && !force && !self.grace.is_zero() => {
-                self.edit(uid, |pod| pod.leaving = Some(due))
+                self.edit(uid, |pod| pod.terminating = Some(due))
             }
             _ => self.remove(uid, Outcome::Killed),
         }
@@ -399,14 +406,17 @@ impl World {
                 .map(|node| node.name.clone())
                 .collect();
             let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
-            let is_granted = !offered.is_empty() && self.ledger.decide(pod.clone(), self.now).is_ok();
-            let verdicts =
-                if is_granted { self.ledger.filter_nodes(&pod.uid, &offered, self.now) } else { Vec::new() };
+            let is_granted = !offered.is_empty() && self.allocator.decide(pod.clone(), self.now).is_ok();
+            let verdicts = if is_granted {
+                self.allocator.filter_nodes(&pod.uid, &offered, self.now)
+            } else {
+                Vec::new()
+            };
             let passed =
                 names.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(name, _)| name);
             let bound = passed
                 .rev()
-                .max_by_key(|name| self.ledger.scores(&pod.uid, &[name]))
+                .max_by_key(|name| self.allocator.scores(&pod.uid, &[name]))
                 .map(|name| (name.clone(), self.now));
             let started = bound.as_ref().filter(|_| !is_among(&self.stalled, &pod.name)).map(|_| self.now);
             has_bound |= bound.is_some();
@@ -426,7 +436,7 @@ impl World {
                 || self
                     .pods
                     .get(&uid(&name))
-                    .is_some_and(|driver| driver.started.is_some() && driver.leaving.is_none())
+                    .is_some_and(|driver| driver.started.is_some() && driver.terminating.is_none())
             {
                 for _ in self.pods_of(&name).filter(|pod| pod.role == Role::Executor).count()
                     ..spec.executors as usize
@@ -456,11 +466,11 @@ impl World {
 
     /// The queue in the default partition.
     pub fn queue(&self, path: &str) -> QueueView {
-        self.ledger.queue_views().into_iter().find(|queue| *queue.path == *path).unwrap()
+        report::queue_views(&self.allocator).into_iter().find(|queue| *queue.path == *path).unwrap()
     }
 
     pub fn app(&self, id: &str) -> AppView {
-        self.ledger.app_views(self.now).into_iter().find(|app| *app.id == *id).unwrap()
+        report::app_views(&self.allocator, self.now).into_iter().find(|app| *app.id == *id).unwrap()
     }
 
     #[track_caller]

@@ -67,14 +67,14 @@ impl Rules {
         });
         // A driver that someone else deletes may use its grace period to finish its work.
         let grace_ends =
-            ledger.driver_of(app).and_then(|driver| driver.leaving).filter(|_| !history.is_killed);
+            ledger.driver_of(app).and_then(|driver| driver.terminating).filter(|_| !history.is_killed);
         let is_orphaned =
             history.ended.is_some_and(|ended| now >= ended.max(grace_ends.unwrap_or(ended)) + ORPHAN_GRACE);
         let limit = settings.start_timeout;
         let is_abandoned = app.is_client() && app.pods.charged == 0 && now >= history.last_change + limit;
         let ending = |entry: &PodEntry| {
             let is_driver = entry.pod.role == Role::Driver;
-            if entry.pod.leaving.is_some() || !entry.may_be_deleted(now) {
+            if entry.pod.terminating.is_some() || !entry.may_be_deleted(now) {
                 None
             } else if history.is_killed && (is_driver || app.is_client()) {
                 history.ending.clone()

@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::allocator::ledger::{Ledger, NodeEntry, PodEntry};
-use crate::allocator::model::{Action, Name, Node, Time, Trouble, Uid, tolerate};
+use crate::allocator::model::{Action, Name, Node, ProblemReason, Time, Uid, tolerate};
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// A kubelet may register its node again right after it was deleted.
@@ -74,7 +74,12 @@ impl Outages {
             {
                 let (pod, name) = (entry.pod.reference(), name.clone());
                 ledger.edit_pod(&uid, |pod| pod.is_lost = true);
-                ledger.note(&uid, Trouble::NODE_NOT_READY, &format!("node {name} is NotReady"), now);
+                ledger.note(
+                    &uid,
+                    ProblemReason::NodeNotReady.as_str(),
+                    &format!("node {name} is NotReady"),
+                    now,
+                );
                 actions.extend(ledger.governed_since().map(|_| Action::Lost(pod, name)));
             }
         }

@@ -20,13 +20,13 @@ use super::job::SparkSubmit;
 use super::stderr_filter::StderrFilter;
 use super::target::Target;
 use super::tracker::Tracker;
-use crate::allocator::{AppState, AppView, Outcome};
+use crate::allocator::Outcome;
 use crate::cli::screen::{self, plain, print, program};
 use crate::cli::session::failure;
 use crate::cli::why::{heading, recall_events};
 use crate::kubernetes::{CallError, now};
 use crate::policy::Refusal;
-use crate::report::Report;
+use crate::report::{AppState, AppView, Report};
 
 const TICK: Duration = Duration::from_millis(200);
 /// How long spark-submit has to stop by itself.
@@ -83,11 +83,6 @@ pub async fn run(
         Some(code) => Ok(code),
         None => follower.follow_driver().await,
     }
-}
-
-/// Whether an application ended in this way. `None` stands for an end of which nothing is known.
-fn has_outcome(app: &AppView, outcome: Option<Outcome>) -> bool {
-    app.final_status == AppState::after(outcome).1
 }
 
 fn code_of(status: ExitStatus) -> ExitCode {
@@ -237,7 +232,7 @@ impl JobFollower<'_> {
     async fn conclude(&mut self) -> anyhow::Result<ExitCode> {
         let (mut app, session) =
             (self.tracker.app.take().context("the job has no pods")?, &self.target.session);
-        if has_outcome(&app, None) {
+        if app.outcome().is_none() {
             let report = session.report(true).await.unwrap_or_default();
             let listed = report.apps.iter().find(|listed| listed.uid == app.uid && listed.state.has_ended());
             app = listed.map(|listed| AppView::clone(listed)).with_context(|| {
@@ -250,7 +245,7 @@ impl JobFollower<'_> {
         }
         let ending = self.tracker.ending.as_ref().map(|ending| format!("; its driver ended with {ending}"));
         let line = format!("{}: {}", heading(&app), Report::default().why(&app).summary);
-        if has_outcome(&app, Some(Outcome::Succeeded)) {
+        if app.outcome() == Some(Outcome::Succeeded) {
             screen::note(format_args!("{} sparkyard: {line}", now()));
             return Ok(ExitCode::SUCCESS);
         }

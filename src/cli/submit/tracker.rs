@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
-use crate::allocator::{AppState, AppView, Place, Uid};
+use crate::allocator::Uid;
 use crate::cli::screen;
 use crate::cli::session::Session;
 use crate::cli::why::heading;
 use crate::kubernetes::{HEARTBEAT, now};
 use crate::policy::Role;
-use crate::report::Report;
+use crate::report::{AppState, AppView, LinePosition, Report};
 use crate::spark::{app_from_pods, observe, pod};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Tracker {
     /// How the driver's pod ended.
     pub ending: Option<String>,
     printed: [String; 2],
-    place: Option<(Place, Instant)>,
+    place: Option<(LinePosition, Instant)>,
     cannot_read_status: bool,
 }
 
@@ -75,7 +75,7 @@ impl Tracker {
             // The driver was deleted while the watch was broken, so its outcome is unknown.
             Some(app) if !app.client_mode && !self.pods.contains_key(&Uid::from(&*app.uid)) => {
                 let (state, final_status) = AppState::after(None);
-                *app = AppView { state, final_status: final_status.into(), ..app.without_pods() };
+                *app = AppView { state, final_status, ..app.without_pods() };
                 self.is_over = true;
             }
             app => *app = apps.find(|app| !app.state.has_ended()).or(app.take()),
@@ -92,7 +92,7 @@ impl Tracker {
             wait.message = format!("{start}; it is number {} in its queue's line", place.number);
         }
         let why = Report::default().why(&app);
-        let reason = match (&app.wait, &app.trouble) {
+        let reason = match (&app.wait, &app.problem) {
             (None, None) if self.printed[1].is_empty() || app.waiting_pods > 0 => self.printed[1].clone(),
             (None, None) => "nothing of it waits any more".to_owned(),
             _ => [format!("{}: {}", why.reason, why.summary)]
@@ -111,12 +111,13 @@ impl Tracker {
 
     /// The job's position in its queue. Pods show only the first few positions. The status has them all,
     /// but it is large, so it is read seldom.
-    async fn position_from_status(&mut self, session: &Session) -> Option<Place> {
+    async fn position_from_status(&mut self, session: &Session) -> Option<LinePosition> {
         if !self.cannot_read_status && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
             let (report, own) = (session.status().await, self.app.as_ref()?);
             let listed = report.iter().flat_map(|report| &report.apps).find(|app| app.is_same_run(own));
             // Position 0 stands for a job that the status does not list yet, and is never shown.
-            let place = listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(Place { number: 0, of: 0 });
+            let place =
+                listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(LinePosition { number: 0, of: 0 });
             (self.place, self.cannot_read_status) = (Some((place, Instant::now())), report.is_err());
         }
         self.place.map(|(place, _)| place).filter(|place| place.number > 0)

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::format::{YarnResource, YarnResult, label, percent, words};
-use crate::allocator::{Amendment, AppState, AppView, Name, Order, Time};
+use crate::allocator::{Amendment, Name, Order, Time};
 use crate::kubernetes::OrderError;
 use crate::policy::names::ROOT;
 use crate::policy::{Policy, Refusal};
-use crate::report::{Filter, Report};
+use crate::report::{AppState, AppView, Filter, Report};
 use crate::web::apps::{at_most_one, items};
 use crate::web::call::Call;
 use crate::web::error::ApiError;
@@ -157,7 +157,7 @@ pub async fn list(call: Call) -> YarnResult {
         let is_picked = |app: &&Arc<AppView>| {
             visible.covers(&app.namespace)
                 && (states.is_empty() || states.contains(&app.state.into()))
-                && (statuses.is_empty() || statuses.contains(&&*app.final_status))
+                && (statuses.is_empty() || statuses.contains(&app.final_status.as_str()))
                 && asked.admits(app)
                 && filter.admits(app)
         };

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 
 use super::format::{YarnResource, YarnResult, label, words};
-use crate::allocator::{AppState, NodeState, NodeView, QueueView};
 use crate::policy::names::ROOT;
 use crate::policy::text::quoted;
-use crate::report::Report;
+use crate::report::{AppState, NodeState, NodeView, QueueView, Report};
 use crate::resources::Resources;
 use crate::web::call::Call;
 use crate::web::error::ApiError;

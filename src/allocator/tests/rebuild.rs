@@ -2,6 +2,7 @@
 
 use super::world::{World, job, uid};
 use crate::allocator::{Barrier, Grant, Observed};
+use crate::report;
 
 fn full() -> World {
     let mut world = World::new("scheduleTimeout: 5s\nqueues: [{name: a}]", &[2]);
@@ -17,7 +18,10 @@ fn a_late_grant_of_the_last_leader_is_not_believed_and_is_wiped() {
     world.edit(&uid("j-3"), |pod| {
         (pod.barrier, pod.grant) = (Barrier::Filter, Some(Grant { at, hold: None }))
     });
-    assert_eq!(world.ledger.decide(world.pods[&uid("j-3")].clone(), at).unwrap_err().reason(), "ClusterFull");
+    assert_eq!(
+        world.allocator.decide(world.pods[&uid("j-3")].clone(), at).unwrap_err().reason(),
+        "ClusterFull"
+    );
     world.settle();
     assert_eq!((world.queue("root").used.cpu(), &world.pods[&uid("j-3")].grant), (2000, &None));
 }
@@ -28,11 +32,11 @@ fn a_follower_mirrors_grants_and_decides_nothing() {
     world.unschedulable.push("j");
     world.submit(job("j", "a", 1).client());
     let mut follower = world.rebuilt();
-    follower.start_over(world.listing(), false, world.now);
-    assert_eq!(follower.queue_views()[0].used.cpu(), 1000);
+    follower.rebuild(world.listing(), false, world.now);
+    assert_eq!(report::queue_views(&follower)[0].used.cpu(), 1000);
     world.run(5);
     follower.replace_pods(world.listing(), world.now);
-    assert_eq!((follower.tick(world.now), follower.queue_views()[0].used.cpu()), (vec![], 0));
+    assert_eq!((follower.tick(world.now), report::queue_views(&follower)[0].used.cpu()), (vec![], 0));
 }
 
 #[test]
@@ -44,11 +48,11 @@ fn drift_is_counted_and_starting_over_mends_it_and_keeps_the_history() {
     world.pods.get_mut(&uid("j-3")).unwrap().unschedulable = true;
     let list: Vec<Observed> = world.listing();
     assert_eq!(
-        [world.ledger.drift(&list, &[].into()), world.ledger.drift(&list, &[uid("j-3")].into())],
+        [world.allocator.drift(&list, &[].into()), world.allocator.drift(&list, &[uid("j-3")].into())],
         [2, 1]
     );
-    world.ledger.start_over(list.clone(), true, world.now);
-    assert_eq!((world.ledger.drift(&list, &[].into()), world.app("j").spent.core_seconds), (0, 10));
+    world.allocator.rebuild(list.clone(), true, world.now);
+    assert_eq!((world.allocator.drift(&list, &[].into()), world.app("j").spent.core_seconds), (0, 10));
 }
 
 #[test]
@@ -59,11 +63,11 @@ fn a_list_may_give_a_known_pod_by_its_uid_alone() {
         world.relist();
         let list = short(&world);
         if starts_over {
-            world.ledger.start_over(list, false, world.now);
+            world.allocator.rebuild(list, false, world.now);
         } else {
-            world.ledger.replace_pods(list, world.now);
+            world.allocator.replace_pods(list, world.now);
         }
-        let known = ["j-1", "j-2", "j-3"].map(|name| world.ledger.pod(&uid(name)).is_some());
+        let known = ["j-1", "j-2", "j-3"].map(|name| world.allocator.pod(&uid(name)).is_some());
         assert_eq!((known, world.queue("root").used.cpu()), ([true, false, true], 1000));
     }
 }
