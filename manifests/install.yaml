@@ -229,6 +229,7 @@ spec:
             - --scheduler-name=sparkyard
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: SPARKYARD_REPLICAS, value: "2"}
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: peer, containerPort: 8444}

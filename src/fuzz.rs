@@ -11,7 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::kubernetes::{Options, Replica, now};
+use crate::controller::Options;
+use crate::kubernetes::{Replica, now};
 use crate::policy::{DEFAULT_PARTITION, Policy, PolicyText, Role, decode};
 use crate::report;
 use crate::resources::{CPU, MEMORY, MIB, format_amount, parse_amount};
@@ -101,7 +102,7 @@ pub fn reviews(bytes: &[u8]) -> Result<()> {
                 && let Ok(mut pod) = k8s_openapi::api::core::v1::Pod::deserialize(&request["object"])
             {
                 pod.metadata.uid = request["uid"].as_str().map(str::to_owned);
-                replica.update(|ledger| ledger.observe(observe::pod(&pod, Some("sparkyard")), now()));
+                replica.edit_ledger(|ledger| ledger.observe(observe::pod(&pod, Some("sparkyard")), now()));
             }
         }
         settle(&replica)
@@ -174,15 +175,16 @@ fn offline(policy: Policy) -> Result<Arc<Replica>> {
         Ok(observe::node(&serde_json::from_value(node)?))
     };
     let nodes = [("n0", "cpu"), ("n1", "cpu"), ("n2", "gpu")].into_iter().map(node).collect::<Result<_>>()?;
-    replica.update(|ledger| ledger.replace_nodes(nodes));
+    replica.edit_ledger(|ledger| ledger.replace_nodes(nodes));
     Ok(replica)
 }
 
 /// Has the allocator act on what was let in, and report on it.
 fn settle(replica: &Replica) -> Result<()> {
-    let mut ledger = replica.ledger();
-    ledger.tick(now());
-    serde_json::to_vec(&(report::queue_views(&ledger), report::app_views(&ledger, now())))?;
+    replica.edit_ledger(|ledger| {
+        ledger.tick(now());
+        serde_json::to_vec(&(report::queue_views(&ledger), report::app_views(&ledger, now())))
+    })?;
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod bench;
 mod cli;
 #[cfg(test)]
 mod conformance;
+mod controller;
 mod extender;
 #[cfg(fuzzing)]
 pub mod fuzz;

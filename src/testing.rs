@@ -2,7 +2,8 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::kubernetes::{Options, Replica};
+use crate::controller::Options;
+use crate::kubernetes::Replica;
 use crate::policy::Policy;
 use crate::resources::{Resources, parse_amount};
 

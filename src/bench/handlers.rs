@@ -16,7 +16,8 @@ use super::load::{Load, Server};
 use super::recorded;
 use super::world::World;
 use crate::allocator::{Observed, Uid};
-use crate::kubernetes::{Options, Replica, now};
+use crate::controller::Options;
+use crate::kubernetes::{Replica, now};
 use crate::policy::Policy;
 use crate::spark::observe;
 
@@ -35,13 +36,14 @@ fn leader(policy: &str) -> Result<Arc<Replica>> {
 fn add_nodes(replica: &Replica, world: &World) -> Result<()> {
     let nodes = (0..world.nodes).map(|index| Ok(observe::node(&serde_json::from_str(&world.node(index))?)));
     let nodes = nodes.collect::<Result<_>>()?;
-    replica.update(|ledger| ledger.replace_nodes(nodes));
+    replica.edit_ledger(|ledger| ledger.replace_nodes(nodes));
     Ok(())
 }
 
 fn observe(replica: &Replica, pod: &str) -> Result<()> {
-    let event = replica.observe(&serde_json::from_str(pod)?);
-    replica.update(|ledger| ledger.observe(event, now()));
+    let event =
+        crate::spark::observe::pod(&serde_json::from_str(pod)?, replica.options.scheduler_name.as_deref());
+    replica.edit_ledger(|ledger| ledger.observe(event, now()));
     Ok(())
 }
 
@@ -78,7 +80,7 @@ pub async fn mutate(rounds: u8) -> Result<Value> {
         (running["spec"]["nodeName"], running["spec"]["schedulingGates"]) =
             (World::node_name(0).into(), json!([]));
         observe(&replica, &running.to_string())?;
-        replica.update(|ledger| ledger.tick(now()));
+        replica.edit_ledger(|ledger| ledger.tick(now()));
         let annotations = mutated(&server, &executor).await?["metadata"]["annotations"].take();
         ensure!(annotations["sparkyard.io/driver"] == *uid, "{app}'s executor does not follow its driver");
         bodies.push(driver.to_string().into());
@@ -118,10 +120,10 @@ pub async fn extender(rounds: u8, scale: f64) -> Result<Value> {
     let last = Cell::new(0);
     let body = |_| {
         let uid = Uid::from(&*last.replace(last.get() + 1).to_string());
-        replica.update(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
+        replica.edit_ledger(|ledger| ledger.observe(Observed::Gone { uid, outcome: None }, now()));
         let pod = pod.replace('§', &last.get().to_string());
         observe(&replica, &pod)?;
-        replica.update(|ledger| ledger.tick(now()));
+        replica.edit_ledger(|ledger| ledger.tick(now()));
         Ok(format!(r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{names}}}"#).into())
     };
 

@@ -11,7 +11,8 @@ use tracing_subscriber::EnvFilter;
 
 use super::flags::at_least;
 use super::kubeconfig::{Connection, connect};
-use crate::kubernetes::{CertificateFiles, CertificateRotation, Options, Replica, reconnecting};
+use crate::controller::Options;
+use crate::kubernetes::{CertificateFiles, CertificateRotation, Replica, reconnecting};
 use crate::server::{self, Ports, Settings};
 use crate::tls::rotation::Rotation;
 
@@ -29,6 +30,9 @@ pub struct Args {
     /// Gate every pod, even one far from any limit. Needed where the extender is `ignorable`
     #[arg(long)]
     always_gate: bool,
+    /// How many replicas are running. Each takes the others to admit as many executors as it does itself
+    #[arg(long, value_name = "COUNT", env = "SPARKYARD_REPLICAS", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    replicas: u32,
     /// Let anyone who reaches the HTTP port read everything without a token; kill, move and priority still need one
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, overrides_with = "anonymous_read")]
     anonymous_read: bool,
@@ -118,9 +122,11 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
             "{}@{}",
             host.display(),
             SocketAddr::new(args.advertise_ip, args.peer_listen.port())
-        ),
+        )
+        .into(),
         scheduler_name: (!args.no_extender).then_some(args.scheduler_name),
         always_gate: args.always_gate,
+        replicas: args.replicas,
         audit_interval: args.audit_interval,
     };
     let config = connection.config().await?;

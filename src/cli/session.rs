@@ -11,9 +11,9 @@ use kube::{Api, Client};
 use super::kubeconfig::Connection;
 use super::screen::{span, warn};
 use crate::allocator::{Moment, Time};
+use crate::controller::HEARTBEAT;
 use crate::kubernetes::{
-    CallError, DEADLINE, HEARTBEAT, STATUS_NAME, StoreError, list_some, now, read_history, read_status,
-    within,
+    CallError, DEADLINE, STATUS_NAME, StoreError, list_some, now, read_history, read_status, within,
 };
 use crate::policy::names::is_object_name;
 use crate::report::{History, Report};

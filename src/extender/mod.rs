@@ -13,26 +13,17 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, post};
-use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
-use crate::allocator::{Allocator, NodeVeto, Uid, Wait};
-use crate::kubernetes::{Replica, now};
-use crate::spark::{observe, pod};
+use crate::allocator::Uid;
+use crate::controller::{Held, NodeChoice};
+use crate::kubernetes::Replica;
+use crate::spark::observe;
 use preference::has_preference;
 use protocol::{ExtenderArgs, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
 
 /// 5,000 whole nodes take about 46 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
-
-/// Why a pod may not run on any node.
-#[derive(thiserror::Error, Debug)]
-enum Blocked {
-    #[error("Sparkyard has no leader or no policy just now")]
-    NoLeader,
-    #[error("held by Sparkyard: {0}")]
-    Waiting(Box<Wait>),
-}
 
 pub fn router(replica: Arc<Replica>) -> Router {
     Router::new()
@@ -79,62 +70,22 @@ fn verb(answer: fn(&Replica, &VerbCall<'_>) -> Reply) -> MethodRouter<Arc<Replic
     })
 }
 
-/// The role of a pod that needs a grant. It is `None` for a pod that is in no queue or has been released.
-fn queued_role(pod: &Pod) -> Option<crate::policy::Role> {
-    observe::admitted_role(pod).filter(|_| !observe::is_released(pod))
-}
-
-/// Whether the pod's queue lets it run, or else the reason.
-fn decide(replica: &Replica, ledger: &mut Allocator, pod: &Pod) -> Result<(), Blocked> {
-    let Some(role) = queued_role(pod) else { return Ok(()) };
-    if !replica.is_deciding() {
-        return Err(Blocked::NoLeader);
-    }
-    let pod = observe::spark_pod(pod, role, replica.options.scheduler_name.as_deref());
-    ledger.decide(pod, now()).map_err(|wait| Blocked::Waiting(Box::new(wait)))
-}
-
-/// Which of the offered nodes pass the filter.
-enum FilterOutcome {
-    /// The pod may not run, for this reason.
-    Refused(Blocked),
-    /// Sparkyard has chosen this node. With only one left, kube-scheduler skips its scoring and the call
-    /// to prioritize.
-    Only(usize),
-    ByNode(Vec<Result<(), NodeVeto>>),
-}
-
-fn filter_nodes(replica: &Replica, pod: &Pod, offered: &[&str], may_choose: bool) -> FilterOutcome {
-    let (uid, may_choose) = (observe::uid(pod), may_choose && !has_preference(pod));
-    replica.update(|ledger| match (decide(replica, ledger, pod), queued_role(pod)) {
-        (Err(reason), _) => FilterOutcome::Refused(reason),
-        (Ok(()), Some(_)) => match may_choose.then(|| ledger.choose_node(&uid, offered, now())).flatten() {
-            Some(index) => FilterOutcome::Only(index),
-            None => FilterOutcome::ByNode(ledger.filter_nodes(&uid, offered, now())),
-        },
-        (Ok(()), None) if observe::is_released(pod) => FilterOutcome::ByNode(vec![Ok(()); offered.len()]),
-        (Ok(()), None) => {
-            let requests = pod::requests(pod);
-            FilterOutcome::ByNode(offered.iter().map(|node| ledger.filter_foreign(&requests, node)).collect())
-        }
-    })
-}
-
 fn filter(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let verdict = filter_nodes(replica, &args.pod, &offered, call.may_choose);
+    let may_choose = call.may_choose && !has_preference(&args.pod);
+    let verdict = replica.update(|controller| controller.filter(&args.pod, &offered, may_choose));
     let message;
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
     match &verdict {
-        FilterOutcome::Refused(reason) => {
+        Err(reason) => {
             message = reason.to_string();
             failed.extend(offered.iter().map(|node| (*node, message.as_str())));
-            error = matches!(reason, Blocked::NoLeader).then_some(message.as_str());
+            error = matches!(reason, Held::NoLeader).then_some(message.as_str());
         }
-        FilterOutcome::Only(index) => passing.push(*index),
-        FilterOutcome::ByNode(verdicts) => {
+        Ok(NodeChoice::Only(index)) => passing.push(*index),
+        Ok(NodeChoice::ByNode(verdicts)) => {
             for (index, verdict) in verdicts.iter().enumerate() {
                 match verdict {
                     Ok(()) => passing.push(index),
@@ -157,7 +108,7 @@ fn prioritize(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let scores = replica.ledger().scores(&observe::uid(&args.pod), &offered);
+    let scores = replica.read(|ledger| ledger.scores(&observe::uid(&args.pod), &offered));
     let hosts = names
         .iter()
         .zip(scores)
@@ -173,8 +124,8 @@ fn preempt(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let whole = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| (node, victims.into()));
     let mut candidates: std::collections::BTreeMap<_, _> =
         args.node_name_to_meta_victims.into_iter().flatten().chain(whole).collect();
-    replica.update(|ledger| {
-        let may_run = decide(replica, ledger, &args.pod).is_ok();
+    replica.update(|controller| {
+        let (may_run, ledger) = (controller.ask_queue(&args.pod).is_ok(), controller.ledger());
         candidates.retain(|node, victims| {
             let has_immune =
                 victims.pods.iter().flatten().any(|victim| ledger.is_immune(&Uid::from(victim.uid.as_str())));

@@ -15,7 +15,7 @@ const FORMS: [&str; 2] = ["nodecache", "fullnodes"];
 
 fn replica(queue: &str) -> Arc<Replica> {
     let replica = offline(&format!("nodes: {{exclude: [n2]}}\nqueues: [{{name: default, {queue}}}]"));
-    replica.update(|ledger| {
+    replica.edit_ledger(|ledger| {
         ledger.replace_nodes(["n0", "n1", "n2"].map(|name| node(name, "cpu=4 memory=4Gi")).into())
     });
     replica
@@ -86,7 +86,7 @@ async fn filter_passes_what_the_queue_allows_and_gives_the_reason_otherwise() {
                 "held by Sparkyard: it needs cpu 1, and queue root.default is at its maxCapacity of cpu 2"
             );
         }
-        assert_eq!(report::queue_views(&replica.ledger())[0].used.cpu(), 2000);
+        assert_eq!(replica.read(report::queue_views)[0].used.cpu(), 2000);
         let mut foreign = call(&name, "web", "1");
         foreign["Pod"]["metadata"]["labels"].take();
         assert_eq!(filter(&replica, &foreign).0, ["n0", "n1", "n2"]);
@@ -99,7 +99,7 @@ async fn prioritize_scores_from_0_to_10() {
         let replica = replica(&format!("scoring: {scoring}"));
         let mut busy = call("filter-nodecache", "busy", "3")["Pod"].take();
         busy["spec"]["nodeName"] = "n0".into();
-        replica.update(|ledger| ledger.observe(observe::pod(&args(&busy), Some("sparkyard")), now()));
+        replica.edit_ledger(|ledger| ledger.observe(observe::pod(&args(&busy), Some("sparkyard")), now()));
         filter(&replica, &call("filter-nodecache", "new", "1"));
         let scores =
             ask(super::prioritize, &replica, &call(&format!("prioritize-{form}"), "new", "1"), false);
@@ -142,7 +142,7 @@ async fn a_node_with_a_soft_taint_is_usable_but_never_chosen() {
             "spec": {"taints": [{"key": "to-be-removed", "effect": "PreferNoSchedule"}]},
             "status": {"allocatable": {"cpu": "4", "memory": "4Gi", "pods": "110"}},
         });
-        replica.update(|ledger| ledger.set_node(&name.into(), Some(observe::node(&args(&tainted)))));
+        replica.edit_ledger(|ledger| ledger.set_node(&name.into(), Some(observe::node(&args(&tainted)))));
         assert_eq!(choose(&replica, &offering(name, "1", &["n0", "n1"])), expected);
     }
 }
@@ -179,7 +179,7 @@ async fn preempt_evicts_nobody_for_a_pod_that_may_not_run_and_never_a_driver() {
 
         let mut driver = call(&name, allowed["n0"]["Pods"][0]["UID"].as_str().unwrap(), "1")["Pod"].take();
         driver["metadata"]["labels"]["spark-role"] = "driver".into();
-        replica.update(|ledger| ledger.observe(observe::pod(&args(&driver), Some("sparkyard")), now()));
+        replica.edit_ledger(|ledger| ledger.observe(observe::pod(&args(&driver), Some("sparkyard")), now()));
         assert_eq!(preempt("first", "3"), json!({"n1": allowed["n1"]}));
     }
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInfo};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use kube::Api;
 use kube::api::PostParams;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{CallError, Replica, STATUS_NAME, within};
+use super::api::{CallError, within};
+use super::config_maps::STATUS_NAME;
 use crate::policy::names::short_hash;
 use crate::spark::annotations::Requester;
 
@@ -23,29 +24,15 @@ const MAX_RIGHTS_PER_TOKEN: usize = 300;
 const CONCURRENT_REVIEWS: usize = 8;
 const DEADLINE: Duration = Duration::from_secs(3);
 
-pub(super) struct Reviews {
+pub struct AccessReviews {
+    client: Client,
+    /// Sparkyard's own.
+    namespace: String,
     /// By the token's hash. Refused tokens are not kept, so they cannot push good ones out.
     known: Mutex<HashMap<String, Arc<Identity>>>,
     /// Apart, so that a flood of bad tokens does not hold up callers who are known.
     token_turns: Semaphore,
     right_turns: Semaphore,
-}
-
-impl Default for Reviews {
-    fn default() -> Self {
-        let turns = || Semaphore::new(CONCURRENT_REVIEWS);
-        Self { known: Mutex::default(), token_turns: turns(), right_turns: turns() }
-    }
-}
-
-impl Reviews {
-    fn remember(&self, hash: String, identity: Arc<Identity>) {
-        let mut known = self.known.lock();
-        known.retain(|_, other| other.is_fresh());
-        if known.len() < MAX_TOKENS {
-            known.insert(hash, identity);
-        }
-    }
 }
 
 /// A caller for whom the API server has vouched.
@@ -81,15 +68,28 @@ pub enum Right {
     ListPods(Option<String>),
 }
 
-impl Replica {
+impl AccessReviews {
+    pub(super) fn new(client: Client, namespace: String) -> Self {
+        let turns = || Semaphore::new(CONCURRENT_REVIEWS);
+        Self { client, namespace, known: Mutex::default(), token_turns: turns(), right_turns: turns() }
+    }
+
+    fn remember(&self, hash: String, identity: Arc<Identity>) {
+        let mut known = self.known.lock();
+        known.retain(|_, other| other.is_fresh());
+        if known.len() < MAX_TOKENS {
+            known.insert(hash, identity);
+        }
+    }
+
     /// `None` if the API server does not accept the token.
     pub async fn identify(&self, token: &str) -> Result<Option<Arc<Identity>>, CallError> {
         let hash = short_hash(token, 32);
-        let known = || self.reviews.known.lock().get(&hash).filter(|known| known.is_fresh()).cloned();
+        let known = || self.known.lock().get(&hash).filter(|known| known.is_fresh()).cloned();
         if let Some(identity) = known() {
             return Ok(Some(identity));
         }
-        let _turn = self.reviews.token_turns.acquire().await;
+        let _turn = self.token_turns.acquire().await;
         for audiences in [None, Some(vec![AUDIENCE.to_owned()])] {
             let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: audiences.clone() };
             let (api, review) =
@@ -101,7 +101,7 @@ impl Replica {
             let is_for_us = audiences.is_none() || status.audiences == audiences;
             if let Some(info) = status.user.filter(|_| status.authenticated == Some(true) && is_for_us) {
                 let identity = Arc::new(Identity::new(info));
-                self.reviews.remember(hash, identity.clone());
+                self.remember(hash, identity.clone());
                 return Ok(Some(identity));
             }
         }
@@ -113,7 +113,7 @@ impl Replica {
             return Ok(*allowed);
         }
         let (verb, resource, namespace, name) = match &right {
-            Right::SeeAll => ("get", "configmaps", Some(self.options.namespace.clone()), Some(STATUS_NAME)),
+            Right::SeeAll => ("get", "configmaps", Some(self.namespace.clone()), Some(STATUS_NAME)),
             Right::ListPods(namespace) => ("list", "pods", namespace.clone(), None),
         };
         let UserInfo { username: user, groups, uid, extra } = who.info.clone();
@@ -134,7 +134,7 @@ impl Replica {
         };
         let (api, review) =
             (Api::all(self.client.clone()), SubjectAccessReview { spec, ..SubjectAccessReview::default() });
-        let _turn = self.reviews.right_turns.acquire().await;
+        let _turn = self.right_turns.acquire().await;
         let answer = within(DEADLINE, api.create(&PostParams::default(), &review)).await?;
         let allowed = answer.status.is_some_and(|status| status.allowed);
         let mut rights = who.rights.lock();
@@ -149,9 +149,10 @@ impl Replica {
 mod tests {
     use super::*;
 
-    #[test]
-    fn tokens_are_remembered_up_to_a_bound_and_old_ones_make_room() {
-        let (reviews, fresh) = (Reviews::default(), Arc::new(Identity::new(UserInfo::default())));
+    #[tokio::test]
+    async fn tokens_are_remembered_up_to_a_bound_and_old_ones_make_room() {
+        let replica = crate::testing::offline("queues: [{name: a}]");
+        let (reviews, fresh) = (&replica.access, Arc::new(Identity::new(UserInfo::default())));
         let old = Identity { since: Instant::now() - REMEMBERED_FOR, ..Identity::new(UserInfo::default()) };
         reviews.remember("old".to_owned(), Arc::new(old));
         (0..MAX_TOKENS + 5).for_each(|number| reviews.remember(number.to_string(), fresh.clone()));

@@ -19,7 +19,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{CallError, DEADLINE, INSTALL_NAME, Replica, within};
+use super::api::{CallError, DEADLINE, INSTALL_NAME, within};
+use super::replica::Replica;
 use crate::tls::rotation::{Rotation, Store};
 use crate::tls::{Material, TlsError};
 
@@ -126,7 +127,7 @@ impl CertificateRotation {
 
     /// Reads the Secret, and takes the step of a rotation that is due.
     async fn advance(&mut self, replica: &Replica) -> anyhow::Result<Material> {
-        let api = replica.api::<Secret>(&replica.options.namespace);
+        let api = replica.own::<Secret>();
         let secret = within(DEADLINE, api.get_opt(SECRET)).await.context("cannot read the Secret")?;
         let stored = secret.as_ref().map(|secret| {
             Store::read(|name| String::from_utf8(secret.data.as_ref()?.get(name)?.0.clone()).ok())

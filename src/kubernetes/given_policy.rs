@@ -9,8 +9,9 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::policy::{COPY_NAME, text_of};
-use super::{CallError, DEADLINE, GIVEN_POLICY_NAME, POLICY_NAME, Replica, STATUS_NAME, within};
+use super::api::{CallError, DEADLINE, within};
+use super::config_maps::{GIVEN_POLICY_NAME, LAST_GOOD_POLICY_NAME, POLICY_NAME, STATUS_NAME, policy_text};
+use super::replica::Replica;
 use crate::policy::CONFIG_MAP_KEY;
 use crate::policy::names::short_hash;
 
@@ -52,10 +53,10 @@ impl GivenPolicy {
 async fn hand_over(replica: &Replica, source: &ConfigMap) -> Result<(), CallError> {
     // Read first, so that the write fails if another replica has been faster.
     let current = read(replica, POLICY_NAME).await?;
-    let copy = read(replica, COPY_NAME).await?.unwrap_or_default();
-    let (last_good, last_given) = (text_of(&copy), copy.annotations().get(LAST_GIVEN));
-    let default = text_of(source).filter(|text| source.annotations().get(DEFAULT) == Some(&hash(text)));
-    let given = text_of(source).filter(|_| default.is_none());
+    let copy = read(replica, LAST_GOOD_POLICY_NAME).await?.unwrap_or_default();
+    let (last_good, last_given) = (policy_text(&copy), copy.annotations().get(LAST_GIVEN));
+    let default = policy_text(source).filter(|text| source.annotations().get(DEFAULT) == Some(&hash(text)));
+    let given = policy_text(source).filter(|_| default.is_none());
 
     let text = match last_given {
         Some(last) => given.filter(|text| hash(text) != *last),
@@ -78,13 +79,14 @@ async fn hand_over(replica: &Replica, source: &ConfigMap) -> Result<(), CallErro
     }
     let record = given.map(|text| hash(text)).or(last_given.cloned()).unwrap_or_default();
     if last_given != Some(&record) {
-        apply(replica, COPY_NAME, json!({"metadata": {"annotations": {LAST_GIVEN: record}}})).await?;
+        apply(replica, LAST_GOOD_POLICY_NAME, json!({"metadata": {"annotations": {LAST_GIVEN: record}}}))
+            .await?;
     }
     Ok(())
 }
 
 async fn read(replica: &Replica, name: &str) -> Result<Option<ConfigMap>, CallError> {
-    within(DEADLINE, replica.api(&replica.options.namespace).get_opt(name)).await
+    within(DEADLINE, replica.own().get_opt(name)).await
 }
 
 async fn apply(replica: &Replica, name: &str, mut fields: Value) -> Result<(), CallError> {
@@ -92,7 +94,6 @@ async fn apply(replica: &Replica, name: &str, mut fields: Value) -> Result<(), C
         &mut fields,
         &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}),
     );
-    let (api, params) =
-        (replica.api::<ConfigMap>(&replica.options.namespace), PatchParams::apply(FIELD_MANAGER).force());
+    let (api, params) = (replica.own::<ConfigMap>(), PatchParams::apply(FIELD_MANAGER).force());
     within(DEADLINE, api.patch(name, &params, &Patch::Apply(fields))).await.map(drop)
 }

@@ -10,9 +10,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::Replica;
+use crate::controller::Count;
 use crate::policy::{Policy, Refusal};
-use crate::report::AppView;
 
 /// Queues past this many are counted together.
 const MAX_QUEUE_LABELS: usize = 500;
@@ -32,7 +31,7 @@ pub struct Metrics {
     ended: Family<Named<2>, Counter>,
     preemptions: Family<Named<2>, Counter>,
     deletions: Family<Fixed<1>, Counter>,
-    pub(super) taken_back: Counter,
+    taken_back: Counter,
     pub(super) certificate_expiry: Gauge,
     queues: Mutex<HashSet<String>>,
 }
@@ -98,8 +97,20 @@ impl Metrics {
             .inc();
     }
 
-    pub(super) fn note_deletion(&self, reason: &'static str) {
-        self.deletions.get_or_create(&[("reason", reason)]).inc();
+    pub(super) fn count(&self, count: Count, policy: &Policy) {
+        let labels =
+            |queue: &str, name, value: &str| [self.queue_label(policy, queue), (name, value.to_owned())];
+        match count {
+            Count::Deleted { reason } => self.deletions.get_or_create(&[("reason", reason)]).inc(),
+            Count::Ended { queue, state } => {
+                self.ended.get_or_create(&labels(&queue, "state", state.into())).inc()
+            }
+            Count::Preempted { queue, enforce } => {
+                let mode = if enforce { "enforce" } else { "observe" };
+                self.preemptions.get_or_create(&labels(&queue, "mode", mode)).inc()
+            }
+            Count::GrantTakenBack => self.taken_back.inc(),
+        };
     }
 
     fn queue_label(&self, policy: &Policy, path: &str) -> (&'static str, String) {
@@ -112,23 +123,6 @@ impl Metrics {
 
     pub fn note_wait(&self, policy: &Policy, queue: &str, wait: Duration) {
         self.waits.get_or_create(&[self.queue_label(policy, queue)]).observe(wait.as_secs_f64());
-    }
-}
-
-impl Replica {
-    fn queue_label(&self, path: &str) -> (&'static str, String) {
-        let policy = self.ledger().policy().clone();
-        self.metrics.queue_label(&policy, path)
-    }
-
-    pub(super) fn count_ended(&self, app: &AppView) {
-        let state = ("state", <&str>::from(app.state).to_owned());
-        self.metrics.ended.get_or_create(&[self.queue_label(&app.queue), state]).inc();
-    }
-
-    pub(super) fn count_preemption(&self, queue: &str, enforce: bool) {
-        let mode = ("mode", if enforce { "enforce" } else { "observe" }.to_owned());
-        self.metrics.preemptions.get_or_create(&[self.queue_label(queue), mode]).inc();
     }
 }
 

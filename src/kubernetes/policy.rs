@@ -4,54 +4,41 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use backon::BackoffBuilder;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::api::{DEADLINE, within};
+use super::clock::now;
+use super::config_maps::{LAST_GOOD_POLICY_NAME, POLICY_NAME, policy_text};
 use super::given_policy::GivenPolicy;
-use super::watch::Named;
-use super::{DEADLINE, Event, POLICY_NAME, Replica, Severity, backoff, now, within};
-use crate::allocator::{Name, Time};
+use super::policy_state::PolicyState;
+use super::replica::Replica;
+use super::watch::WatchOne;
+use crate::controller::{Event, Severity, Subject, Watched, backoff};
 use crate::policy::{CONFIG_MAP_KEY, Policy, Problems};
 
-pub(super) fn text_of(config_map: &ConfigMap) -> Option<&String> {
-    config_map.data.as_ref()?.get(CONFIG_MAP_KEY)
-}
-
-/// The copy that carries the last good policy across a restart.
-pub(super) const COPY_NAME: &str = "sparkyard-policy-last-good";
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const GIVEN_POLICY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Which policy is in force, for people to see.
-#[derive(Debug, Clone, Default, serde::Serialize)]
-pub struct PolicyState {
-    /// `None` while there has never been a good one.
-    pub text: Option<Name>,
-    /// When this replica read it.
-    pub since: Time,
-    /// Why the ConfigMap's present text is not in force.
-    pub error: Option<String>,
+fn put_in_force(replica: &Replica, policy: Policy, config_map: &ConfigMap) {
+    let text = policy_text(config_map).map(|text| text.as_str().into());
+    *replica.policy_state.lock() = PolicyState { text, since: now(), error: None };
+    replica.set_policy(policy);
 }
 
-impl Replica {
-    fn put_in_force(&self, policy: Policy, config_map: &ConfigMap) {
-        let text = text_of(config_map).map(|text| text.as_str().into());
-        *self.policy_state.lock() = PolicyState { text, since: now(), error: None };
-        self.set_policy(policy);
-    }
-
-    /// Reads the policy in a ConfigMap. The error is fit to show.
-    pub async fn read_policy(config_map: &ConfigMap) -> Result<Policy, String> {
-        read_with(Policy::parse, config_map).await
-    }
+/// Reads the policy in a ConfigMap. The error is fit to show.
+pub async fn read_policy(config_map: &ConfigMap) -> Result<Policy, String> {
+    read_with(Policy::parse, config_map).await
 }
 
 async fn read_with(
     parse: fn(&str) -> Result<Policy, Problems>,
     config_map: &ConfigMap,
 ) -> Result<Policy, String> {
-    let text = text_of(config_map)
+    let text = policy_text(config_map)
         .cloned()
         .ok_or(format!("the ConfigMap has no key {CONFIG_MAP_KEY}; put the policy under it"))?;
     let parsed =
@@ -79,43 +66,42 @@ pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
 }
 
 async fn watch_config_map(replica: &Replica, in_force: watch::Sender<String>) {
-    let mut stored = Named::<ConfigMap>::new(replica, replica.api(&replica.options.namespace), POLICY_NAME);
+    let mut stored = WatchOne::<ConfigMap>::new(&replica.controller, replica.own(), POLICY_NAME);
     let mut last_seen = None;
     loop {
         let current = stored.next().await;
-        let seen = Some(current.as_ref().map(|config_map| text_of(config_map).cloned()));
+        let seen = Some(current.as_ref().map(|config_map| policy_text(config_map).cloned()));
         if seen != last_seen {
             last_seen = seen;
-            if let Some(text) = adopt(replica, current.as_ref()).await {
+            if let Some(text) = apply(replica, current.as_ref()).await {
                 in_force.send_replace(text);
             }
-            replica.progress.send_modify(|progress| progress.has_sought_policy = true);
+            replica.watch(Watched::Policy(None));
         }
     }
 }
 
 /// Puts the ConfigMap's policy in force and returns its text, or says why not.
-async fn adopt(replica: &Replica, config_map: Option<&ConfigMap>) -> Option<String> {
-    let about = ObjectReference {
-        api_version: Some("v1".to_owned()),
-        kind: Some("ConfigMap".to_owned()),
-        namespace: Some(replica.options.namespace.clone()),
-        name: Some(POLICY_NAME.to_owned()),
-        uid: config_map.and_then(|config_map| config_map.metadata.uid.clone()),
-        ..ObjectReference::default()
+async fn apply(replica: &Replica, config_map: Option<&ConfigMap>) -> Option<String> {
+    let about = Subject {
+        api_version: "v1".into(),
+        kind: "ConfigMap".into(),
+        namespace: replica.options.namespace.as_str().into(),
+        name: POLICY_NAME.into(),
+        uid: config_map.and_then(|config_map| config_map.metadata.uid.as_deref()).map(Into::into),
     };
     let (reason, cause) = match config_map {
         None => ("PolicyMissing", "the ConfigMap does not exist; apply it".to_owned()),
-        Some(config_map) => match Replica::read_policy(config_map).await {
+        Some(config_map) => match read_policy(config_map).await {
             Err(cause) => ("PolicyInvalid", cause),
             Ok(policy) => {
                 policy.warnings.iter().for_each(|warning| warn!(%warning, "the policy has a weak spot"));
                 let message =
                     format!("the policy is in force, with {} queues", policy.root.descendants().len() - 1);
-                replica.put_in_force(policy, config_map);
+                put_in_force(replica, policy, config_map);
                 info!("{message}");
-                replica.report(Event::new(about, Severity::Normal, "PolicyApplied", message));
-                return text_of(config_map).cloned();
+                replica.events.send(Event::new(about, Severity::Normal, "PolicyApplied", message));
+                return policy_text(config_map).cloned();
             }
         },
     };
@@ -129,31 +115,31 @@ async fn adopt(replica: &Replica, config_map: Option<&ConfigMap>) -> Option<Stri
     };
     warn!(%cause, "{outcome}");
     replica.policy_state.lock().error = Some(cause.clone());
-    replica.report(Event::new(about, Severity::Warning, reason, format!("{outcome}: {cause}")));
+    replica.events.send(Event::new(about, Severity::Warning, reason, format!("{outcome}: {cause}")));
     None
 }
 
 async fn restore_copy(replica: &Replica) {
-    let (api, name) = (replica.api::<ConfigMap>(&replica.options.namespace), COPY_NAME);
-    for failures in 0.. {
+    let (api, name) = (replica.own::<ConfigMap>(), LAST_GOOD_POLICY_NAME);
+    for pause in backoff(LONGEST_PAUSE).build() {
         match within(DEADLINE, api.get_opt(name)).await {
             Ok(Some(copy)) if copy.data.is_some() => {
                 return match read_with(Policy::parse_last_good, &copy).await {
-                    Ok(policy) => replica.put_in_force(policy, &copy),
+                    Ok(policy) => put_in_force(replica, policy, &copy),
                     Err(cause) => warn!(%cause, "the copy of the last good policy is damaged"),
                 };
             }
             Ok(_) => return,
             Err(error) => warn!(%error, "cannot read the copy of the last good policy yet"),
         }
-        tokio::time::sleep(backoff(failures)).await;
+        tokio::time::sleep(pause).await;
     }
 }
 
 async fn save_copies(replica: &Replica, mut in_force: watch::Receiver<String>) {
-    let (api, name) = (replica.api::<ConfigMap>(&replica.options.namespace), COPY_NAME);
+    let (api, name) = (replica.own::<ConfigMap>(), LAST_GOOD_POLICY_NAME);
     while in_force.changed().await.is_ok() {
-        for failures in 0.. {
+        for pause in backoff(LONGEST_PAUSE).build() {
             let data = BTreeMap::from([(CONFIG_MAP_KEY.to_owned(), in_force.borrow_and_update().clone())]);
             let copy = ConfigMap {
                 metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
@@ -169,7 +155,7 @@ async fn save_copies(replica: &Replica, mut in_force: watch::Receiver<String>) {
                 Ok(_) => break,
                 Err(error) => warn!(%error, "cannot save a copy of the policy yet"),
             }
-            tokio::time::sleep(backoff(failures)).await;
+            tokio::time::sleep(pause).await;
         }
     }
 }

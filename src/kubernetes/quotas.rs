@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{LimitRange, ResourceQuota};
 use kube::api::ListParams;
-use kube::runtime::watcher::{Config, Event};
+use kube::runtime::watcher::Event;
 use kube::{Api, ResourceExt};
 
+use super::api::within;
+use super::replica::Replica;
 use super::watch::Watch;
-use super::{Replica, within};
 use crate::allocator::{Name, Quota};
+use crate::controller::Watched;
 use crate::resources::Resources;
 use crate::spark::quota;
 
@@ -33,8 +35,7 @@ fn put(all: &mut Quotas, object: &ResourceQuota, exists: bool) -> Name {
 }
 
 pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
-    let mut watch =
-        Watch::<ResourceQuota>::new(&replica, Api::all(replica.client.clone()), Config::default());
+    let mut watch = Watch::<ResourceQuota>::new(&replica.controller, Api::all(replica.client.clone()));
     let (mut known, mut listed) = (Quotas::new(), Quotas::new());
     loop {
         let mut changed = Vec::new();
@@ -50,27 +51,24 @@ pub(super) async fn follow(replica: Arc<Replica>) -> anyhow::Result<()> {
         }
         for namespace in changed {
             let quotas = known.get(&namespace).into_iter().flat_map(|quotas| quotas.values().cloned());
-            replica.ledger().set_quotas(&namespace, quotas.collect());
+            replica.watch(Watched::Quotas(namespace, quotas.collect()));
         }
     }
 }
 
-impl Replica {
-    /// The least that a pod may request in a namespace. If that cannot be read in time, nothing.
-    pub async fn request_floor(&self, namespace: &str, deadline: Duration) -> Resources {
-        let cached = ListParams::default().match_any();
-        let ranges = within(deadline, self.api::<LimitRange>(namespace).list(&cached)).await;
-        quota::floor(&ranges.map(|list| list.items).unwrap_or_default())
-    }
+/// The least that a pod may request in a namespace. If that cannot be read in time, nothing.
+pub async fn request_floor(replica: &Replica, namespace: &str, deadline: Duration) -> Resources {
+    let cached = ListParams::default().match_any();
+    let ranges = within(deadline, replica.api::<LimitRange>(namespace).list(&cached)).await;
+    quota::floor(&ranges.map(|list| list.items).unwrap_or_default())
+}
 
-    /// A namespace's quotas as they are this moment, since the watch lags behind a burst of pods.
-    pub async fn current_quotas(&self, namespace: &str, deadline: Duration) -> Vec<Quota> {
-        let known = self.ledger().quotas_of(namespace).to_vec();
-        if known.is_empty() {
-            return known;
-        }
-        let listed =
-            within(deadline, self.api::<ResourceQuota>(namespace).list(&ListParams::default())).await;
-        listed.map_or(known, |list| list.iter().filter_map(quota::read).collect())
+/// A namespace's quotas as they are this moment, since the watch lags behind a burst of pods.
+pub async fn current_quotas(replica: &Replica, namespace: &str, deadline: Duration) -> Vec<Quota> {
+    let known = replica.read(|ledger| ledger.quotas_of(namespace).to_vec());
+    if known.is_empty() {
+        return known;
     }
+    let listed = within(deadline, replica.api::<ResourceQuota>(namespace).list(&ListParams::default())).await;
+    listed.map_or(known, |list| list.iter().filter_map(quota::read).collect())
 }

@@ -95,6 +95,10 @@ impl Forwarder {
     async fn route(&self, request: Request, next: Next) -> Response {
         let path = request.uri().path();
         let is_web = web::is_leaders(path);
+        // After a panic the ledger is empty for a moment, and nothing may be admitted on that.
+        if matches!(path, "/mutate" | "/validate") {
+            self.replica.ready().await;
+        }
         if self.replica.is_deciding() || request.headers().contains_key(FORWARDED) {
             return next.run(request).await;
         }
@@ -130,7 +134,7 @@ pub async fn to_leader(State(forwarder): State<Arc<Forwarder>>, request: Request
     let is_http1 = request.version() < axum::http::Version::HTTP_2;
     let mut response = forwarder.route(request, next).await;
     // A client that kept the connection would send its next call just as the port closes.
-    if is_http1 && forwarder.replica.standing().is_resigning {
+    if is_http1 && forwarder.replica.state().leadership.resigning.is_some() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response

@@ -123,9 +123,8 @@ pub async fn run(
     let (in_use, certificates) = watch::channel(None);
 
     let mut tasks = JoinSet::new();
-    replica.spawn(&mut tasks);
+    crate::kubernetes::spawn(&replica, &mut tasks);
     tasks.spawn(rotation.run(replica.clone(), in_use));
-    tasks.spawn(webhook::file_pods(replica.clone()));
     let site = web::Site::new(replica.clone(), settings.anonymous_read);
     tasks.spawn(web::keep_trends(site.clone()));
     let pages = web::router(site);
@@ -177,7 +176,7 @@ async fn answer(
     };
     let [for_webhook, for_peers] = next_configs().await?.map(RustlsConfig::from_config);
     replica.ready().await;
-    replica.note_serving();
+    replica.note_listening();
     info!(version = env!("CARGO_PKG_VERSION"), "ready");
 
     let secured = |port: Port, config: &RustlsConfig| {

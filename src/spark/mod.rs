@@ -6,10 +6,12 @@
 //! the pod against the policy, and `patch` changes it. `annotations` has the names and stored formats.
 
 pub mod admission;
+pub mod adoption;
 pub mod annotations;
 pub mod app_from_pods;
 pub mod client_mode;
 pub mod conf;
+pub mod driver_lookup;
 pub mod executor_conf;
 pub mod observe;
 pub mod operators;
@@ -22,4 +24,9 @@ pub mod sizing;
 pub mod terms;
 #[cfg(test)]
 mod tests;
+pub mod unadmitted;
+pub mod unsettled;
 pub mod workloads;
+
+/// A pod as the API server has it, for code that only hands it on to the functions here.
+pub type WholePod = k8s_openapi::api::core::v1::Pod;

@@ -1,7 +1,6 @@
 //! The routes under `/api/v1`, and those of them that are not about applications.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::extract::{Path, State};
 use axum::response::Response;
@@ -40,13 +39,13 @@ pub fn router() -> Router<Arc<Site>> {
 
 /// This replica's own state, which names no queue or user.
 async fn status(State(site): State<Arc<Site>>) -> Json<Value> {
-    let (replica, standing) = (&site.replica, site.replica.standing());
+    let (replica, leadership) = (&site.replica, site.replica.state().leadership);
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "leader": standing.holder,
-        "term": standing.term,
+        "leader": leadership.holder,
+        "term": leadership.term,
         "deciding": replica.is_deciding(),
-        "drift": replica.drift.load(Ordering::Relaxed),
+        "drift": replica.drift(),
     }))
 }
 

@@ -16,6 +16,7 @@ use strum::{VariantArray, VariantNames};
 use super::call::{Call, may_order};
 use super::error::ApiError;
 use crate::allocator::Order;
+use crate::kubernetes::give_order;
 use crate::policy::text::quoted;
 use crate::report::{self, AppState, AppView, Filter};
 
@@ -166,8 +167,11 @@ pub async fn one(call: Call, Path(name): Path<String>) -> Result<Response, ApiEr
     let (site, identity) = (call.site.clone(), call.identity().await.ok());
     let make = move || {
         let is_live = !app.state.has_ended();
-        let pods =
-            if is_live { report::pod_views(&site.replica.ledger(), &app, PODS_SHOWN) } else { Vec::new() };
+        let pods = if is_live {
+            site.replica.read(|ledger| report::pod_views(ledger, &app, PODS_SHOWN))
+        } else {
+            Vec::new()
+        };
         let may_order =
             is_live && identity.is_some_and(|who| may_order(&site.policy(), &who.requester, &app));
         json!({"app": app, "why": why, "pods": pods, "mayOrder": may_order})
@@ -188,7 +192,7 @@ pub async fn order(
         )
     })?;
     let (_, app) = call.app(&name, Some(&who.requester)).await?;
-    let amendment = call.site.replica.order(&app, order, &who.requester).await?;
+    let amendment = give_order(&call.site.replica, &app, order, &who.requester).await?;
     let message = amendment.describe().1;
     Ok(Json(
         json!({"uid": app.uid, "queue": amendment.queue, "priority": amendment.priority, "message": message}),

@@ -95,13 +95,13 @@ impl Call {
         let token = self.token.as_ref().ok_or_else(|| {
             unknown("this needs a Kubernetes token; send it over HTTPS or a port-forward, in the header Authorization: Bearer TOKEN")
         })?;
-        let identity = self.site.replica.identify(token).await?;
+        let identity = self.site.replica.access.identify(token).await?;
         identity.ok_or_else(|| unknown("the API server does not accept this token; it may have expired"))
     }
 
     pub async fn sees_all(&self) -> Result<bool, ApiError> {
         Ok(self.site.anonymous_read
-            || self.site.replica.allows(&*self.identity().await?, Right::SeeAll).await?)
+            || self.site.replica.access.allows(&*self.identity().await?, Right::SeeAll).await?)
     }
 
     pub async fn require_viewer(&self) -> Result<(), ApiError> {
@@ -118,7 +118,7 @@ impl Call {
 
     async fn report(&self) -> Result<Arc<Report>, ApiError> {
         self.site.require_serving()?;
-        Ok(self.site.replica.report_now().await)
+        Ok(self.site.replica.report().await)
     }
 
     /// The report, for a caller who may see all of it.
@@ -136,7 +136,7 @@ impl Call {
             return Ok(VisibleNamespaces::All);
         }
         let (replica, who) = (&self.site.replica, self.identity().await?);
-        if replica.allows(&who, Right::ListPods(None)).await? {
+        if replica.access.allows(&who, Right::ListPods(None)).await? {
             return Ok(VisibleNamespaces::All);
         }
         if namespaces.len() > MAX_NAMESPACES_ASKED {
@@ -144,8 +144,9 @@ impl Call {
                 "more than {MAX_NAMESPACES_ASKED} namespaces have applications; name yours in the filter namespace"
             )));
         }
-        let asked =
-            namespaces.iter().map(|name| replica.allows(&who, Right::ListPods(Some(name.to_string()))));
+        let asked = namespaces
+            .iter()
+            .map(|name| replica.access.allows(&who, Right::ListPods(Some(name.to_string()))));
         let answers = try_join_all(asked).await?;
         Ok(VisibleNamespaces::Only(
             namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name)).collect(),

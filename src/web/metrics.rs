@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
 use axum::response::Response;
@@ -32,7 +32,7 @@ type Gauges = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 pub async fn scrape(State(site): State<Arc<Site>>) -> Result<Response, ApiError> {
     let (replica, policy) = (site.replica.clone(), site.policy());
     // Only the leader reports queues, or every sum over the replicas would count them twice.
-    let report = if replica.is_deciding() { Some(replica.report_now().await) } else { None };
+    let report = if replica.is_deciding() { Some(replica.report().await) } else { None };
     let make = move || {
         let (mut present, mut text) = (Registry::with_prefix("sparkyard"), String::new());
         describe_replica(&mut present, &replica);
@@ -69,7 +69,7 @@ fn describe_replica(registry: &mut Registry, replica: &Replica) {
     for (name, help, value) in [
         ("leader", "Whether this replica decides", replica.is_deciding().into()),
         ("ready", "Whether this replica takes requests", replica.is_serving().into()),
-        ("lease_term", "How often the Lease has changed hands", replica.standing().term.into()),
+        ("lease_term", "How often the Lease has changed hands", replica.state().leadership.term.into()),
         ("policy_loaded", "Whether a policy is in force", replica.has_policy().into()),
         (
             "policy_error",
@@ -80,7 +80,7 @@ fn describe_replica(registry: &mut Registry, replica: &Replica) {
     ] {
         registry.register(name, help, ConstGauge::<i64>::new(value));
     }
-    let drift = ConstCounter::new(replica.drift.load(Ordering::Relaxed) as u64);
+    let drift = ConstCounter::new(replica.drift() as u64);
     registry.register("audit_differences", "Differences that audits found between ledger and cluster", drift);
     let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
     gauges(registry, "build_info", "The version, as a label").get_or_create(&version).set(1.0);

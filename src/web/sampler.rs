@@ -20,7 +20,7 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
             counted_until = crate::kubernetes::now();
             continue;
         }
-        let (report, site) = (site.replica.report_now().await, site.clone());
+        let (report, site) = (site.replica.report().await, site.clone());
         // A grant gets its time a moment before it shows in the ledger, so the newest are left for the
         // next sample.
         let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));

@@ -29,7 +29,7 @@ impl Site {
     }
 
     pub(super) fn policy(&self) -> Arc<Policy> {
-        self.replica.ledger().policy().clone()
+        self.replica.policy()
     }
 
     pub(super) fn require_serving(&self) -> Result<(), ApiError> {

@@ -6,8 +6,8 @@
 
 use serde_json::{Value, json};
 
-use super::driver::LOOKUP_DEADLINE;
 use super::review::{Allowed, Request};
+use crate::kubernetes::LOOKUP_DEADLINE;
 use crate::kubernetes::{Replica, within};
 use crate::policy::names::is_object_name;
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::driver::{self, LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::operators::drivers::record_refusal;
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::{AppKey, Job, Name, fewest_executors};
 use crate::kubernetes::{GIVEN_POLICY_NAME, POLICY_NAME, Replica, within};
+use crate::kubernetes::{LOOKUP_DEADLINE, QUICK_DEADLINE, current_quotas, read_policy, request_floor};
 use crate::policy::{Refusal, Role};
 use crate::resources::Resources;
 use crate::spark::admission::DriverLookup;
@@ -29,8 +29,7 @@ pub async fn check(replica: &Replica, request: &Request) -> Verdict {
         if request.operation == "UPDATE" && request.object["data"] == request.old_object["data"] {
             return Ok(Allowed::default());
         }
-        let policy =
-            Replica::read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
+        let policy = read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
         return Ok(Allowed {
             warnings: policy.warnings.iter().map(ToString::to_string).collect(),
             ..Allowed::default()
@@ -50,7 +49,11 @@ pub async fn check(replica: &Replica, request: &Request) -> Verdict {
 
 async fn owning_job(replica: &Replica, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
     let owner = pod::owning_pod(&config_map.metadata).filter(|_| replica.has_policy())?;
-    match driver::by_uid(replica, &request.namespace, &owner.name, &owner.uid, LOOKUP_DEADLINE).await {
+    let namespace = &request.namespace;
+    match replica
+        .look_up(namespace, LOOKUP_DEADLINE, |known| known.driver(namespace, &owner.name, &owner.uid))
+        .await
+    {
         DriverLookup::Found(job) => Some(job),
         _ => None,
     }
@@ -60,12 +63,12 @@ async fn owning_job(replica: &Replica, request: &Request, config_map: &ConfigMap
 pub async fn complete(replica: &Replica, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
     let Some(job) = owning_job(replica, request, &config_map).await else { return Ok(Allowed::default()) };
-    let terms = terms::executor_terms(&job, replica.ledger().policy());
-    let quotas = replica.ledger().quotas_of(&job.namespace).to_vec();
+    let terms = terms::executor_terms(&job, &replica.policy());
+    let quotas = replica.read(|ledger| ledger.quotas_of(&job.namespace).to_vec());
     let floor = if quotas.is_empty() {
         Resources::default()
     } else {
-        replica.request_floor(&job.namespace, QUICK_DEADLINE).await
+        request_floor(replica, &job.namespace, QUICK_DEADLINE).await
     };
     let text = |name: &Option<Name>, key: &str| {
         request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
@@ -95,11 +98,10 @@ async fn check_executors(replica: &Replica, job: &Job, config_map: &ConfigMap) -
         Some(name) => within(LOOKUP_DEADLINE, replica.api::<ConfigMap>(&job.namespace).get(name)).await.ok(),
         None => None,
     };
-    let (policy, driver) = {
-        let ledger = replica.ledger();
+    let (policy, driver) = replica.read(|ledger| {
         let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
         (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
-    };
+    });
     let terms = terms::executor_terms(job, &policy);
     let (executor, sizing) = match sizing::predict(
         &conf,
@@ -118,11 +120,8 @@ async fn check_executors(replica: &Replica, job: &Job, config_map: &ConfigMap) -
         return Ok(());
     }
     let (quotas, count) =
-        (replica.current_quotas(&job.namespace, QUICK_DEADLINE).await, fewest_executors(least, counts));
-    replica.ledger().check_quota_for_job(
-        (&job.namespace, &quotas),
-        &job.key,
-        &quota::charge(&executor),
-        count,
-    )
+        (current_quotas(replica, &job.namespace, QUICK_DEADLINE).await, fewest_executors(least, counts));
+    replica.read(|ledger| {
+        ledger.check_quota_for_job((&job.namespace, &quotas), &job.key, &quota::charge(&executor), count)
+    })
 }

@@ -53,7 +53,7 @@ struct ObjectSummary {
 
 /// Whether a review at this path could need the leader. This is cheap, and does not need the body.
 pub fn may_need_leader(replica: &Replica, path: &str) -> bool {
-    path == "/validate" || path == "/mutate" && replica.ledger().has_quotas()
+    path == "/validate" || path == "/mutate" && replica.read(|ledger| ledger.has_quotas())
 }
 
 /// How long to wait for the leader's answer, or `None` if any replica can answer this review.
@@ -61,11 +61,13 @@ pub fn needs_leader(replica: &Replica, path: &str, body: &[u8]) -> Option<Leader
     let RequestSummary { operation, namespace, resource, object } =
         serde_json::from_slice::<ReviewSummary>(body).ok()?.request;
     let pod = Pod { metadata: object?.metadata, ..Pod::default() };
-    let (role, ledger) = (pod::role(&pod).filter(|_| resource.resource == "pods"), replica.ledger());
-    let (has_quota, is_validation) = (!ledger.quotas_of(&namespace).is_empty(), path == "/validate");
+    let role = pod::role(&pod).filter(|_| resource.resource == "pods");
+    let (has_quota, is_validation) =
+        (replica.read(|ledger| !ledger.quotas_of(&namespace).is_empty()), path == "/validate");
     let is_near_limit = |role| {
         let job = observe::job(&pod, role);
-        pod::annotation(&pod, DRIVER).is_none() && ledger.is_near_app_limit(&job.queue, &job.user)
+        pod::annotation(&pod, DRIVER).is_none()
+            && replica.read(|ledger| ledger.is_near_app_limit(&job.queue, &job.user))
     };
     match role {
         // An update may resize a pod, which needs room.

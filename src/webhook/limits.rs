@@ -6,11 +6,11 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
-use super::driver::{LOOKUP_DEADLINE, QUICK_DEADLINE};
 use super::review::Request;
 use crate::allocator::{Deferral, QuotaVerdict};
 use crate::json::entry;
-use crate::kubernetes::{Replica, now};
+use crate::kubernetes::{LOOKUP_DEADLINE, QUICK_DEADLINE};
+use crate::kubernetes::{Replica, current_quotas, request_floor};
 use crate::policy::{Refusal, Role};
 use crate::spark::admission::Admission;
 use crate::spark::annotations::{DEFERRED, QUOTA_GATE, encode};
@@ -29,8 +29,8 @@ pub async fn reserve(
     new: &Admission,
 ) -> Result<(), Refusal> {
     let namespace = request.namespace.as_str();
-    let is_near_limit = replica.ledger().is_near_app_limit(&new.queue, &new.user);
-    let has_quota = role == Role::Driver && !replica.ledger().quotas_of(namespace).is_empty();
+    let is_near_limit = replica.read(|ledger| ledger.is_near_app_limit(&new.queue, &new.user));
+    let has_quota = role == Role::Driver && !replica.read(|ledger| ledger.quotas_of(namespace).is_empty());
     if !is_near_limit && !has_quota {
         return Ok(());
     }
@@ -40,13 +40,15 @@ pub async fn reserve(
         return Err(Refusal::NoLeader);
     }
     let _turn = if has_quota { Some(replica.quota_turn.lock().await) } else { None };
-    if has_quota && replica.ledger().pod(&observe::uid(pod)).is_none() {
-        let not_stored = replica.ledger().drivers_not_stored(namespace);
-        let quotas = replica.current_quotas(namespace, LOOKUP_DEADLINE).await;
-        replica.ledger().check_quota_for_driver((namespace, &quotas), &quota::charge(pod), &not_stored)?;
+    if has_quota && replica.read(|ledger| ledger.pod(&observe::uid(pod)).is_none()) {
+        let not_stored = replica.read(|ledger| ledger.drivers_not_stored(namespace));
+        let quotas = current_quotas(replica, namespace, LOOKUP_DEADLINE).await;
+        replica.read(|ledger| {
+            ledger.check_quota_for_driver((namespace, &quotas), &quota::charge(pod), &not_stored)
+        })?;
     }
     let facts = observe::spark_pod(pod, role, None);
-    replica.update(|ledger| ledger.expect(facts, !request.dry_run, now()))
+    replica.update(|controller| controller.expect(facts, !request.dry_run))
 }
 
 /// Defers an executor for which a ResourceQuota has no room yet. Returns whether it is deferred.
@@ -60,13 +62,14 @@ pub async fn defer_if_short(
     // A pod that an earlier call deferred is not judged again. It is still shrunk again, as another
     // webhook may have added a container.
     if !pod::is_deferred(sent) {
-        let quotas = replica.current_quotas(&request.namespace, QUICK_DEADLINE).await;
+        let quotas = current_quotas(replica, &request.namespace, QUICK_DEADLINE).await;
         if quotas.is_empty() {
             return Ok(false);
         }
         let pod = request.pod_in(raw)?;
         let (charge, app) = (quota::charge(&pod), admission.joins.as_ref().map(|job| &job.key));
-        let verdict = replica.ledger().judge_quota_for_executor((&request.namespace, &quotas), app, &charge);
+        let verdict = replica
+            .read(|ledger| ledger.judge_quota_for_executor((&request.namespace, &quotas), app, &charge));
         let shortage = match verdict {
             QuotaVerdict::Create => return Ok(false),
             QuotaVerdict::Refuse(shortage) => return Err(shortage.refusal()),
@@ -76,7 +79,7 @@ pub async fn defer_if_short(
         *entry(raw, &["metadata", "annotations", DEFERRED]) = encode(&Deferral { shortage, charge }).into();
         patch::add_gate(raw, QUOTA_GATE);
     }
-    let floor = replica.request_floor(&request.namespace, QUICK_DEADLINE).await;
+    let floor = request_floor(replica, &request.namespace, QUICK_DEADLINE).await;
     quota::lower_to_floor(entry(raw, &["spec"]), &floor);
     Ok(true)
 }

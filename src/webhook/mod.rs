@@ -8,10 +8,8 @@
 //! The rules themselves are pure functions in [`crate::spark`]. The handlers here look up what those
 //! need.
 
-mod adopt;
 mod bindings;
 mod config_maps;
-mod driver;
 mod identify;
 mod leader;
 mod limits;
@@ -20,7 +18,6 @@ mod operators;
 mod orders;
 mod review;
 mod seal;
-mod settle;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -35,7 +32,6 @@ use axum::routing::post;
 use axum::{Json, Router};
 
 pub use leader::{LeaderTimeouts, may_need_leader, needs_leader};
-pub use settle::run as file_pods;
 
 use crate::json::{MAX_VALUES, count_values};
 use crate::kubernetes::Replica;
@@ -106,7 +102,7 @@ async fn mutation(replica: &Replica, request: &Request) -> Verdict {
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::report_refusal(replica, request, mutate::new_pod(replica, request).await).await
+            identify::report_refusal(replica, request, mutate::new_pod(replica, request).await).await
         }
         ("statefulsets" | "deployments" | "replicasets", "", "CREATE" | "UPDATE") => {
             let (object, is_replica_set) = (&request.object, request.resource.resource == "replicasets");
@@ -127,7 +123,7 @@ async fn validation(replica: &Replica, request: &Request) -> Verdict {
     }
     match (request.resource.resource.as_str(), request.sub_resource.as_str(), request.operation.as_str()) {
         ("pods", "", "CREATE") => {
-            driver::report_refusal(replica, request, validate::new_pod(replica, request).await).await
+            identify::report_refusal(replica, request, validate::new_pod(replica, request).await).await
         }
         ("pods", _, "UPDATE") => validate::changed_pod(replica, request),
         ("configmaps", "", "CREATE" | "UPDATE") => config_maps::check(replica, request).await,

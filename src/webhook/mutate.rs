@@ -108,5 +108,5 @@ fn may_skip_gate(
         return false;
     }
     let shape = Shape::new(pod::spec_requests(pod), admission.constraints_of(pod));
-    replica.spares_gate(&job.key, &shape, stamp.as_microsecond(), commit)
+    replica.update(|controller| controller.may_skip_gate(&job.key, &shape, stamp.as_microsecond(), commit))
 }

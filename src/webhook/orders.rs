@@ -20,7 +20,8 @@ pub fn authorise(replica: &Replica, request: &Request) -> Verdict {
         key: ORDER,
         problem: "it is no order; use sparkyard kill, move or priority".to_owned(),
     })?;
-    let amendment = replica.authorise(&pod, order, &request.sender(), !request.dry_run)?;
+    let amendment = replica
+        .update(|controller| controller.authorise(&pod, order, &request.sender(), !request.dry_run))?;
     *entry(&mut raw, &["metadata", "annotations", ORDER]) = encode(&amendment).into();
     Ok(Allowed::changing(&request.object, &raw))
 }

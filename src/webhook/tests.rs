@@ -82,7 +82,7 @@ pub(super) async fn admit(replica: &Replica, request: &Value) -> Result<Value, S
 pub(super) fn store(replica: &Replica, mut pod: Value, uid: &Value) -> Value {
     pod["metadata"]["uid"] = uid.clone();
     let event = observe::pod(&serde_json::from_value(pod.clone()).unwrap(), Some("sparkyard"));
-    replica.update(|ledger| ledger.observe(event, now()));
+    replica.edit_ledger(|ledger| ledger.observe(event, now()));
     pod
 }
 
@@ -192,7 +192,10 @@ async fn the_patch_touches_only_what_it_must() {
         admitted["spec"]["containers"][1]["resources"]["limits"],
         json!({"cpu": "200m", "memory": "1408Mi"})
     );
-    assert!(report::app_views(&replica.ledger(), now()).is_empty(), "admission charged something");
+    assert!(
+        replica.read(|ledger| report::app_views(ledger, now())).is_empty(),
+        "admission charged something"
+    );
 
     let stranger = changed(DRIVER, |pod| pod["metadata"]["labels"] = json!({"spark-role": "worker"}));
     assert_eq!(admit(&replica, &stranger).await.as_ref(), Ok(&stranger["object"]));
@@ -277,7 +280,7 @@ async fn a_long_created_queue_gets_a_short_label_that_leads_back_to_it() {
     request["userInfo"]["username"] = "alice@example.com".into();
     let driver = store(&replica, admit(&replica, &request).await.unwrap(), &json!("1"));
     assert_eq!(outcome(&driver)[0].len(), 63);
-    assert!(replica.ledger().has_queue(&format!("root.{name}.alice-example-com-ff8d9819fc0e")));
+    assert!(replica.read(|ledger| ledger.has_queue(&format!("root.{name}.alice-example-com-ff8d9819fc0e"))));
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use super::limits;
 use super::operators::drivers::OperatorResource;
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::AppKey;
-use crate::kubernetes::{Replica, now};
+use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role, Terms};
 use crate::resources::{MEMORY, format_amount};
 use crate::spark::admission::Decision;
@@ -84,14 +84,14 @@ async fn check_new(
 
 /// The terms of a pod that has been admitted. An executor has those that are stored for its job.
 fn terms_of(replica: &Replica, pod: &Pod, role: Role) -> Terms {
-    let (job, ledger) = (observe::job(pod, role), replica.ledger());
-    match (role, &job.key) {
+    let job = observe::job(pod, role);
+    replica.read(|ledger| match (role, &job.key) {
         (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
         (Role::Executor, AppKey::Driver(uid)) => {
             terms::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
         }
         (Role::Executor, AppKey::Client(_)) => terms::executor_terms(&job, ledger.policy()),
-    }
+    })
 }
 
 /// Judges only what changes, so that a stricter policy never blocks an unrelated update.
@@ -110,13 +110,10 @@ pub fn changed_pod(replica: &Replica, request: &Request) -> Verdict {
     let grown = after.only(|name| after.get(name) > before.get(name));
     if !grown.is_zero() {
         terms.check_size(role, &grown)?;
-        if !replica.is_deciding() {
-            return Err(Refusal::NoRoomToGrow {
-                growth: grown.to_string(),
-                cause: "Sparkyard has no leader just now".to_owned(),
-            });
-        }
-        replica.update(|ledger| ledger.grow(&observe::uid(&pod), &after, !request.dry_run, now()))?;
+        let verdict =
+            replica.update(|controller| controller.resize(&observe::uid(&pod), &after, !request.dry_run));
+        let cause = "Sparkyard has no leader just now".to_owned();
+        verdict.unwrap_or(Err(Refusal::NoRoomToGrow { growth: grown.to_string(), cause }))?;
     }
     Ok(Allowed::default())
 }

@@ -51,6 +51,7 @@ spec:
             {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: SPARKYARD_REPLICAS, value: {{ max 1 .Values.replicas | quote }}}
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: peer, containerPort: 8444}

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::format::{YarnResource, YarnResult, label, percent, words};
 use crate::allocator::{Amendment, Name, Order, Time};
-use crate::kubernetes::OrderError;
+use crate::kubernetes::{OrderError, give_order};
 use crate::policy::names::ROOT;
 use crate::policy::{Policy, Refusal};
 use crate::report::{AppState, AppView, Filter, Report};
@@ -246,7 +246,7 @@ async fn order<T: DeserializeOwned>(
         .and_then(read)
         .ok_or_else(|| ApiError::bad_request(format!("send {{\"{field}\": {example}}}")))?;
     let (_, app) = call.app(id, Some(&who.requester)).await?;
-    let outcome = call.site.replica.order(&app, order, &who.requester).await;
+    let outcome = give_order(&call.site.replica, &app, order, &who.requester).await;
     Ok((app, outcome))
 }
 

@@ -6,10 +6,12 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
-use super::fetch::fetch;
 use crate::allocator::Source;
+use crate::controller::{Event, Severity};
 use crate::json::entry;
-use crate::kubernetes::{Event, Replica, Severity, within};
+use crate::kubernetes::LOOKUP_DEADLINE;
+use crate::kubernetes::read_resource;
+use crate::kubernetes::{Replica, within};
 use crate::policy::names::{is_label_value, is_object_name};
 use crate::policy::text::quoted;
 use crate::policy::{Refusal, Role};
@@ -17,7 +19,6 @@ use crate::spark::annotations::{self, Requester, decode, encode};
 use crate::spark::operators::{Manifest, ResourceKind, ResourceRef, stamp};
 use crate::spark::pod::{annotation, label, names_other_scheduler};
 use crate::spark::reserved::has_reserved_annotation;
-use crate::webhook::driver::LOOKUP_DEADLINE;
 use crate::webhook::review::{Request, Verdict};
 
 /// The operator's resource that a new pod was made for. For most pods it is empty.
@@ -66,17 +67,17 @@ impl OperatorResource {
 
     async fn read(replica: &Replica, request: &Request, pod: &Pod) -> Result<Self, Refusal> {
         let reference = ResourceRef::of_driver(&pod.metadata);
-        if !replica.ledger().policy().trusts(&request.sender().user) {
+        if !replica.policy().trusts(&request.sender().user) {
             // The sender is not trusted, so the resource gives only its queue and annotations, which
             // anybody may ask for.
             let Ok(Some(reference)) = reference else { return Ok(Self::default()) };
-            let resource = fetch(replica, &request.namespace, reference).await.ok();
+            let resource = read_resource(replica, &request.namespace, reference).await.ok();
             return Ok(Self { resource: resource.map(|found| (reference.kind, found)), ..Self::default() });
         }
         let reference = reference
             .map_err(|[one, other]| Refusal::TwoSources { one: one.to_string(), other: other.to_string() })?;
         let Some(reference) = reference else { return Ok(Self::default()) };
-        let resource = fetch(replica, &request.namespace, reference).await?;
+        let resource = read_resource(replica, &request.namespace, reference).await?;
         Ok(Self {
             source: Some(reference.kind.source(&resource)),
             applier: stamp::applier(&resource),
@@ -124,7 +125,7 @@ impl OperatorResource {
 
     /// Whether the resource may start this attempt in the queue.
     pub fn check_attempt(&self, replica: &Replica, queue: &str) -> Result<(), Refusal> {
-        let policy = replica.ledger().policy().clone();
+        let policy = replica.policy();
         let lineage = policy.lineage(queue);
         // If the operator is not trusted, admission checked only the operator's rights. The applier needs
         // them too.
@@ -216,7 +217,7 @@ fn record_event(
     reason: &'static str,
     message: String,
 ) {
-    if !request.dry_run && replica.is_time_to_tell(&source.uid, &message) {
-        replica.report(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
+    if !request.dry_run && replica.events.is_time_to_tell(&source.uid, &message) {
+        replica.events.send(Event::on_source(source, &request.namespace, Severity::Warning, reason, message));
     }
 }

@@ -2,10 +2,7 @@
 //! as its pods will be checked, and `drivers` carries the record over to the pod that an operator makes.
 
 pub mod drivers;
-mod fetch;
 mod preview;
 pub mod resources;
 #[cfg(test)]
 mod tests;
-
-pub use fetch::is_for_foreign_resource;

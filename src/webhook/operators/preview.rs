@@ -24,7 +24,7 @@ pub fn check(
     kind: ResourceKind,
     applier: &Requester,
 ) -> Result<Vec<String>, Refusal> {
-    let (manifest, policy) = (Manifest::read(kind, &request.object), replica.ledger().policy().clone());
+    let (manifest, policy) = (Manifest::read(kind, &request.object), replica.policy());
     let annotations = request.object["metadata"]["annotations"].as_object().into_iter().flatten();
     let mut keys = annotations.map(|(key, _)| key.as_str());
     if let Some(key) =
@@ -68,7 +68,8 @@ fn check_pods(
         && manifest.kind != ResourceKind::Schedule
         && request.object["spec"]["suspend"] != true;
     let app_limits = if starts_now { Counts::Checked } else { Counts::Ignored };
-    let admission = admit(&replica.ledger(), &driver, Role::Driver, applier, None, app_limits)
+    let admission = replica
+        .read(|ledger| admit(ledger, &driver, Role::Driver, applier, None, app_limits))
         .map_err(|cause| manifest.with_field(Role::Driver, cause))?;
     let terms = admission.executor_terms.unwrap_or_default();
     let driver = as_admitted(manifest, &driver, Role::Driver, &admission.terms)?;
@@ -77,7 +78,7 @@ fn check_pods(
 
     let mut job = observe::job(&driver, Role::Driver);
     job.queue = admission.queue.as_str().into();
-    let least = job.min_executors_under(replica.ledger().policy());
+    let least = job.min_executors_under(&replica.policy());
     let counts = manifest.conf().executor_counts().map_err(|bad| unreadable(manifest, &bad))?;
     sizing::check_start(&terms, &pod::spec_requests(&driver), &pod::spec_requests(&executor), least, counts)
         .map_err(|cause| manifest.with_field(Role::Executor, cause))?;

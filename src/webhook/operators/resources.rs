@@ -3,10 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::fetch::fetch;
 use super::preview;
 use crate::json::entry;
 use crate::kubernetes::Replica;
+use crate::kubernetes::read_resource;
 use crate::policy::Refusal;
 use crate::spark::annotations::{CREATOR, Requester, SETTABLE};
 use crate::spark::operators::{Manifest, ResourceKind, ResourceRef, defaults, stamp};
@@ -36,7 +36,7 @@ impl Author {
             return Ok(Self::Unchanged);
         }
         require_policy(replica)?;
-        if !replica.ledger().policy().trusts(&request.sender().user) {
+        if !replica.policy().trusts(&request.sender().user) {
             return Ok(Self::Sender);
         }
         if !old.is_null() {
@@ -44,7 +44,9 @@ impl Author {
         }
         let metadata: ObjectMeta = typed(&resource["metadata"])?;
         match ResourceRef::of_run(&metadata).filter(|_| kind == ResourceKind::Kubeflow) {
-            Some(reference) => fetch(replica, &request.namespace, reference).await.map(Self::Schedule),
+            Some(reference) => {
+                read_resource(replica, &request.namespace, reference).await.map(Self::Schedule)
+            }
             None => Ok(Self::Sender),
         }
     }

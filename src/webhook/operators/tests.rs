@@ -5,8 +5,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
+use crate::controller::Options;
 use crate::json::entry;
-use crate::kubernetes::{Options, Replica};
+use crate::kubernetes::Replica;
 use crate::policy::Role;
 use crate::spark::operators::{Manifest, ResourceKind, defaults, stamp};
 use crate::spark::pod;

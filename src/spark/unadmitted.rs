@@ -1,14 +1,13 @@
 //! The Spark pods that are in no queue: those of other schedulers, those that missed the webhook,
 //! and those whose admission the leader has to finish.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use parking_lot::Mutex;
 
+use super::{observe, pod};
 use crate::allocator::{Name, PodRef, Time, Uid};
 use crate::policy::Role;
-use crate::spark::{observe, pod};
 
 #[derive(Debug, Clone)]
 pub struct UnadmittedPod {
@@ -23,7 +22,7 @@ pub struct UnadmittedPod {
 }
 
 impl UnadmittedPod {
-    pub(super) fn of(pod: &Pod, scheduler: Option<&str>) -> Option<Self> {
+    pub fn of(pod: &Pod, scheduler: Option<&str>) -> Option<Self> {
         let is_unsettled = observe::is_unsettled(pod);
         let is_unadmitted = (is_unsettled || !observe::is_admitted(pod)) && !observe::has_finished(pod);
         pod::role(pod).filter(|_| is_unadmitted).map(|role| Self {
@@ -39,36 +38,33 @@ impl UnadmittedPod {
     }
 }
 
-/// The watch adds a pod before it tells the ledger, and removes it afterwards. So a reader who
-/// looks here first never takes a driver for a pod that is not Spark's.
-#[derive(Default)]
-pub struct Unadmitted(Mutex<HashMap<Uid, UnadmittedPod>>);
+#[derive(Debug, Default)]
+pub struct Unadmitted(BTreeMap<Uid, UnadmittedPod>);
 
 impl Unadmitted {
-    pub(super) fn insert(&self, pod: UnadmittedPod) {
-        self.0.lock().insert(pod.pod.uid.clone(), pod);
+    pub fn set(&mut self, uid: &Uid, pod: Option<UnadmittedPod>) {
+        match pod {
+            Some(pod) => self.0.insert(uid.clone(), pod),
+            None => self.0.remove(uid),
+        };
     }
 
-    pub(super) fn remove(&self, uid: &Uid) {
-        self.0.lock().remove(uid);
+    pub fn iter(&self) -> impl Iterator<Item = &UnadmittedPod> {
+        self.0.values()
     }
 
-    pub(super) fn retain(&self, keep: impl Fn(&Uid) -> bool) {
-        self.0.lock().retain(|uid, _| keep(uid));
+    pub fn contains(&self, uid: &Uid) -> bool {
+        self.0.contains_key(uid)
     }
 
     pub fn has_driver(&self, uid: &Uid) -> bool {
-        self.0.lock().get(uid).is_some_and(|found| found.role == Role::Driver)
+        self.0.get(uid).is_some_and(|found| found.role == Role::Driver)
     }
 
-    pub fn has_driver_of(&self, namespace: &str, app_id: &str) -> bool {
-        let is_it = |found: &UnadmittedPod| {
-            found.role == Role::Driver && *found.app_id == *app_id && *found.pod.namespace == *namespace
-        };
-        self.0.lock().values().any(is_it)
-    }
-
-    pub fn all(&self) -> Vec<UnadmittedPod> {
-        self.0.lock().values().cloned().collect()
+    /// The drivers, or the executors, that have an application's id.
+    pub fn of_app(&self, namespace: &str, id: &str, role: Role) -> impl Iterator<Item = &UnadmittedPod> {
+        self.iter().filter(move |found| {
+            found.role == role && *found.app_id == *id && *found.pod.namespace == *namespace
+        })
     }
 }

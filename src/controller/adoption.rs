@@ -1,0 +1,185 @@
+//! Goes through the Spark pods that are in no queue. It finishes the admission of executors whose
+//! driver could not be looked up at the time, and adopts or evicts pods that missed the webhook.
+//! The rules are in [`crate::spark::unsettled`] and [`crate::spark::adoption`].
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::actions::{Actions, Cause, Task};
+use super::calls::{Answer, Call, Caller, Outbox, PodPatch, Reply};
+use super::clock::Now;
+use crate::allocator::{Name, PodRef, Time, Uid};
+use crate::policy::Role;
+use crate::spark::adoption::{self, Adoption, LATER, SOON};
+use crate::spark::driver_lookup::{Known, MustRead, ReadPods};
+use crate::spark::{WholePod, observe, pod, unsettled};
+
+const INTERVAL: Duration = Duration::from_millis(250);
+const CONCURRENT_PODS: usize = 8;
+/// API servers call new webhooks within this time. A driver that is created later and is in no
+/// queue was left alone on purpose, as the admission of drivers fails closed.
+const INSTALL_TAKES: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+enum Step {
+    ReadingPod,
+    /// Of a driver: whether its operator's resource is another scheduler's.
+    ReadingResource(Box<WholePod>),
+    /// The rules have asked for the pod with this name, beside those that were read before.
+    ReadingOther(Box<WholePod>, ReadPods, Name),
+    Adopting,
+    Settling,
+}
+
+enum Next {
+    Call(Call, Step),
+    /// Look at the pod again after this long, if it is still in no queue then.
+    Pause(Duration),
+    Remove(Task, Duration),
+}
+
+#[derive(Debug, Default)]
+pub struct Adopter {
+    next_round: Duration,
+    not_before: HashMap<Uid, Duration>,
+    waiting: Vec<PodRef>,
+    in_flight: HashMap<Uid, (PodRef, Step)>,
+}
+
+impl Adopter {
+    pub fn poll(&mut self, known: Known<'_>, outbox: &mut Outbox, now: Now) {
+        let Some(since) = known.ledger.governed_since() else { return self.waiting.clear() };
+        if self.waiting.is_empty() && self.in_flight.is_empty() && now.steady >= self.next_round {
+            self.not_before.retain(|uid, time| *time > now.steady && known.unadmitted.contains(uid));
+            let due =
+                candidates(known, since).into_iter().filter(|pod| !self.not_before.contains_key(&pod.uid));
+            self.waiting = due.rev().cloned().collect();
+            self.next_round = now.steady + INTERVAL;
+        }
+        while self.in_flight.len() < CONCURRENT_PODS
+            && let Some(pod) = self.waiting.pop()
+        {
+            outbox.read_pod(Caller::Adoption(pod.uid.clone()), &pod.namespace, &pod.name);
+            self.in_flight.insert(pod.uid.clone(), (pod, Step::ReadingPod));
+        }
+    }
+
+    pub fn handle(
+        &mut self,
+        uid: Uid,
+        answer: Answer,
+        known: Known<'_>,
+        actions: &mut Actions,
+        outbox: &mut Outbox,
+        now: Now,
+    ) {
+        let Some((pod, step)) = self.in_flight.remove(&uid) else { return };
+        self.next_round = now.steady + INTERVAL;
+        let pause = match advance(&pod, step, answer, known, now.wall) {
+            Next::Call(call, step) => {
+                outbox.call(Caller::Adoption(uid.clone()), call);
+                return drop(self.in_flight.insert(uid, (pod, step)));
+            }
+            Next::Remove(task, pause) => {
+                actions.add(task);
+                pause
+            }
+            Next::Pause(pause) => pause,
+        };
+        self.not_before.insert(uid, now.steady.saturating_add(pause));
+    }
+}
+
+/// The pods whose turn it is. Of a job that is in no queue yet that is only its first pod, the
+/// driver if it has one: the others follow once the ledger has the job.
+fn candidates(known: Known<'_>, since: Time) -> Vec<&PodRef> {
+    let mut by_job: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for found in known.unadmitted.iter().filter(|found| found.role == Role::Driver || !found.is_terminating) {
+        by_job.entry((&found.pod.namespace, &found.app_id)).or_default().push(found);
+    }
+    let mut due = Vec::new();
+    for ((namespace, id), mut pods) in by_job {
+        pods.sort_by_key(|found| (found.role != Role::Driver, found.created));
+        let is_known = known.ledger.jobs_named(namespace, id).next().is_some();
+        due.extend(pods.into_iter().enumerate().filter_map(|(index, found)| {
+            let may_be_ours = !found.names_other_scheduler && !found.is_terminating;
+            let is_due = match found.role {
+                Role::Driver => may_be_ours && found.created < since + INSTALL_TAKES,
+                Role::Executor => found.is_unsettled || is_known || may_be_ours && index == 0,
+            };
+            is_due.then_some(&found.pod)
+        }));
+    }
+    due
+}
+
+fn not_admitted(why: impl ToString) -> Cause {
+    Cause { reason: "NotAdmitted", message: why.to_string() }
+}
+
+/// Spark does not count a deleted executor as a failure. Its driver makes another, and that one is
+/// admitted or refused in the usual way.
+fn replace(pod: &PodRef, why: impl ToString) -> Next {
+    Next::Remove(Task::Delete { pod: pod.clone(), force: false, cause: not_admitted(why) }, SOON)
+}
+
+fn advance(target: &PodRef, step: Step, answer: Answer, known: Known<'_>, now: Time) -> Next {
+    match (step, answer) {
+        _ if known.ledger.governed_since().is_none() => Next::Pause(SOON),
+        (Step::ReadingPod, Ok(Reply::Pod(Some(pod)))) if observe::uid(&pod) == target.uid => {
+            if pod::role(&pod) == Some(Role::Driver) && !observe::is_admitted(&pod) {
+                return Next::Call(Call::IsForForeignResource(pod.clone()), Step::ReadingResource(pod));
+            }
+            judge(target, pod, ReadPods::new(), known, now)
+        }
+        (Step::ReadingResource(pod), Ok(Reply::YesOrNo(false))) => {
+            judge(target, pod, ReadPods::new(), known, now)
+        }
+        (Step::ReadingResource(_), answer) => Next::Pause(if answer.is_ok() { Duration::MAX } else { LATER }),
+        (Step::ReadingOther(pod, mut read, name), Ok(Reply::Pod(found))) => {
+            read.insert(name, found.into());
+            judge(target, pod, read, known, now)
+        }
+        (Step::Settling, Err(error)) if error.code == Some(422) => replace(
+            target,
+            "its job's rules need fields that cannot change any more; its driver will replace it",
+        ),
+        // A conflict only means that the pod has changed since it was read.
+        (_, Err(error)) if error.is_outdated() => Next::Pause(Duration::ZERO),
+        (_, Err(error)) => {
+            warn!(namespace = %target.namespace, pod = %target.name, %error, "cannot put a pod in its queue yet");
+            Next::Pause(SOON)
+        }
+        _ => Next::Pause(SOON),
+    }
+}
+
+fn judge(target: &PodRef, pod: Box<WholePod>, read: ReadPods, known: Known<'_>, now: Time) -> Next {
+    let (known, patch) = (Known { read: &read, ..known }, |patch| Call::Patch(target.clone(), patch));
+    let judged = match pod::role(&pod) {
+        Some(_) if observe::is_unsettled(&pod) && observe::is_live_spark_pod(&pod) => {
+            unsettled::settle(known, &pod).map(|settled| match settled {
+                Ok(Some(changes)) => Next::Call(patch(PodPatch::Whole(changes)), Step::Settling),
+                Ok(None) => Next::Pause(SOON),
+                Err(refusal) => replace(target, refusal),
+            })
+        }
+        Some(role) if !observe::is_admitted(&pod) => {
+            adoption::judge(known, &pod, role, now).map(|adoption| match adoption {
+                Adoption::Adopt(changes) => Next::Call(patch(PodPatch::Metadata(changes)), Step::Adopting),
+                Adoption::Evict(refusal) => {
+                    Next::Remove(Task::Evict(target.clone(), not_admitted(refusal)), LATER)
+                }
+                Adoption::LookAgainAfter(pause) => Next::Pause(pause),
+                Adoption::LeaveAlone => Next::Pause(Duration::MAX),
+            })
+        }
+        _ => Ok(Next::Pause(SOON)),
+    };
+    judged.unwrap_or_else(|MustRead(name)| {
+        let call = Call::ReadPod { namespace: target.namespace.clone(), name: name.clone() };
+        Next::Call(call, Step::ReadingOther(pod, read, name))
+    })
+}

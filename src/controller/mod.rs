@@ -1,0 +1,332 @@
+//! What a replica does, with no I/O and no clock of its own.
+//!
+//! The [`Controller`] is told what the watches show and what time it is, and answers with calls to
+//! make. Each call's answer goes back to the part that made it. Every replica keeps a `mirror` of
+//! the cluster, takes part in the `election` and runs the `audit`. The parts in `leader` work only on
+//! the replica that holds the Lease.
+
+mod actions;
+mod adoption;
+mod audit;
+mod calls;
+mod clock;
+mod conditions;
+mod election;
+mod events;
+mod filter;
+mod grants;
+mod in_flight;
+mod leader;
+mod mirror;
+mod order_store;
+mod orders;
+mod relabelling;
+mod sizing;
+mod state;
+mod status_store;
+mod watched;
+
+use std::sync::Arc;
+
+use tracing::warn;
+
+pub use calls::{Answer, Call, Condition, Count, Document, Failure, Lease, PodPatch, Reply, Version};
+#[cfg(any(test, feature = "bench"))]
+pub use clock::Agenda;
+pub use clock::{Now, backoff};
+pub use election::LEASE_DURATION;
+pub use events::{Event, Severity, Subject};
+pub use filter::{Held, NodeChoice};
+pub use state::{Options, ReplicaState};
+pub use status_store::HEARTBEAT;
+pub use watched::{PodChange, PodList, Watched};
+
+use crate::allocator::{Allocator, Amendment, AppKey, Order, Shape, Uid};
+use crate::policy::{Policy, Problems, Refusal};
+use crate::report::History;
+use crate::resources::Resources;
+use crate::spark::annotations::Requester;
+use crate::spark::driver_lookup::{Known, ReadPods};
+use crate::spark::{WholePod, observe};
+use audit::Audit;
+use calls::{Caller, Outbox};
+use election::Election;
+use leader::{Context, Leader};
+use mirror::Mirror;
+
+/// Goes out with a call, and comes back with its answer.
+#[derive(Debug)]
+pub struct Ticket {
+    caller: Caller,
+    /// The ledger that the call was made for.
+    listed_epoch: Option<u64>,
+}
+
+/// What one [`Controller::poll`] wants done.
+#[derive(Debug, Default)]
+pub struct Work {
+    pub calls: Vec<(Ticket, Call)>,
+    pub events: Vec<Event>,
+    pub counts: Vec<Count>,
+}
+
+#[derive(Debug)]
+pub struct Controller {
+    options: Options,
+    now: Now,
+    mirror: Mirror,
+    election: Election,
+    audit: Audit,
+    leader: Leader,
+    outbox: Outbox,
+    /// The calls that have had no answer yet, apart from the election's.
+    open_calls: usize,
+    /// Counts the ledger's changes, so that readers can tell when their copy is out of date.
+    changes: u64,
+    /// How many differences the audits have found.
+    drift: usize,
+}
+
+impl Controller {
+    pub fn new(options: Options, now: Now) -> Result<Self, Problems> {
+        // Stands in until a real policy is read. Nothing is admitted or granted under it.
+        let blank = Policy::parse("{version: 1, queues: [{name: default}]}")?;
+        Ok(Self {
+            mirror: Mirror::new(Arc::new(blank)),
+            election: Election::new(options.identity.clone()),
+            audit: Audit::new(options.audit_interval, now),
+            options,
+            now,
+            leader: Leader::default(),
+            outbox: Outbox::default(),
+            open_calls: 0,
+            changes: 0,
+            drift: 0,
+        })
+    }
+
+    /// Call it before anything else that changes the controller.
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn watch(&mut self, watched: Watched) {
+        match &watched {
+            Watched::Pod(change) => self.audit.note_pod(&change.uid),
+            Watched::Node(name, _) => self.audit.note_node(name),
+            Watched::Pods(..) | Watched::Nodes(_) => self.audit.note_list(),
+            _ => {}
+        }
+        let listed_epoch = self.mirror.progress.listed_epoch;
+        self.mirror.apply(watched, self.holds_lease(), self.now.wall);
+        self.changes += 1;
+        if self.mirror.progress.listed_epoch != listed_epoch {
+            self.restart_parts();
+        }
+    }
+
+    /// Decides what the changes and the time call for. Call it after anything else, and ten times a second.
+    pub fn poll(&mut self) -> Work {
+        let is_deciding = self.is_deciding();
+        let Mirror { ledger, progress, .. } = &mut self.mirror;
+        // A leader whose Lease has lapsed pauses. It goes on if nobody has taken the Lease meanwhile.
+        if progress.is_ready() && (is_deciding || !ledger.is_deciding()) {
+            for action in ledger.tick(self.now.wall) {
+                self.changes += 1;
+                self.leader.dispatch(action, ledger, &mut self.outbox, self.now);
+            }
+        }
+        let drift =
+            if progress.is_current() { self.audit.poll(ledger, &mut self.outbox, self.now) } else { 0 };
+        if drift > 0 {
+            warn!(drift, "the ledger differs from the cluster, and is rebuilt");
+            self.drift += drift;
+            progress.epoch += 1;
+        }
+        let (is_deciding, changes) = (is_deciding && drift == 0, self.changes);
+        let (leader, context) = self.lend();
+        if is_deciding {
+            leader.poll(context, changes)
+        } else {
+            leader.pause(context)
+        }
+        self.take_work(is_deciding)
+    }
+
+    /// This is the one place where a call leaves, and so where leadership is checked for each.
+    fn take_work(&mut self, is_deciding: bool) -> Work {
+        let mut calls = Vec::new();
+        for (caller, call) in std::mem::take(&mut self.outbox.calls) {
+            if is_deciding || caller == Caller::Audit {
+                calls.push((caller, call));
+            } else {
+                let (leader, context) = self.lend();
+                leader.handle(caller, Err(Failure::not_leader()), context);
+            }
+        }
+        self.open_calls += calls.len();
+        calls.extend(self.election.poll(self.open_calls > 0, self.now).map(|call| (Caller::Election, call)));
+        let listed_epoch = self.mirror.progress.listed_epoch;
+        Work {
+            calls: calls.into_iter().map(|(caller, call)| (Ticket { caller, listed_epoch }, call)).collect(),
+            events: std::mem::take(&mut self.outbox.events),
+            counts: std::mem::take(&mut self.outbox.counts),
+        }
+    }
+
+    pub fn answer(&mut self, Ticket { caller, listed_epoch }: Ticket, answer: Answer) {
+        self.open_calls -= usize::from(caller != Caller::Election);
+        match caller {
+            Caller::Election => {
+                let held_lease = self.holds_lease();
+                self.election.handle(answer, self.now);
+                self.mirror.progress.epoch += u64::from(self.holds_lease() != held_lease);
+            }
+            // The part that made the call is gone.
+            _ if listed_epoch != self.mirror.progress.listed_epoch => {}
+            Caller::Audit => self.audit.handle(answer, self.now),
+            _ => {
+                self.changes +=
+                    u64::from(!matches!(answer, Ok(Reply::Status { .. } | Reply::Written { .. })));
+                let (leader, context) = self.lend();
+                leader.handle(caller, answer, context);
+            }
+        }
+    }
+
+    /// Stops deciding for good, and hands the Lease back.
+    pub fn resign(&mut self) {
+        self.election.resign(self.now);
+    }
+
+    /// Throws the ledger away, because a change to it was cut short. The Lease is kept.
+    pub fn start_over(&mut self) {
+        self.mirror.forget();
+        self.changes += 1;
+        self.restart_parts();
+    }
+
+    fn restart_parts(&mut self) {
+        self.leader.start_over();
+        self.audit = Audit::new(self.options.audit_interval, self.now);
+        self.outbox.calls.clear();
+    }
+
+    fn holds_lease(&self) -> bool {
+        self.election.leadership().valid_until.is_some()
+    }
+
+    fn lend(&mut self) -> (&mut Leader, Context<'_>) {
+        let Mirror { ledger, unadmitted, progress, .. } = &mut self.mirror;
+        let installation = self.options.installation(progress);
+        (
+            &mut self.leader,
+            Context { ledger, unadmitted, installation, outbox: &mut self.outbox, now: self.now },
+        )
+    }
+}
+
+/// What readers can ask.
+impl Controller {
+    pub fn state(&self) -> ReplicaState {
+        ReplicaState {
+            progress: self.mirror.progress.clone(),
+            leadership: self.election.leadership().clone(),
+        }
+    }
+
+    pub fn is_deciding(&self) -> bool {
+        self.state().is_deciding(self.now.steady)
+    }
+
+    pub fn ledger(&self) -> &Allocator {
+        &self.mirror.ledger
+    }
+
+    /// `read` are the pods that an earlier lookup has asked for.
+    pub fn known<'a>(&'a self, read: &'a ReadPods) -> Known<'a> {
+        let Mirror { ledger, unadmitted, progress, .. } = &self.mirror;
+        Known { ledger, unadmitted, installation: self.options.installation(progress), read }
+    }
+
+    pub fn history(&self) -> Arc<History> {
+        self.leader.history()
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn drift(&self) -> usize {
+        self.drift
+    }
+}
+
+/// The requests that change the ledger. With `commit` false, they only say what would happen.
+impl Controller {
+    /// Whether an executor may go without a gate. `stamp` is its time of admission in microseconds.
+    pub fn may_skip_gate(&mut self, app: &AppKey, executor: &Shape, stamp: i64, commit: bool) -> bool {
+        let Mirror { ledger, in_flight, .. } = &mut self.mirror;
+        let Some(own) = in_flight.count(self.now.wall) else { return false };
+        if commit {
+            in_flight.insert(stamp);
+        }
+        // Each other replica is taken to have admitted as many.
+        ledger.is_uncontended(app, executor, (own as u32).saturating_mul(self.options.replicas.max(1)))
+    }
+
+    /// Counts the first pod of an application from its admission on, if its queue still takes one.
+    pub fn expect(&mut self, pod: crate::allocator::Pod, commit: bool) -> Result<(), Refusal> {
+        self.changes += 1;
+        self.mirror.ledger.expect(pod, commit, self.now.wall)
+    }
+
+    /// Checks that a pod's queues have room for it to grow to these requests.
+    pub fn resize(&mut self, pod: &Uid, requests: &Resources, commit: bool) -> Option<Result<(), Refusal>> {
+        self.changes += 1;
+        self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, self.now.wall))
+    }
+
+    /// What to store on this pod for a kill, a move or a change of priority. Only the leader can say.
+    pub fn authorise(
+        &mut self,
+        pod: &WholePod,
+        order: Order,
+        by: &Requester,
+        commit: bool,
+    ) -> Result<Amendment, Refusal> {
+        self.is_deciding().then_some(()).ok_or(Refusal::NoLeader)?;
+        self.changes += 1;
+        orders::authorise(&mut self.mirror.ledger, pod, order, by, commit, self.now.wall)
+    }
+
+    /// Answers kube-scheduler's filter.
+    pub fn filter(&mut self, pod: &WholePod, offered: &[&str], may_choose: bool) -> Result<NodeChoice, Held> {
+        self.ask_queue(pod)?;
+        Ok(filter::choose(&mut self.mirror.ledger, pod, offered, may_choose, self.now.wall))
+    }
+
+    /// Whether the pod's queue lets it run.
+    pub fn ask_queue(&mut self, pod: &WholePod) -> Result<(), Held> {
+        let Some(role) = filter::queued_role(pod) else { return Ok(()) };
+        self.is_deciding().then_some(()).ok_or(Held::NoLeader)?;
+        let pod = observe::spark_pod(pod, role, self.options.scheduler_name.as_deref());
+        self.changes += 1;
+        self.mirror.ledger.decide(pod, self.now.wall).map_err(|wait| Held::Waiting(Box::new(wait)))
+    }
+
+    /// Makes this the leader of an empty cluster.
+    #[cfg(any(test, fuzzing, feature = "bench"))]
+    pub fn lead_alone(&mut self) {
+        self.election.win_for_a_day(self.now);
+        self.mirror.ledger.set_governed_since(Some(crate::allocator::Time(i64::MIN)));
+        let progress = &mut self.mirror.progress;
+        (progress.listed_epoch, progress.has_nodes, progress.has_orders) = (Some(progress.epoch), true, true);
+    }
+
+    #[cfg(any(test, fuzzing, feature = "bench"))]
+    pub fn ledger_mut(&mut self) -> &mut Allocator {
+        self.changes += 1;
+        &mut self.mirror.ledger
+    }
+}
