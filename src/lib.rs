@@ -11,6 +11,8 @@ mod cli;
 mod conformance;
 mod controller;
 mod extender;
+#[cfg(any(test, feature = "bench"))]
+mod fault_simulation;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod json;

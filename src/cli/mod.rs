@@ -79,6 +79,10 @@ enum Command {
     #[cfg(feature = "bench")]
     #[command(hide = true)]
     Bench(crate::bench::Args),
+    /// Play seeds of the simulation of faults, for `cargo xtask faults`
+    #[cfg(feature = "bench")]
+    #[command(hide = true)]
+    Faults { first: u64, count: u64 },
 }
 
 #[derive(Subcommand)]
@@ -120,6 +124,11 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         #[cfg(feature = "bench")]
         Command::Bench(args) => crate::bench::run(&args).and_then(|report| print(&format!("{report}\n"))),
+        #[cfg(feature = "bench")]
+        Command::Faults { first, count } => {
+            let (report, has_passed) = crate::fault_simulation::report(first..first.saturating_add(count));
+            print(&report).and_then(|()| has_passed.then_some(()).ok_or(anyhow::anyhow!("a rule was broken")))
+        }
         Command::Release(args) => block_on(release::run(args, &connection)),
         Command::Serve(args) => block_on(serve::run(*args, &connection)),
         Command::Simulate(args) => simulate::run(&args),

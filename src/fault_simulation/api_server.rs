@@ -1,0 +1,247 @@
+//! A model of the API server: the objects, their versions, and the answers to Sparkyard's calls.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use super::objects::{SCHEDULER, StoredPod, set_condition, stamp};
+use crate::allocator::{ClientOrder, Name, Node, PodRef};
+use crate::controller::{Answer, Call, Document, Failure, Lease, PodChange, PodPatch, Reply, Version};
+use crate::policy::Role;
+use crate::report::{History, Segment, Status};
+use crate::spark::annotations::{GRANTED, encode};
+use crate::spark::{observe, pod};
+
+/// A change that the watches pass on.
+#[derive(Clone)]
+pub enum Change {
+    Pod(PodChange),
+    Node(Name, Option<Node>),
+    Orders(Arc<Vec<ClientOrder>>),
+    /// An index into the policies.
+    Policy(usize),
+}
+
+/// A pod that Sparkyard has deleted or evicted.
+pub struct Removal {
+    pub pod: Name,
+    pub job: usize,
+    pub role: Role,
+    pub node: Option<Name>,
+    pub is_eviction: bool,
+    pub is_forced: bool,
+    pub was_unsettled: bool,
+}
+
+#[derive(Default)]
+pub struct ApiServer {
+    pub now: Duration,
+    pub pods: BTreeMap<Name, StoredPod>,
+    pub nodes: BTreeMap<Name, Node>,
+    pub lease: Option<Lease>,
+    pub orders: Arc<Vec<ClientOrder>>,
+    orders_version: Version,
+    pub status: Arc<Status>,
+    pub history: BTreeMap<u64, Arc<Segment>>,
+    /// Each policy so far, with since when it has been stored.
+    pub policies: Vec<(Duration, usize)>,
+    /// By name, the `spark.properties` of a driver's ConfigMap and from when on it exists.
+    pub configurations: BTreeMap<Name, (Duration, String)>,
+    /// The jobs whose evictions a PodDisruptionBudget refuses.
+    pub protected: BTreeSet<usize>,
+    /// Counts the changes that can make room on a node.
+    pub room_changes: u32,
+    revision: u64,
+    /// These two are for others to take.
+    pub changes: Vec<Change>,
+    pub removals: Vec<Removal>,
+}
+
+fn refusal(code: u16) -> Failure {
+    Failure { code: Some(code), message: format!("refused ({code})") }
+}
+
+impl ApiServer {
+    fn next_version(&mut self) -> Version {
+        self.revision += 1;
+        Version { uid: None, resource_version: Some(self.revision.to_string()) }
+    }
+
+    pub fn create(&mut self, mut object: Pod, job: usize, cores: u32) {
+        object.metadata.creation_timestamp = stamp(self.now);
+        object.metadata.resource_version = self.next_version().resource_version;
+        let (change, name) =
+            (PodChange::of(&object, true, Some(SCHEDULER)), observe::reference(&object).name);
+        let (role, is_excused) =
+            (pod::role(&object).unwrap_or(Role::Executor), !observe::is_admitted(&object));
+        self.changes.push(Change::Pod(change.clone()));
+        self.pods.insert(
+            name,
+            StoredPod { object, change, job, role, cores, created: self.now, is_excused, touches: 0 },
+        );
+    }
+
+    pub fn edit(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
+        let version = self.next_version();
+        let Some(pod) = self.pods.get_mut(name) else { return };
+        edit(pod);
+        pod.object.metadata.resource_version = version.resource_version;
+        pod.change = PodChange::of(&pod.object, true, Some(SCHEDULER));
+        self.room_changes += u32::from(pod.has_finished());
+        self.changes.push(Change::Pod(pod.change.clone()));
+    }
+
+    /// A pod that may be running stays until its kubelet has stopped it.
+    pub fn delete(&mut self, name: &str) {
+        let due = stamp(self.now + Duration::from_secs(5));
+        match self.pods.get(name) {
+            Some(pod) if pod.is_terminating() => {}
+            Some(pod) if pod.takes_room() => {
+                self.edit(name, |pod| pod.object.metadata.deletion_timestamp = due)
+            }
+            _ => self.remove(name),
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(pod) = self.pods.remove(name) {
+            self.room_changes += u32::from(pod.node().is_some());
+            self.changes.push(Change::Pod(PodChange::of(&pod.object, false, Some(SCHEDULER))));
+        }
+    }
+
+    pub fn set_node(&mut self, name: &Name, node: Option<Node>) {
+        if node.as_ref().is_none_or(|node| node.not_ready_since.is_some()) {
+            self.pods
+                .values_mut()
+                .filter(|pod| pod.node() == Some(name))
+                .for_each(|pod| pod.is_excused = true);
+        }
+        match node.clone() {
+            Some(node) => self.nodes.insert(name.clone(), node),
+            None => self.nodes.remove(name),
+        };
+        self.room_changes += 1;
+        self.changes.push(Change::Node(name.clone(), node));
+    }
+
+    pub fn is_ready(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| node.not_ready_since.is_none())
+    }
+
+    pub fn set_policy(&mut self, index: usize) {
+        self.policies.push((self.now, index));
+        self.changes.push(Change::Policy(index));
+    }
+
+    /// The policies that were stored at some time since then.
+    pub fn policies_since(&self, then: Duration) -> impl Iterator<Item = usize> {
+        let first = self.policies.iter().rposition(|(since, _)| *since <= then).unwrap_or(0);
+        self.policies.iter().skip(first).map(|(_, index)| *index)
+    }
+
+    /// The two calls that also need the replica's own ledger are answered by the replica.
+    pub fn perform(&mut self, call: Call) -> Answer {
+        Ok(match call {
+            Call::ReadLease => Reply::Lease(self.lease.clone()),
+            Call::WriteLease(lease) => {
+                if self.lease.as_ref().and_then(|stored| stored.version.as_ref()) != lease.version.as_ref() {
+                    return Err(refusal(409));
+                }
+                self.lease = Some(Lease { version: Some(self.next_version()), ..lease });
+                Reply::Done
+            }
+            Call::ReadPod { name, .. } => {
+                Reply::Pod(self.pods.get(&name).map(|pod| pod.object.clone().into()))
+            }
+            Call::IsForForeignResource(_) | Call::IsPullingImage(_) => Reply::YesOrNo(false),
+            Call::ReadSparkConf { properties, .. } => {
+                let found = self.configurations.get(&properties).filter(|(since, _)| self.now >= *since);
+                Reply::SparkConf { properties: Some(found.ok_or(refusal(404))?.1.clone()), template: None }
+            }
+            Call::Patch(pod, patch) => self.patch(&pod.name, patch)?,
+            Call::Delete { pod, force } => self.take_away(&pod, false, force, false)?,
+            Call::Evict { pod, dry_run } => self.take_away(&pod, true, false, dry_run)?,
+            Call::ReadOrders => Reply::Orders(self.orders.to_vec(), self.orders_version.clone()),
+            Call::ReadStored => {
+                let segments = self.history.values().map(|segment| Segment::clone(segment));
+                Reply::Stored(Status::clone(&self.status), History::new(segments.collect()))
+            }
+            Call::Store(document) => self.store(document)?,
+            Call::ListCluster | Call::CopyStatus => Reply::Done,
+        })
+    }
+
+    fn store(&mut self, document: Document) -> Answer {
+        match document {
+            Document::Status(status) => self.status = status,
+            Document::History(segment) => drop(self.history.insert(segment.number, segment)),
+            Document::Orders(_, version) if version != self.orders_version => return Err(refusal(409)),
+            Document::Orders(orders, _) => {
+                (self.orders, self.orders_version) = (orders.clone(), self.next_version());
+                self.changes.push(Change::Orders(orders));
+            }
+        }
+        Ok(Reply::Written { bytes: 0 })
+    }
+
+    fn patch(&mut self, name: &str, patch: PodPatch) -> Answer {
+        let (stored, now) = (self.pods.get(name).ok_or(refusal(404))?, self.now);
+        let patched = |change: &dyn Fn(&mut Value) -> Option<()>| {
+            let mut raw = json!(stored.object);
+            let object: Pod =
+                change(&mut raw).and_then(|()| serde_json::from_value(raw).ok()).ok_or(refusal(422))?;
+            let is_current = object.metadata.resource_version == stored.object.metadata.resource_version;
+            if is_current { Ok(object) } else { Err(refusal(409)) }
+        };
+        let is_status = matches!(patch, PodPatch::Condition(_));
+        let replacement = match &patch {
+            PodPatch::Metadata(merge) => Some(patched(&|raw| {
+                json_patch::merge(raw, merge);
+                Some(())
+            })?),
+            PodPatch::Whole(steps) => Some(patched(&|raw| json_patch::patch(raw, steps).ok())?),
+            _ => None,
+        };
+        self.edit(name, |StoredPod { object, touches, .. }| {
+            *touches += u32::from(!is_status);
+            let annotations = object.metadata.annotations.get_or_insert_default();
+            match (patch, replacement) {
+                (_, Some(replacement)) => *object = replacement,
+                (PodPatch::Grant(Some(grant)), _) => {
+                    annotations.insert(GRANTED.to_owned(), encode(&grant));
+                    object.spec.get_or_insert_default().scheduling_gates = None;
+                }
+                (PodPatch::Grant(None), _) => *touches -= u32::from(annotations.remove(GRANTED).is_none()),
+                (PodPatch::Condition(new), _) => {
+                    set_condition(object, new.name, new.is_true, &new.reason, now)
+                }
+                _ => {}
+            }
+        });
+        Ok(Reply::Done)
+    }
+
+    fn take_away(&mut self, target: &PodRef, is_eviction: bool, is_forced: bool, dry_run: bool) -> Answer {
+        let pod = self.pods.get(&target.name).ok_or(refusal(404))?;
+        if is_eviction && pod.is_running() && self.protected.contains(&pod.job) {
+            return Err(refusal(429));
+        }
+        if !dry_run {
+            self.removals.push(Removal {
+                pod: target.name.clone(),
+                job: pod.job,
+                role: pod.role,
+                node: pod.node().map(Name::from),
+                is_eviction,
+                is_forced,
+                was_unsettled: observe::is_unsettled(&pod.object),
+            });
+            if is_forced { self.remove(&target.name) } else { self.delete(&target.name) }
+        }
+        Ok(Reply::Done)
+    }
+}
