@@ -48,7 +48,7 @@ pub struct Partition {
     pub size: Resources,
     pub foreign: Resources,
     pub spark: Resources,
-    /// The value is the node's free memory, so that a search skips quickly the nodes that lack it.
+    /// The value is the node's free memory, so that a search quickly skips the nodes that lack it.
     by_free_cpu: BTreeMap<(Amount, Name), Amount>,
 }
 

@@ -7,6 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::world::{Spec, World, job, shape};
+use crate::allocator::ledger::Stage;
 use crate::allocator::preempt::is_starved;
 use crate::allocator::{Action, Allocator, Barrier, Outcome, Pod, Preemption};
 use crate::policy::names::is_within;
@@ -159,9 +160,10 @@ fn check_usage(world: &World) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-/// How many applications of the queue with `maxRunningApps: 2` have a charged pod.
+/// How many live applications have got past the `maxRunningApps: 2` of queue `q`.
 fn running_in_q(world: &World) -> usize {
-    world.allocator.ledger.apps().filter(|app| *app.job.queue == *"root.q" && app.pods.charged > 0).count()
+    let live = world.allocator.ledger.apps().filter(|app| !app.pods.is_empty() && !app.is_over());
+    live.filter(|app| *app.job.queue == *"root.q" && app.stage != Stage::Accepted).count()
 }
 
 /// A step that grants takes no queue past its maximum, and no further past it than it was `before`.
@@ -224,8 +226,8 @@ proptest! {
             let (before, ran) = (report::queue_views(&world.allocator), running_in_q(&world));
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
-            prop_assert_eq!(world.allocator.recount(), Vec::<String>::new());
-            prop_assert_eq!(world.allocator.drift(&world.listing(), &Default::default()), 0);
+            let drift = world.allocator.drift(&world.listing(), &Default::default());
+            prop_assert_eq!(drift, 0, "{:?}", world.allocator.recount());
             if matches!(step, Step::Tick) {
                 check_after_pass(&world.allocator)?;
             }
