@@ -163,12 +163,12 @@ impl Allocator {
     pub fn rebuild(&mut self, list: Vec<Observed>, is_deciding: bool, now: Time) {
         let (list, earlier) = self.ledger.clear(list);
         (self.grants, self.preemptor, self.excess, self.moves, self.actions, self.last) = Default::default();
-        self.timers.note_rebuild(now);
         // The grants on the listed pods are believed, as they are by a replica that does not decide.
         self.is_deciding = false;
         self.replace_pods(list, now);
         self.is_deciding = is_deciding;
         self.ledger.inherit(earlier);
+        self.timers.note_rebuild(&self.ledger, now);
         self.client_orders.apply(&mut self.ledger);
         if is_deciding {
             self.ledger.presume_ungated_pods_granted(now);

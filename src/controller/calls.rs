@@ -102,7 +102,8 @@ pub struct Lease {
 #[derive(Debug)]
 pub enum Reply {
     Done,
-    Lease(Option<Lease>),
+    /// With the time on the API server's clock.
+    Lease(Option<Lease>, Option<Time>),
     Pod(Option<Box<WholePod>>),
     YesOrNo(bool),
     SparkConf {

@@ -7,13 +7,61 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::allocator::Time;
 
+/// A difference from the API server's clock that is too small to correct.
+const TOLERANCE: Duration = Duration::from_secs(2);
+/// A correction takes this many times as long as it is large.
+const SLEW: u32 = 20;
+
 /// One reading of a replica's two clocks.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Now {
-    /// Comparable with the stamps on pods, but an administrator or NTP can set it.
+    /// Comparable with the stamps on pods and nodes.
     pub wall: Time,
     /// The time since the process began. It never jumps, so the Lease and all retries use it.
     pub steady: Duration,
+}
+
+/// Keeps a replica's time, which never jumps once the API server has been heard from.
+///
+/// Timeouts count from stamps that other machines wrote, so a clock that is ahead would end healthy
+/// jobs. The machine's own wall clock is therefore read only at the start. From then on the time
+/// runs with the steady clock, and is corrected slowly towards the API server's.
+#[derive(Debug)]
+pub struct Clock {
+    now: Now,
+    /// The wall time at which the steady clock was zero.
+    zero: Time,
+    last_compared: Option<Duration>,
+}
+
+impl Clock {
+    pub fn new(now: Now) -> Self {
+        Self { now, zero: Time(now.wall.0 - now.steady.as_millis() as i64), last_compared: None }
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    pub fn advance(&mut self, steady: Duration) {
+        self.now = Now { wall: self.zero + steady, steady };
+    }
+
+    /// `date` is the API server's time, in whole seconds, at some moment since the call was `sent`.
+    /// Returns whether the time has jumped, which only the first comparison can make it do.
+    pub fn compare(&mut self, date: Time, sent: Duration) -> bool {
+        let Now { wall, steady } = self.now;
+        let latest = date + Duration::from_secs(1) + steady.saturating_sub(sent);
+        let (behind, ahead) = (date.since(wall), wall.since(latest));
+        let last = self.last_compared.replace(steady);
+        if behind.max(ahead) <= TOLERANCE {
+            return false;
+        }
+        let most = last.map_or(Duration::MAX, |last| steady.saturating_sub(last) / SLEW);
+        self.zero.0 += behind.min(most).as_millis() as i64 - ahead.min(most).as_millis() as i64;
+        self.advance(steady);
+        last.is_none()
+    }
 }
 
 /// The pauses after failures in a row. They double from 100 ms to `longest`, and jitter adds up to as much again.
@@ -48,5 +96,24 @@ impl<T> Agenda<T> {
 
     pub fn take_due(&mut self, now: Now) -> Option<T> {
         self.by_time.first_entry().filter(|first| first.key().0 <= now.steady).map(|first| first.remove())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_clock_is_set_once_and_follows_a_later_step_slowly() {
+        let (hour, second) = (3_600_000, Duration::from_secs(1));
+        let mut clock = Clock::new(Now { wall: Time(10 * hour), steady: Duration::ZERO });
+        assert!(clock.compare(Time(9 * hour), Duration::ZERO));
+        assert_eq!(clock.now().wall, Time(9 * hour + 1000));
+        clock.advance(second * 20);
+        assert!(!clock.compare(Time(9 * hour + 19_000), second * 20));
+        assert_eq!(clock.now().wall, Time(9 * hour + 21_000), "a second of difference is left alone");
+        clock.advance(second * 40);
+        assert!(!clock.compare(Time(12 * hour), second * 40));
+        assert_eq!(clock.now().wall, Time(9 * hour + 42_000));
     }
 }

@@ -55,7 +55,7 @@ pub struct Election {
     identity: Name,
     leadership: Leadership,
     /// The Lease as last read, and since when it has looked like that.
-    seen: (Option<Lease>, Duration),
+    seen: Option<(Option<Lease>, Duration)>,
     step: Step,
     is_failing: bool,
 }
@@ -65,7 +65,7 @@ impl Election {
         Self {
             identity,
             leadership: Leadership::default(),
-            seen: (None, Duration::ZERO),
+            seen: None,
             step: Step::Pausing { until: Duration::ZERO },
             is_failing: false,
         }
@@ -104,7 +104,7 @@ impl Election {
         Some(call)
     }
 
-    pub fn handle(&mut self, answer: Answer, now: Now) {
+    pub fn handle(&mut self, answer: Answer, is_new_install: bool, now: Now) {
         // A conflict only means that a rival was faster.
         if let Some(error) = answer.as_ref().err().filter(|error| !self.is_failing && error.code != Some(409))
         {
@@ -113,14 +113,14 @@ impl Election {
         self.is_failing = answer.is_err();
         let pause = |length| Step::Pausing { until: now.steady + length };
         self.step = match (&self.step, answer) {
-            (Step::Reading, Ok(Reply::Lease(found))) => {
-                self.claim(found, now).map_or(pause(LOOK_EVERY), Step::ToWrite)
+            (Step::Reading, Ok(Reply::Lease(found, _))) => {
+                self.claim(found, is_new_install, now).map_or(pause(LOOK_EVERY), Step::ToWrite)
             }
             (&Step::Writing { term, sent }, Ok(_)) => {
                 self.note_holder(Some(self.identity.clone()), term, Some(sent + VALID_FOR));
                 pause(RENEW_EVERY)
             }
-            (Step::ReadingToResign, Ok(Reply::Lease(Some(lease))))
+            (Step::ReadingToResign, Ok(Reply::Lease(Some(lease), _)))
                 if lease.holder.as_ref() == Some(&self.identity) =>
             {
                 Step::ToResign(Lease { holder: None, ..lease })
@@ -134,11 +134,12 @@ impl Election {
     }
 
     /// The Lease to write, if this replica may take or renew the one that it has found.
-    fn claim(&mut self, found: Option<Lease>, now: Now) -> Option<Lease> {
-        if found != self.seen.0 {
-            self.seen = (found.clone(), now.steady);
-        }
-        // Deleting the Lease does not stop its holder, so the one seen last still counts.
+    fn claim(&mut self, found: Option<Lease>, is_new_install: bool, now: Now) -> Option<Lease> {
+        self.seen.take_if(|(seen, _)| *seen != found);
+        let since = self.seen.get_or_insert_with(|| (found.clone(), now.steady)).1;
+        // Deleting the Lease does not stop its holder. So a missing Lease counts as held, by the holder
+        // seen last or by an unknown one, unless there has never been any.
+        let is_known = found.is_some() || is_new_install && self.leadership.term == 0;
         let Leadership { holder, term, valid_until, .. } = self.leadership.clone();
         let lease = found.unwrap_or(Lease { holder, term, acquired: now.wall, ..Lease::default() });
         let is_mine = lease.holder.as_ref() == Some(&self.identity);
@@ -146,7 +147,7 @@ impl Election {
             return Some(Lease { renewed: now.wall, ..lease });
         }
         self.note_holder(lease.holder.clone(), lease.term, None);
-        let is_free = lease.holder.is_none() || is_mine || now.steady >= self.seen.1 + LEASE_DURATION;
+        let is_free = lease.holder.is_none() && is_known || is_mine || now.steady >= since + LEASE_DURATION;
         is_free.then(|| Lease {
             holder: Some(self.identity.clone()),
             term: lease.term.wrapping_add(1),

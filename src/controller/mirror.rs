@@ -1,6 +1,7 @@
 //! A replica's picture of the cluster. Every replica keeps one, and the leader decides on it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::in_flight::InFlight;
 use super::state::Progress;
@@ -8,6 +9,8 @@ use super::watched::{PodChange, Watched};
 use crate::allocator::{Allocator, Time};
 use crate::policy::Policy;
 use crate::spark::unadmitted::Unadmitted;
+
+const NEW_FOR: Duration = Duration::from_mins(2);
 
 #[derive(Debug)]
 pub struct Mirror {
@@ -23,6 +26,11 @@ impl Mirror {
         ledger.set_governed_since(None);
         let (unadmitted, in_flight, progress) = Default::default();
         Self { ledger, unadmitted, in_flight, progress }
+    }
+
+    /// Whether Sparkyard is known not to have been installed until a moment ago.
+    pub fn is_new_install(&self, now: Time) -> bool {
+        self.progress.has_install && self.ledger.governed_since().is_none_or(|since| now < since + NEW_FOR)
     }
 
     /// Forgets all but the policy, and has everything listed again.
@@ -64,7 +72,10 @@ impl Mirror {
                 ledger.set_client_orders(orders);
                 progress.has_orders = true;
             }
-            Watched::Installed(since) => ledger.set_governed_since(since),
+            Watched::Installed(since) => {
+                ledger.set_governed_since(since);
+                progress.has_install = true;
+            }
             Watched::Policy(policy) => {
                 progress.has_sought_policy = true;
                 progress.has_policy |= policy.is_some();

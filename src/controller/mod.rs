@@ -27,6 +27,7 @@ mod status_store;
 mod watched;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tracing::warn;
 
@@ -50,6 +51,7 @@ use crate::spark::driver_lookup::{Known, ReadPods};
 use crate::spark::{WholePod, observe};
 use audit::Audit;
 use calls::{Caller, Outbox};
+use clock::Clock;
 use election::Election;
 use leader::{Context, Leader};
 use mirror::Mirror;
@@ -60,6 +62,7 @@ pub struct Ticket {
     caller: Caller,
     /// The ledger that the call was made for.
     listed_epoch: Option<u64>,
+    sent: Duration,
 }
 
 /// What one [`Controller::poll`] wants done.
@@ -73,7 +76,7 @@ pub struct Work {
 #[derive(Debug)]
 pub struct Controller {
     options: Options,
-    now: Now,
+    clock: Clock,
     mirror: Mirror,
     election: Election,
     audit: Audit,
@@ -96,7 +99,7 @@ impl Controller {
             election: Election::new(options.identity.clone()),
             audit: Audit::new(options.audit_interval, now),
             options,
-            now,
+            clock: Clock::new(now),
             leader: Leader::default(),
             outbox: Outbox::default(),
             open_calls: 0,
@@ -106,8 +109,8 @@ impl Controller {
     }
 
     /// Call it before anything else that changes the controller.
-    pub fn set_time(&mut self, now: Now) {
-        self.now = now;
+    pub fn set_time(&mut self, steady: Duration) {
+        self.clock.advance(steady);
     }
 
     pub fn watch(&mut self, watched: Watched) {
@@ -118,7 +121,7 @@ impl Controller {
             _ => {}
         }
         let listed_epoch = self.mirror.progress.listed_epoch;
-        self.mirror.apply(watched, self.holds_lease(), self.now.wall);
+        self.mirror.apply(watched, self.holds_lease(), self.clock.now().wall);
         self.changes += 1;
         if self.mirror.progress.listed_epoch != listed_epoch {
             self.restart_parts();
@@ -131,13 +134,16 @@ impl Controller {
         let Mirror { ledger, progress, .. } = &mut self.mirror;
         // A leader whose Lease has lapsed pauses. It goes on if nobody has taken the Lease meanwhile.
         if progress.is_ready() && (is_deciding || !ledger.is_deciding()) {
-            for action in ledger.tick(self.now.wall) {
+            for action in ledger.tick(self.clock.now().wall) {
                 self.changes += 1;
-                self.leader.dispatch(action, ledger, &mut self.outbox, self.now);
+                self.leader.dispatch(action, ledger, &mut self.outbox, self.clock.now());
             }
         }
-        let drift =
-            if progress.is_current() { self.audit.poll(ledger, &mut self.outbox, self.now) } else { 0 };
+        let drift = if progress.is_current() {
+            self.audit.poll(ledger, &mut self.outbox, self.clock.now())
+        } else {
+            0
+        };
         if drift > 0 {
             warn!(drift, "the ledger differs from the cluster, and is rebuilt");
             self.drift += drift;
@@ -165,26 +171,35 @@ impl Controller {
             }
         }
         self.open_calls += calls.len();
-        calls.extend(self.election.poll(self.open_calls > 0, self.now).map(|call| (Caller::Election, call)));
-        let listed_epoch = self.mirror.progress.listed_epoch;
+        calls.extend(
+            self.election.poll(self.open_calls > 0, self.clock.now()).map(|call| (Caller::Election, call)),
+        );
+        let (listed_epoch, sent) = (self.mirror.progress.listed_epoch, self.clock.now().steady);
         Work {
-            calls: calls.into_iter().map(|(caller, call)| (Ticket { caller, listed_epoch }, call)).collect(),
+            calls: calls
+                .into_iter()
+                .map(|(caller, call)| (Ticket { caller, listed_epoch, sent }, call))
+                .collect(),
             events: std::mem::take(&mut self.outbox.events),
             counts: std::mem::take(&mut self.outbox.counts),
         }
     }
 
-    pub fn answer(&mut self, Ticket { caller, listed_epoch }: Ticket, answer: Answer) {
+    pub fn answer(&mut self, Ticket { caller, listed_epoch, sent }: Ticket, answer: Answer) {
         self.open_calls -= usize::from(caller != Caller::Election);
         match caller {
             Caller::Election => {
-                let held_lease = self.holds_lease();
-                self.election.handle(answer, self.now);
+                if matches!(answer, Ok(Reply::Lease(_, Some(date))) if self.clock.compare(date, sent)) {
+                    warn!("this machine's clock differs from the API server's, which is used instead");
+                    self.start_over();
+                }
+                let (held_lease, now) = (self.holds_lease(), self.clock.now());
+                self.election.handle(answer, self.mirror.is_new_install(now.wall), now);
                 self.mirror.progress.epoch += u64::from(self.holds_lease() != held_lease);
             }
             // The part that made the call is gone.
             _ if listed_epoch != self.mirror.progress.listed_epoch => {}
-            Caller::Audit => self.audit.handle(answer, self.now),
+            Caller::Audit => self.audit.handle(answer, self.clock.now()),
             _ => {
                 self.changes +=
                     u64::from(!matches!(answer, Ok(Reply::Status { .. } | Reply::Written { .. })));
@@ -196,10 +211,10 @@ impl Controller {
 
     /// Stops deciding for good, and hands the Lease back.
     pub fn resign(&mut self) {
-        self.election.resign(self.now);
+        self.election.resign(self.clock.now());
     }
 
-    /// Throws the ledger away, because a change to it was cut short. The Lease is kept.
+    /// Throws the ledger away, because it cannot be trusted. The Lease is kept.
     pub fn start_over(&mut self) {
         self.mirror.forget();
         self.changes += 1;
@@ -208,7 +223,7 @@ impl Controller {
 
     fn restart_parts(&mut self) {
         self.leader.start_over();
-        self.audit = Audit::new(self.options.audit_interval, self.now);
+        self.audit = Audit::new(self.options.audit_interval, self.clock.now());
         self.outbox.calls.clear();
     }
 
@@ -221,7 +236,7 @@ impl Controller {
         let installation = self.options.installation(progress);
         (
             &mut self.leader,
-            Context { ledger, unadmitted, installation, outbox: &mut self.outbox, now: self.now },
+            Context { ledger, unadmitted, installation, outbox: &mut self.outbox, now: self.clock.now() },
         )
     }
 }
@@ -236,7 +251,11 @@ impl Controller {
     }
 
     pub fn is_deciding(&self) -> bool {
-        self.state().is_deciding(self.now.steady)
+        self.state().is_deciding(self.clock.now().steady)
+    }
+
+    pub fn now(&self) -> Now {
+        self.clock.now()
     }
 
     pub fn ledger(&self) -> &Allocator {
@@ -267,7 +286,7 @@ impl Controller {
     /// Whether an executor may go without a gate. `stamp` is its time of admission in microseconds.
     pub fn may_skip_gate(&mut self, app: &AppKey, executor: &Shape, stamp: i64, commit: bool) -> bool {
         let Mirror { ledger, in_flight, .. } = &mut self.mirror;
-        let Some(own) = in_flight.count(self.now.wall) else { return false };
+        let Some(own) = in_flight.count(self.clock.now().wall) else { return false };
         if commit {
             in_flight.insert(stamp);
         }
@@ -278,13 +297,13 @@ impl Controller {
     /// Counts the first pod of an application from its admission on, if its queue still takes one.
     pub fn expect(&mut self, pod: crate::allocator::Pod, commit: bool) -> Result<(), Refusal> {
         self.changes += 1;
-        self.mirror.ledger.expect(pod, commit, self.now.wall)
+        self.mirror.ledger.expect(pod, commit, self.clock.now().wall)
     }
 
     /// Checks that a pod's queues have room for it to grow to these requests.
     pub fn resize(&mut self, pod: &Uid, requests: &Resources, commit: bool) -> Option<Result<(), Refusal>> {
         self.changes += 1;
-        self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, self.now.wall))
+        self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, self.clock.now().wall))
     }
 
     /// What to store on this pod for a kill, a move or a change of priority. Only the leader can say.
@@ -297,13 +316,13 @@ impl Controller {
     ) -> Result<Amendment, Refusal> {
         self.is_deciding().then_some(()).ok_or(Refusal::NoLeader)?;
         self.changes += 1;
-        orders::authorise(&mut self.mirror.ledger, pod, order, by, commit, self.now.wall)
+        orders::authorise(&mut self.mirror.ledger, pod, order, by, commit, self.clock.now().wall)
     }
 
     /// Answers kube-scheduler's filter.
     pub fn filter(&mut self, pod: &WholePod, offered: &[&str], may_choose: bool) -> Result<NodeChoice, Held> {
         self.ask_queue(pod)?;
-        Ok(filter::choose(&mut self.mirror.ledger, pod, offered, may_choose, self.now.wall))
+        Ok(filter::choose(&mut self.mirror.ledger, pod, offered, may_choose, self.clock.now().wall))
     }
 
     /// Whether the pod's queue lets it run.
@@ -312,13 +331,13 @@ impl Controller {
         self.is_deciding().then_some(()).ok_or(Held::NoLeader)?;
         let pod = observe::spark_pod(pod, role, self.options.scheduler_name.as_deref());
         self.changes += 1;
-        self.mirror.ledger.decide(pod, self.now.wall).map_err(|wait| Held::Waiting(Box::new(wait)))
+        self.mirror.ledger.decide(pod, self.clock.now().wall).map_err(|wait| Held::Waiting(Box::new(wait)))
     }
 
     /// Makes this the leader of an empty cluster.
     #[cfg(any(test, fuzzing, feature = "bench"))]
     pub fn lead_alone(&mut self) {
-        self.election.win_for_a_day(self.now);
+        self.election.win_for_a_day(self.clock.now());
         self.mirror.ledger.set_governed_since(Some(crate::allocator::Time(i64::MIN)));
         let progress = &mut self.mirror.progress;
         (progress.listed_epoch, progress.has_nodes, progress.has_orders) = (Some(progress.epoch), true, true);

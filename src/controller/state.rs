@@ -42,6 +42,8 @@ pub struct Progress {
     pub listed_epoch: Option<u64>,
     pub has_nodes: bool,
     pub has_orders: bool,
+    /// The webhook configuration has been looked for.
+    pub has_install: bool,
     /// The policy's ConfigMap has been looked for.
     pub has_sought_policy: bool,
     pub has_policy: bool,

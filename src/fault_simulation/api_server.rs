@@ -7,8 +7,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::objects::{SCHEDULER, StoredPod, set_condition, stamp};
-use crate::allocator::{ClientOrder, Name, Node, PodRef};
+use super::objects::{SCHEDULER, START, StoredPod, set_condition, stamp};
+use crate::allocator::{ClientOrder, Name, Node, PodRef, Time};
 use crate::controller::{Answer, Call, Document, Failure, Lease, PodChange, PodPatch, Reply, Version};
 use crate::policy::Role;
 use crate::report::{History, Segment, Status};
@@ -146,7 +146,9 @@ impl ApiServer {
     /// The two calls that also need the replica's own ledger are answered by the replica.
     pub fn perform(&mut self, call: Call) -> Answer {
         Ok(match call {
-            Call::ReadLease => Reply::Lease(self.lease.clone()),
+            Call::ReadLease => {
+                Reply::Lease(self.lease.clone(), Some(Time((START + self.now).0 / 1000 * 1000)))
+            }
             Call::WriteLease(lease) => {
                 if self.lease.as_ref().and_then(|stored| stored.version.as_ref()) != lease.version.as_ref() {
                     return Err(refusal(409));

@@ -95,7 +95,8 @@ impl Scene<'_> {
             Fault::CutOff => replica.cut_off_until = until,
             Fault::Panic => replica.serving(api.now)?.start_over(),
             Fault::ClockStep => {
-                replica.clock_error = [0, 2_000, 90_000, 3_600_000][rng.usize(..4)] * rng.i64(-1..=1)
+                let error = [0, 2_000, 90_000, 3_600_000][rng.usize(..4)] * rng.i64(-1..=1);
+                replica.clock_error = error;
             }
             Fault::ExpiredWatch => {
                 replica.process.as_mut()?.watches.list(kind, api, api.now + replicas.weather.delay(rng))
@@ -114,7 +115,7 @@ impl Scene<'_> {
         let (count, length) = (if is_deleted || rng.bool() { 1 } else { rng.usize(1..=6) }, rng.u64(2..25));
         ready.first()?;
         for (node, later) in ready.into_iter().take(count).zip(0..) {
-            let away = Node { not_ready_since: Some(START + api.now), ..node.clone() };
+            let away = Node { not_ready_since: Some(START + api.now), ready_since: None, ..node.clone() };
             api.set_node(&node.name, Some(away).filter(|_| !is_deleted));
             let name = if is_deleted { format!("{}x", node.name).into() } else { node.name.clone() };
             returning_nodes.add(api.now + Duration::from_secs(length + later), Node { name, ..node });

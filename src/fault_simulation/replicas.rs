@@ -62,8 +62,7 @@ impl Replica {
     /// The controller with its clocks set, unless the process is down or frozen.
     fn awake(&mut self, now: Duration) -> Option<&mut Process> {
         let process = self.process.as_mut().filter(|_| now >= self.frozen_until)?;
-        let wall = Time((START + now).0 + self.clock_error);
-        process.controller.set_time(Now { wall, steady: now - process.began });
+        process.controller.set_time(now - process.began);
         Some(process)
     }
 

@@ -15,7 +15,7 @@ use super::replicas::{Replicas, Weather};
 use super::scheduler::Scheduler;
 use super::{kubelets, objects};
 use crate::allocator::Node;
-use crate::controller::{Agenda, Now};
+use crate::controller::{Agenda, Call, Lease, Now};
 use crate::spark::annotations::PREFIX;
 use crate::spark::pod;
 
@@ -62,7 +62,7 @@ impl World {
     pub fn new(seed: u64, is_tracing: bool) -> Self {
         let (mut rng, mut api) = (Rng::with_seed(seed), ApiServer::default());
         api.set_policy(rng.usize(..VARIANTS.len()));
-        // Only a cluster with much room lets executors skip their gates.
+        drop(api.perform(Call::WriteLease(Lease::default())));
         let sizes = [rng.usize(2..=4), rng.usize(1..=2)];
         for (partition, number) in
             [0, 1].into_iter().flat_map(|index| (0..sizes[index]).map(move |number| (index, number)))
@@ -125,7 +125,8 @@ impl World {
             self.api.protected.clear();
         }
         while let Some(node) = self.returning_nodes.take_due(Now { steady: now, ..Now::default() }) {
-            self.api.set_node(&node.name.clone(), Some(node));
+            self.api
+                .set_node(&node.name.clone(), Some(Node { ready_since: Some(objects::START + now), ..node }));
         }
         if now.subsec_millis() == 0 {
             self.step_jobs()?;

@@ -24,7 +24,10 @@ use crate::spark::sizing::{PROPERTIES_KEY, TEMPLATE_KEY};
 pub async fn perform(replica: &Replica, call: Call) -> Answer {
     let failure = |message: String| Failure { code: None, message };
     Ok(match call {
-        Call::ReadLease => Reply::Lease(lease::read(replica.own()).await?),
+        Call::ReadLease => {
+            let (lease, date) = lease::read(replica.client.clone(), &replica.options.namespace).await?;
+            Reply::Lease(lease, date)
+        }
         Call::WriteLease(lease) => lease::write(replica.own(), lease).await.map(|()| Reply::Done)?,
         Call::ReadPod { namespace, name } => {
             Reply::Pod(within(DEADLINE, replica.pods(&namespace).get_opt(&name)).await?.map(Box::new))

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::clock::now;
 use super::shared::{SLICE, SharedController};
 use crate::controller::Controller;
 use crate::report::{self, Report, Status};
@@ -54,7 +53,8 @@ impl Reports {
 }
 
 fn copy(shared: &SharedController) -> LedgerCopy {
-    let (start, changes, at) = (Instant::now(), shared.read(Controller::changes), now());
+    let (start, changes, at) =
+        (Instant::now(), shared.read(Controller::changes), shared.read(Controller::now).wall);
     let queues = shared.read(|controller| report::queue_views(controller.ledger()));
     let mut names: Vec<_> =
         shared.read(|controller| controller.ledger().nodes().map(|node| node.name.clone()).collect());

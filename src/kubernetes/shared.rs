@@ -72,7 +72,7 @@ impl SharedController {
     /// For the poll itself.
     pub fn update_quietly<T>(&self, change: impl FnOnce(&mut Controller) -> T) -> T {
         let mut locked = Change(self.controller.lock(), &self.state);
-        locked.0.set_time(clock::both());
+        locked.0.set_time(clock::steady());
         change(&mut locked.0)
     }
 

@@ -318,5 +318,9 @@ pub fn node(node: &Node) -> allocator::Node {
         allocatable: pod::amounts(status.and_then(|status| status.allocatable.as_ref())).collect(),
         cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
         not_ready_since: ready.filter(|ready| ready.status != "True").map(since),
+        ready_since: ready
+            .filter(|ready| ready.status == "True")
+            .and_then(|ready| ready.last_transition_time.as_ref())
+            .map(time),
     }
 }

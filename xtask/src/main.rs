@@ -34,6 +34,15 @@ enum Task {
     },
     /// Break a two-replica cluster again and again while jobs run, and check that no job is lost and the queues hold
     Chaos(endurance::Args),
+    /// Play seeds of the simulation in which replicas suffer faults; a single seed shows every step
+    Faults {
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds
+        #[arg(long, default_value_t = 100_000)]
+        count: u64,
+    },
     /// Measure speed and memory beside their baselines, and print the table of docs/performance.md
     Bench(bench::Args),
     /// Render manifests/install.yaml from the chart
@@ -111,6 +120,12 @@ fn run(task: Task) -> Result<()> {
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
         Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
+        Task::Faults { seed, count } => {
+            let mut command =
+                std::process::Command::new(tools::release_build_with(&["--features", "bench"])?);
+            let status = command.args(["faults", &seed.to_string(), &count.to_string()]).status()?;
+            anyhow::ensure!(status.success(), "replay a seed that failed with --seed N --count 1");
+        }
         Task::E2e(args) => xtask::e2e::run(args)?,
         Task::Install { name, packages } => println!(
             "{}",

@@ -13,6 +13,7 @@ pub struct Node {
     pub allocatable: Resources,
     pub cordoned: bool,
     pub not_ready_since: Option<Time>,
+    pub ready_since: Option<Time>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -71,7 +71,10 @@ impl Rules {
         let is_orphaned =
             history.ended.is_some_and(|ended| now >= ended.max(grace_ends.unwrap_or(ended)) + ORPHAN_GRACE);
         let limit = settings.start_timeout;
-        let is_abandoned = app.is_client() && app.pods.charged == 0 && now >= history.last_change + limit;
+        let is_abandoned = app.is_client()
+            && app.pods.charged == 0
+            && now >= history.last_change + limit
+            && !ledger.predates_install(app);
         let ending = |entry: &PodEntry| {
             let is_driver = entry.pod.role == Role::Driver;
             if entry.pod.terminating.is_some() || !entry.may_be_deleted(now) {

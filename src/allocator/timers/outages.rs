@@ -17,9 +17,13 @@ const DELETED_NODE_GRACE: Duration = Duration::from_secs(10);
 /// Limits are restored only this long after a node's return. Nodes return one by one, and each
 /// raises the maximums that are percentages.
 pub const RETURN_GRACE: Duration = Duration::from_secs(20);
+/// A new leader takes a node that has turned Ready within this time to have been lost before.
+const RECENT_RETURN: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default)]
 pub struct Outages {
+    /// The nodes whose outage is from before this ledger. The last leader may have given their pods' room away.
+    inherited: HashSet<Name>,
     /// The deleted nodes that may still have pods, and when a round first saw each.
     deleted: HashMap<Name, Option<Time>>,
     /// When most nodes were last NotReady at once. The fault is then more likely the network's or
@@ -28,7 +32,6 @@ pub struct Outages {
 }
 
 /// What a round has found out about the pods on such nodes.
-#[derive(Default)]
 pub struct Review {
     /// The pods whose nodes are known to be off.
     pub dead: Vec<Uid>,
@@ -39,6 +42,29 @@ pub struct Review {
 impl Outages {
     pub fn note_deleted(&mut self, node: &Name) {
         self.deleted.insert(node.clone(), None);
+    }
+
+    pub fn inherit(&mut self, ledger: &Ledger, now: Time) {
+        let had_outage = |node: &&Node| {
+            node.not_ready_since.is_some()
+                || node.ready_since.is_some_and(|since| now < since + RECENT_RETURN)
+        };
+        self.inherited = ledger.nodes().known().filter(had_outage).map(|node| node.name.clone()).collect();
+    }
+
+    /// The pods that have sat through an inherited outage which is now over.
+    fn survivors(&mut self, ledger: &Ledger) -> Vec<Uid> {
+        let ready_since = |name: &Name| ledger.nodes().get(name)?.node.as_ref()?.ready_since;
+        let back = self.inherited.extract_if(|name| !ledger.nodes().not_ready().contains(name));
+        let back: HashMap<_, _> = back.filter_map(|name| Some((name.clone(), ready_since(&name)?))).collect();
+        let has_survived = |entry: &PodEntry| {
+            entry
+                .pod
+                .bound
+                .as_ref()
+                .is_some_and(|(node, bound)| back.get(node).is_some_and(|since| bound < since))
+        };
+        if back.is_empty() { Vec::new() } else { ledger.pods_where(has_survived) }
     }
 
     pub fn has_deleted_nodes(&self) -> bool {
@@ -55,7 +81,8 @@ impl Outages {
         if not_ready > 0 && 2 * not_ready > ledger.nodes().known().count() {
             self.last_mass_outage = now;
         }
-        let (deleted, mut review) = (self.deleted_nodes(ledger, now), Review::default());
+        let deleted = self.deleted_nodes(ledger, now);
+        let mut review = Review { dead: Vec::new(), returned: self.survivors(ledger) };
         for uid in self.affected_pods(ledger, &deleted, now) {
             let Some((entry, name)) = ledger.entry(&uid).and_then(|entry| Some((entry, entry.node()?)))
             else {
