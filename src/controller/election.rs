@@ -18,6 +18,7 @@ const VALID_FOR: Duration = Duration::from_secs(7);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// How soon a Lease that was handed back is noticed.
 const LOOK_EVERY: Duration = Duration::from_millis(400);
+const NOBODY: &str = "nobody";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Leadership {
@@ -43,7 +44,7 @@ enum Step {
     Pausing { until: Duration },
     Reading,
     ToWrite(Lease),
-    Writing { term: i32, sent: Duration },
+    Writing { lease: Lease, sent: Duration },
     ReadingToResign,
     ToResign(Lease),
     Resigning,
@@ -90,7 +91,7 @@ impl Election {
         let (step, call) = match (&self.step, self.leadership.resigning) {
             (Step::Pausing { until }, None) if now.steady >= *until => (Step::Reading, Call::ReadLease),
             (Step::ToWrite(lease), None) => {
-                (Step::Writing { term: lease.term, sent: now.steady }, Call::WriteLease(lease.clone()))
+                (Step::Writing { lease: lease.clone(), sent: now.steady }, Call::WriteLease(lease.clone()))
             }
             (Step::Pausing { .. } | Step::ToWrite(_), Some(since))
                 if !is_writing || now.steady >= since + LOOK_EVERY =>
@@ -116,8 +117,8 @@ impl Election {
             (Step::Reading, Ok(Reply::Lease(found, _))) => {
                 self.claim(found, is_new_install, now).map_or(pause(LOOK_EVERY), Step::ToWrite)
             }
-            (&Step::Writing { term, sent }, Ok(_)) => {
-                self.note_holder(Some(self.identity.clone()), term, Some(sent + VALID_FOR));
+            (Step::Writing { lease, sent }, Ok(_)) if lease.holder.as_ref() == Some(&self.identity) => {
+                self.note_holder(lease.holder.clone(), lease.term, Some(*sent + VALID_FOR));
                 pause(RENEW_EVERY)
             }
             (Step::ReadingToResign, Ok(Reply::Lease(Some(lease), _)))
@@ -137,17 +138,20 @@ impl Election {
     fn claim(&mut self, found: Option<Lease>, is_new_install: bool, now: Now) -> Option<Lease> {
         self.seen.take_if(|(seen, _)| *seen != found);
         let since = self.seen.get_or_insert_with(|| (found.clone(), now.steady)).1;
-        // Deleting the Lease does not stop its holder. So a missing Lease counts as held, by the holder
-        // seen last or by an unknown one, unless there has never been any.
-        let is_known = found.is_some() || is_new_install && self.leadership.term == 0;
-        let Leadership { holder, term, valid_until, .. } = self.leadership.clone();
-        let lease = found.unwrap_or(Lease { holder, term, acquired: now.wall, ..Lease::default() });
+        let Leadership { term, valid_until, .. } = self.leadership;
+        let blank = Lease { term, acquired: now.wall, renewed: now.wall, ..Lease::default() };
+        // Deleting the Lease does not stop its holder, and nothing says who that was. So a new one is
+        // created as held by nobody, and has to run out like any other.
+        let Some(lease) = found.or((is_new_install && term == 0).then(|| blank.clone())) else {
+            self.note_holder(None, term, None);
+            return Some(Lease { holder: Some(NOBODY.into()), ..blank });
+        };
         let is_mine = lease.holder.as_ref() == Some(&self.identity);
         if is_mine && valid_until.is_some() && lease.term == term {
             return Some(Lease { renewed: now.wall, ..lease });
         }
         self.note_holder(lease.holder.clone(), lease.term, None);
-        let is_free = lease.holder.is_none() && is_known || is_mine || now.steady >= since + LEASE_DURATION;
+        let is_free = lease.holder.is_none() || is_mine || now.steady >= since + LEASE_DURATION;
         is_free.then(|| Lease {
             holder: Some(self.identity.clone()),
             term: lease.term.wrapping_add(1),

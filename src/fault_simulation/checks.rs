@@ -90,11 +90,12 @@ pub fn is_rightly_ended(job: &SparkJob, api: &ApiServer) -> bool {
 
 pub fn removal_is_justified(removal: &Removal, api: &ApiServer, jobs: &[SparkJob]) -> Checked {
     let (job, is_executor) = (&jobs[removal.job], removal.role == Role::Executor);
-    let has_dead_node = removal.node.as_ref().is_some_and(|node| !api.nodes.contains_key(node));
+    let is_deleted = |node: Option<&str>| node.is_some_and(|node| !api.nodes.contains_key(node));
     let driver = api.pods.get(&*job.template.driver_name());
-    let has_lost_driver = !job.is_client_mode && driver.is_none_or(|driver| driver.is_terminating());
+    let has_lost_driver = !job.is_client_mode
+        && driver.is_none_or(|driver| driver.is_terminating() || is_deleted(driver.node()));
     let is_justified = match removal {
-        _ if has_dead_node => true,
+        _ if is_deleted(removal.node.as_deref()) => true,
         Removal { is_forced: true, .. } => false,
         _ if job.stage == Stage::Over || job.is_broken || is_rightly_ended(job, api) => true,
         // Spark replaces an executor that is evicted, or that is deleted before it has a node.
