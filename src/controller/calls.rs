@@ -155,6 +155,7 @@ pub enum Caller {
     Sizing(Uid),
     Conditions(Uid),
     Relabelling(Uid),
+    AllowedChanges(u64),
     OrderStore,
     Adoption(Uid),
     StatusStore,

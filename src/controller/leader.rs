@@ -6,6 +6,7 @@ use tracing::info;
 
 use super::actions::{Actions, Cause, Task, report_observed};
 use super::adoption::Adopter;
+use super::allowed_changes::AllowedChanges;
 use super::calls::{Answer, Caller, Count, Outbox};
 use super::clock::Now;
 use super::conditions::Conditions;
@@ -37,6 +38,7 @@ pub struct Leader {
     sizings: Sizings,
     conditions: Conditions,
     relabelling: Relabelling,
+    allowed_changes: AllowedChanges,
     order_store: OrderStore,
     adopter: Adopter,
     status_store: StatusStore,
@@ -49,6 +51,10 @@ impl Leader {
 
     pub fn history(&self) -> Arc<History> {
         self.status_store.history()
+    }
+
+    pub fn allowed_changes(&mut self) -> &mut AllowedChanges {
+        &mut self.allowed_changes
     }
 
     /// Hands one of the allocator's decisions to the part that carries it out.
@@ -127,6 +133,7 @@ impl Leader {
             Caller::Sizing(uid) => self.sizings.handle(uid, answer, ledger, outbox, now),
             Caller::Conditions(uid) => self.conditions.handle(&uid, answer, ledger, outbox, now),
             Caller::Relabelling(uid) => self.relabelling.handle(uid, answer, outbox, now),
+            Caller::AllowedChanges(id) => self.allowed_changes.handle(id, answer),
             Caller::OrderStore => self.order_store.handle(answer, ledger, outbox, now),
             Caller::StatusStore => self.status_store.handle(answer, ledger, outbox, now),
             Caller::Adoption(uid) => {

@@ -7,6 +7,7 @@
 
 mod actions;
 mod adoption;
+mod allowed_changes;
 mod audit;
 mod calls;
 mod clock;
@@ -49,6 +50,7 @@ use crate::resources::Resources;
 use crate::spark::annotations::Requester;
 use crate::spark::driver_lookup::{Known, ReadPods};
 use crate::spark::{WholePod, observe};
+use allowed_changes::Change;
 use audit::Audit;
 use calls::{Caller, Outbox};
 use clock::Clock;
@@ -130,6 +132,7 @@ impl Controller {
 
     /// Decides what the changes and the time call for. Call it after anything else, and ten times a second.
     pub fn poll(&mut self) -> Work {
+        self.look_for_drift();
         let is_deciding = self.is_deciding();
         let Mirror { ledger, progress, .. } = &mut self.mirror;
         // A leader whose Lease has lapsed pauses. It goes on if nobody has taken the Lease meanwhile.
@@ -139,17 +142,7 @@ impl Controller {
                 self.leader.dispatch(action, ledger, &mut self.outbox, self.clock.now());
             }
         }
-        let drift = if progress.is_current() {
-            self.audit.poll(ledger, &mut self.outbox, self.clock.now())
-        } else {
-            0
-        };
-        if drift > 0 {
-            warn!(drift, "the ledger differs from the cluster, and is rebuilt");
-            self.drift += drift;
-            progress.epoch += 1;
-        }
-        let (is_deciding, changes) = (is_deciding && drift == 0, self.changes);
+        let changes = self.changes;
         let (leader, context) = self.lend();
         if is_deciding {
             leader.poll(context, changes)
@@ -157,6 +150,20 @@ impl Controller {
             leader.pause(context)
         }
         self.take_work(is_deciding)
+    }
+
+    fn look_for_drift(&mut self) {
+        let (Mirror { ledger, progress, .. }, now) = (&mut self.mirror, self.clock.now());
+        if !progress.is_current() {
+            return;
+        }
+        let drift = self.audit.poll(ledger, &mut self.outbox, now)
+            + self.leader.allowed_changes().poll(ledger, &mut self.outbox, now);
+        if drift > 0 {
+            warn!(drift, "the ledger differs from the cluster, and is rebuilt");
+            self.drift += drift;
+            progress.epoch += 1;
+        }
     }
 
     /// This is the one place where a call leaves, and so where leadership is checked for each.
@@ -303,7 +310,12 @@ impl Controller {
     /// Checks that a pod's queues have room for it to grow to these requests.
     pub fn resize(&mut self, pod: &Uid, requests: &Resources, commit: bool) -> Option<Result<(), Refusal>> {
         self.changes += 1;
-        self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, self.clock.now().wall))
+        let now = self.clock.now();
+        let verdict = self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, now.wall))?;
+        if commit && verdict.is_ok() {
+            self.leader.allowed_changes().add(pod.clone(), Change::Resize(requests.clone()), now);
+        }
+        Some(verdict)
     }
 
     /// What to store on this pod for a kill, a move or a change of priority. Only the leader can say.
@@ -316,7 +328,8 @@ impl Controller {
     ) -> Result<Amendment, Refusal> {
         self.is_deciding().then_some(()).ok_or(Refusal::NoLeader)?;
         self.changes += 1;
-        orders::authorise(&mut self.mirror.ledger, pod, order, by, commit, self.clock.now().wall)
+        let (ledger, allowed) = (&mut self.mirror.ledger, self.leader.allowed_changes());
+        orders::authorise(ledger, allowed, pod, (order, by), commit, self.clock.now())
     }
 
     /// Answers kube-scheduler's filter.

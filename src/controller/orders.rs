@@ -1,22 +1,29 @@
 //! Authorises a kill, a move or a change of priority.
 
-use crate::allocator::{Allocator, Amendment, Order, Time};
+use super::allowed_changes::{AllowedChanges, Change};
+use super::clock::Now;
+use crate::allocator::{Allocator, Amendment, Order};
 use crate::policy::Refusal;
 use crate::spark::annotations::Requester;
 use crate::spark::{WholePod, observe, pod};
 
 pub fn authorise(
     ledger: &mut Allocator,
+    allowed: &mut AllowedChanges,
     pod: &WholePod,
-    order: Order,
-    by: &Requester,
+    (order, by): (Order, &Requester),
     commit: bool,
-    now: Time,
+    now: Now,
 ) -> Result<Amendment, Refusal> {
     let (uid, caller) = (observe::uid(pod), (by.user.as_str(), by.groups.as_slice()));
-    let trial = ledger.authorise(&uid, order.clone(), caller, false, now)?;
+    let trial = ledger.authorise(&uid, order.clone(), caller, false, now.wall)?;
+    let known = ledger.pod(&uid).ok_or(Refusal::NotLive)?;
+    let (app, earlier) = (known.job.key.clone(), allowed.last_order(&known.job.key).cloned());
+    if order != Order::Kill && earlier.as_ref().is_some_and(|earlier| earlier.order == Order::Kill) {
+        return Err(Refusal::NotLive);
+    }
     // A move must not be a way round the images and sizes that the new queue allows.
-    if let (Order::Move { queue }, Some(known)) = (&trial.order, ledger.pod(&uid)) {
+    if let Order::Move { queue } = &trial.order {
         let (job, role) = (&known.job, known.role);
         let terms = ledger.policy().terms(queue, &job.partition, role, &job.conf.spark_version);
         pod::images(pod)
@@ -24,5 +31,12 @@ pub fn authorise(
             .and_then(|()| terms.check_size(role, &pod::spec_requests(pod)))
             .map_err(|refusal| Refusal::NoMove { cause: refusal.fault() })?;
     }
-    ledger.authorise(&uid, order, caller, commit, now)
+    let mut amendment = ledger.authorise(&uid, order, caller, commit, now.wall)?;
+    if let Some(earlier) = earlier {
+        amendment.follow(earlier);
+    }
+    if commit {
+        allowed.add(uid, Change::Order(app, amendment.clone()), now);
+    }
+    Ok(amendment)
 }
