@@ -92,7 +92,7 @@ impl Admission {
 
 /// Whether a job is refused for a limit on the number of applications or queues, such as `maxApps`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Counts {
+pub enum AppLimits {
     Checked,
     Ignored,
 }
@@ -133,7 +133,8 @@ pub fn decide(
     };
     // A replica whose call to the leader timed out reviews the same pod again. The ledger counts the pod
     // by then, so it must not be refused for its own place.
-    let app_limits = if ledger.pod(&observe::uid(pod)).is_some() { Counts::Ignored } else { Counts::Checked };
+    let app_limits =
+        if ledger.pod(&observe::uid(pod)).is_some() { AppLimits::Ignored } else { AppLimits::Checked };
     let admission = admit(ledger, pod, role, requester, driver, app_limits);
     // A running job has its terms on its pods, so its executors need no policy.
     if !installation.has_policy && !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
@@ -149,7 +150,7 @@ pub fn admit(
     role: Role,
     requester: &Requester,
     driver: Option<&Arc<Job>>,
-    app_limits: Counts,
+    app_limits: AppLimits,
 ) -> Result<Admission, Refusal> {
     let policy = ledger.policy();
     if let Some(job) = driver {
@@ -180,7 +181,7 @@ pub fn admit(
     match ledger.check_new_app(&queue, user, &groups) {
         Err(
             Refusal::TooManyApps { .. } | Refusal::TooManyAppsOfUser { .. } | Refusal::TooManyQueues { .. },
-        ) if app_limits == Counts::Ignored => {}
+        ) if app_limits == AppLimits::Ignored => {}
         verdict => verdict?,
     }
     let partition = choose_partition(policy, &queue, pod)?;

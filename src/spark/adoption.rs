@@ -13,7 +13,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::admission::{Admission, Counts, DriverLookup, admit};
+use super::admission::{Admission, AppLimits, DriverLookup, admit};
 use super::annotations::{APP_NAME_LABEL, Requester};
 use super::driver_lookup::{Known, MustRead, ReadPod};
 use super::{client_mode, observe, patch, pod, terms, workloads};
@@ -185,7 +185,7 @@ fn account_of(pod: &Pod) -> Requester {
 
 /// A client-mode job that began in an outage counts as its service account's, with that one's rights.
 fn from_an_outage(ledger: &Allocator, pod: &Pod) -> Result<Admission, Refusal> {
-    let mut admission = admit(ledger, pod, Role::Executor, &account_of(pod), None, Counts::Checked)?;
+    let mut admission = admit(ledger, pod, Role::Executor, &account_of(pod), None, AppLimits::Checked)?;
     admission.executor_terms.iter_mut().for_each(|terms| terms.adopted = true);
     Ok(admission)
 }

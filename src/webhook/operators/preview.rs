@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role, Terms};
-use crate::spark::admission::{Counts, admit};
+use crate::spark::admission::{AppLimits, admit};
 use crate::spark::annotations::{self, Requester};
 use crate::spark::conf::BadSetting;
 use crate::spark::operators::{Manifest, ResourceKind, defaults};
@@ -67,7 +67,7 @@ fn check_pods(
     let starts_now = request.old_object.is_null()
         && manifest.kind != ResourceKind::Schedule
         && request.object["spec"]["suspend"] != true;
-    let app_limits = if starts_now { Counts::Checked } else { Counts::Ignored };
+    let app_limits = if starts_now { AppLimits::Checked } else { AppLimits::Ignored };
     let admission = replica
         .read(|ledger| admit(ledger, &driver, Role::Driver, applier, None, app_limits))
         .map_err(|cause| manifest.with_field(Role::Driver, cause))?;
