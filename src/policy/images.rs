@@ -79,6 +79,10 @@ pub struct ImageRules {
 }
 
 impl ImageRules {
+    pub(super) fn has_alias(&self, image: &str) -> bool {
+        self.aliases.contains_key(image)
+    }
+
     /// Applies aliases, then the longest rewrite. Resolving the result again changes nothing.
     pub fn resolve(&self, image: &str) -> String {
         let image = self.aliases.get(image).map_or(image, String::as_str);

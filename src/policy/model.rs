@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::{Calculator, DriverPreemption, KeptRoom, PreemptionMode};
+use super::images::AUTO;
 use super::partitions::{Labels, Partition, selects};
 use super::problem::Problem;
 use super::queue::{Lineage, Queue};
@@ -78,6 +79,11 @@ impl Policy {
 
     pub fn trusts_anyone(&self) -> bool {
         !self.trusted_submitters.is_empty()
+    }
+
+    /// Whether this is `auto`, or an alias in any queue. No node can pull such an image.
+    pub fn is_placeholder(&self, image: &str) -> bool {
+        image == AUTO || self.root.descendants().iter().any(|queue| queue.settings.images.has_alias(image))
     }
 
     /// The same policy without `nodes.include` and `nodes.exclude`, for a simulation, whose nodes have no

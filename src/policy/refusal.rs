@@ -99,6 +99,11 @@ pub enum Refusal {
     Ended { cause: String },
     #[error("this job's executors would all be refused, as {cause}")]
     ExecutorsRefused { cause: Box<Refusal> },
+    #[error(
+        "the job's driver cannot be looked up just now, so its image {} cannot be resolved; submit it again",
+        quoted(image)
+    )]
+    ImageUnresolved { image: String },
     #[error("the application has ended or is not known yet, so it takes no order; check its state")]
     NotLive,
     #[error(

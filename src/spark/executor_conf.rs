@@ -23,6 +23,11 @@ fn resolved(terms: &Terms, image: &str) -> Option<String> {
     terms.image(image).ok().filter(|resolved| resolved != image)
 }
 
+/// The executors' images as the configuration names them.
+pub fn images(conf: &SparkConf) -> impl Iterator<Item = &str> {
+    IMAGE_KEYS.iter().filter_map(|key| conf.text(key))
+}
+
 /// The settings that have to change. An image key is replaced but never added, since it would override an
 /// image that the job sets in its code.
 pub fn settings(conf: &SparkConf, terms: &Terms) -> SparkSettings {

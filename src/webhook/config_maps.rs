@@ -3,8 +3,6 @@
 //! A driver's ConfigMap is the first object that describes its executors. Refusing it is the one
 //! way to fail a job that can never run so that spark-submit exits non-zero and cleans up.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::operators::drivers::record_refusal;
@@ -36,7 +34,7 @@ pub async fn check(replica: &Replica, request: &Request) -> Verdict {
         });
     }
     if request.operation == "CREATE"
-        && let Some(job) = owning_job(replica, request, &config_map).await
+        && let DriverLookup::Found(job) = owner(replica, request, &config_map).await
         && job.conf.properties.as_deref() == Some(&request.name)
         && let Err(cause) = check_executors(replica, &job, &config_map).await
     {
@@ -47,22 +45,35 @@ pub async fn check(replica: &Replica, request: &Request) -> Verdict {
     Ok(Allowed::default())
 }
 
-async fn owning_job(replica: &Replica, request: &Request, config_map: &ConfigMap) -> Option<Arc<Job>> {
-    let owner = pod::owning_pod(&config_map.metadata).filter(|_| replica.has_policy())?;
+async fn owner(replica: &Replica, request: &Request, config_map: &ConfigMap) -> DriverLookup {
+    let Some(owner) = pod::owning_pod(&config_map.metadata) else { return DriverLookup::None };
+    if !replica.has_policy() {
+        return DriverLookup::Unknown;
+    }
     let namespace = &request.namespace;
-    match replica
+    replica
         .look_up(namespace, LOOKUP_DEADLINE, |known| known.driver(namespace, &owner.name, &owner.uid))
         .await
-    {
-        DriverLookup::Found(job) => Some(job),
-        _ => None,
+}
+
+/// A job that kept `auto` or an alias could not grow while Sparkyard is down. It has yet to start, so
+/// it is refused.
+fn check_needs_no_terms(replica: &Replica, config_map: &ConfigMap) -> Verdict {
+    let (conf, policy) = (sizing::conf_in(config_map), replica.policy());
+    match conf.iter().flat_map(executor_conf::images).find(|image| policy.is_placeholder(image)) {
+        Some(image) => Err(Refusal::ImageUnresolved { image: image.to_owned() }),
+        None => Ok(Allowed::default()),
     }
 }
 
 /// Writes the job's terms into its configuration or its executors' template.
 pub async fn complete(replica: &Replica, request: &Request) -> Verdict {
     let config_map: ConfigMap = typed(&request.object)?;
-    let Some(job) = owning_job(replica, request, &config_map).await else { return Ok(Allowed::default()) };
+    let job = match owner(replica, request, &config_map).await {
+        DriverLookup::Found(job) => job,
+        DriverLookup::Unknown => return check_needs_no_terms(replica, &config_map),
+        DriverLookup::None | DriverLookup::Unadmitted => return Ok(Allowed::default()),
+    };
     let terms = terms::executor_terms(&job, &replica.policy());
     let quotas = replica.read(|ledger| ledger.quotas_of(&job.namespace).to_vec());
     let floor = if quotas.is_empty() {

@@ -405,6 +405,23 @@ async fn a_job_whose_executors_could_never_run_fails_at_its_config_map() {
     }
 }
 
+#[tokio::test]
+async fn a_config_map_whose_driver_cannot_be_read_must_name_a_real_image() {
+    let replica = offline("queues: [{name: a}, {name: b, images: {aliases: {short: r.io/long:1}}}]");
+    let with_image = |image: &str| {
+        changed("spark-4.3.0/jvm-image-auto.driver-configmap", |config_map| {
+            config_map["data"]["spark.properties"] =
+                format!("spark.kubernetes.container.image={image}").into();
+        })
+    };
+    for image in ["auto", "short"] {
+        let refusal = call(&replica, &with_image(image), true).await.unwrap_err();
+        assert!(refusal.contains(&format!("its image \"{image}\" cannot be resolved")), "{refusal}");
+    }
+    let real = with_image("r.io/spark:4");
+    assert_eq!(call(&replica, &real, true).await.as_ref(), Ok(&real["object"]));
+}
+
 /// Replaces each part of a request in turn with a value of another type.
 #[tokio::test]
 async fn no_damaged_object_causes_a_panic() {

@@ -32,7 +32,7 @@ impl Site {
             let line = |line: &str| match line.split_once("service: {").zip(line.split_once("path: ")) {
                 Some(((indent, _), (_, path))) => {
                     let port = yard.replicas()[0].webhook;
-                    format!("{indent}url: https://127.0.0.1:{port}{}\n", path.trim_end_matches('}'))
+                    format!("{indent}url: https://127.0.0.1:{port}{}\n", path.strip_suffix('}').unwrap())
                 }
                 None => format!("{line}\n"),
             };
