@@ -1,13 +1,17 @@
 //! Writes the wanted fields of a protobuf message as the JSON that the API server would give for them.
 //!
-//! All others are stepped over by their length. Generated types would decode them, and would not be
-//! the types that the rest of the program reads.
+//! All others are stepped over. Generated types would decode them, and would not be the types that
+//! the rest of the program reads.
 
 use std::borrow::Cow;
 
 use k8s_openapi::jiff::Timestamp;
+use quick_protobuf::BytesReader;
 use serde::ser::{Error, SerializeMap};
 use serde::{Serialize, Serializer};
+
+/// The wire type of strings and messages.
+const LENGTH_DELIMITED: u32 = 2;
 
 /// Its number, its name in JSON, and what it holds.
 pub struct Field(pub u64, pub &'static str, pub Kind);
@@ -33,21 +37,18 @@ pub struct Damaged;
 /// A string or a message, or else the bytes of a number.
 type Value<'a> = &'a [u8];
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let digits = bytes.split_off(..=bytes.iter().take(10).position(|byte| *byte < 0x80)?)?;
-    Some(digits.iter().rev().fold(0, |value, digit| value << 7 | u64::from(digit & 0x7f)))
-}
-
 fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
-    let tag = varint(message)?;
-    let length = match tag & 7 {
-        0 => message.iter().position(|byte| *byte < 0x80)? + 1,
-        1 => 8,
-        2 => usize::try_from(varint(message)?).ok()?,
-        5 => 4,
-        _ => return None,
+    let (bytes, mut reader) = (*message, BytesReader::from_bytes(message));
+    let tag = reader.next_tag(bytes).ok()?;
+    let after_tag = &bytes[bytes.len() - reader.len()..];
+    let value = if tag & 7 == LENGTH_DELIMITED {
+        reader.read_bytes(bytes).ok()?
+    } else {
+        reader.read_unknown(bytes, tag).ok()?;
+        &after_tag[..after_tag.len() - reader.len()]
     };
-    Some((tag >> 3, message.split_off(..length)?))
+    *message = &bytes[bytes.len() - reader.len()..];
+    Some((u64::from(tag >> 3), value))
 }
 
 /// The value of a field, which is empty where the message has none.
@@ -76,7 +77,7 @@ impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (Self(kind, value), damaged) = (self, || S::Error::custom(Damaged));
         let first = || field(value, 1).map_err(S::Error::custom);
-        let number = |mut value| varint(&mut value).unwrap_or(0).cast_signed();
+        let number = |value| BytesReader::from_bytes(value).read_int64(value).unwrap_or(0);
         match kind {
             Kind::Text => serializer.serialize_str(&text(value)),
             Kind::Number => serializer.serialize_i64(number(value)),
