@@ -13,6 +13,14 @@ fn every_rule_holds_through_every_fault() {
     assert!(has_passed, "{report}");
 }
 
+/// In these, an order follows another before the leader's watch has shown it, or the watch stalls.
+#[test]
+fn orders_last_while_the_watch_lags() {
+    for seed in [3572, 6061, 7205, 9475] {
+        assert_eq!(play(seed, false).failure, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn the_runs_are_not_idle_and_every_kind_of_fault_hits() {
     let runs = play_all(0..40);

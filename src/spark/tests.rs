@@ -5,7 +5,7 @@ use serde_json::json;
 use super::annotations::{Requester, decode};
 use super::conf::SparkConf;
 use super::{observe, pod, sizing};
-use crate::allocator::{Grant, Observed, Outcome, Time};
+use crate::allocator::{Amendment, Grant, Observed, Outcome, Source, Time};
 use crate::policy::{Role, Terms};
 use crate::testing::{recorded, recordings, resources};
 
@@ -127,5 +127,12 @@ fn version_1_annotations_stay_readable() {
     let terms: Terms = decode(stored).unwrap();
     assert_eq!(terms.image("auto").unwrap(), "m.io/library/b:1");
     assert_eq!(super::annotations::encode(&terms), stored);
+    let stored = concat!(
+        r#"{"v":1,"order":{"action":"move","queue":"root.b"},"by":"ann","at":1798200000000,"#,
+        r#""admittedTo":"root.a","queue":"root.b","priority":3,"announced":true}"#
+    );
+    assert_eq!(super::annotations::encode(&decode::<Amendment>(stored).unwrap()), stored);
+    let stored = r#"{"v":1,"apiVersion":"spark.apache.org/v1","kind":"SparkApplication","name":"n","uid":"1","attempt":2}"#;
+    assert_eq!(super::annotations::encode(&decode::<Source>(stored).unwrap()), stored);
     assert_eq!(decode::<Grant>(r#"{"v":2,"at":1}"#), None);
 }
