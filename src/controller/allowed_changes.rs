@@ -1,7 +1,7 @@
 //! The orders and resizes that the leader has allowed, and that its watch has yet to show.
 //!
 //! The ledger keeps their room for only 10 s, since the API server may never store them. So one that
-//! stays unseen is looked up before then. If it was stored, the watch has stalled.
+//! has not shown is looked up before then. If it was stored, the watch has stalled.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl Change {
 }
 
 #[derive(Debug)]
-struct Unseen {
+struct Pending {
     pod: Uid,
     change: Change,
     allowed_at: Duration,
@@ -40,19 +40,20 @@ struct Unseen {
 
 #[derive(Debug, Default)]
 pub struct AllowedChanges {
-    unseen: BTreeMap<u64, Unseen>,
+    pending: BTreeMap<u64, Pending>,
     last_id: u64,
 }
 
 impl AllowedChanges {
     pub fn add(&mut self, pod: Uid, change: Change, now: Now) {
         self.last_id += 1;
-        self.unseen.insert(self.last_id, Unseen { pod, change, allowed_at: now.steady, is_looked_up: false });
+        self.pending
+            .insert(self.last_id, Pending { pod, change, allowed_at: now.steady, is_looked_up: false });
     }
 
     /// The latest order to this application that may be stored already.
     pub fn last_order(&self, app: &AppKey) -> Option<&Amendment> {
-        let orders = self.unseen.values().filter_map(|unseen| match &unseen.change {
+        let orders = self.pending.values().filter_map(|pending| match &pending.change {
             Change::Order(key, amendment) if key == app => Some(amendment),
             _ => None,
         });
@@ -61,26 +62,26 @@ impl AllowedChanges {
 
     /// Returns how many changes the ledger has missed, or may have.
     pub fn poll(&mut self, ledger: &Allocator, outbox: &mut Outbox, now: Now) -> usize {
-        self.unseen.retain(|id, unseen| {
-            let Some(pod) = ledger.pod(&unseen.pod).filter(|pod| !unseen.change.shows_on(pod)) else {
+        self.pending.retain(|id, pending| {
+            let Some(pod) = ledger.pod(&pending.pod).filter(|pod| !pending.change.shows_on(pod)) else {
                 return false;
             };
-            if now.steady >= unseen.allowed_at + LOOK_UP_AFTER && !unseen.is_looked_up {
+            if now.steady >= pending.allowed_at + LOOK_UP_AFTER && !pending.is_looked_up {
                 outbox.read_pod(Caller::AllowedChanges(*id), &pod.job.namespace, &pod.name);
-                unseen.is_looked_up = true;
+                pending.is_looked_up = true;
             }
             true
         });
-        self.unseen.values().filter(|unseen| now.steady >= unseen.allowed_at + GIVE_UP_AFTER).count()
+        self.pending.values().filter(|pending| now.steady >= pending.allowed_at + GIVE_UP_AFTER).count()
     }
 
     /// Forgets a change that is shown not to be stored.
     pub fn handle(&mut self, id: u64, answer: Answer) {
-        if let (Some(unseen), Ok(Reply::Pod(Some(found)))) = (self.unseen.get(&id), answer)
+        if let (Some(pending), Ok(Reply::Pod(Some(found)))) = (self.pending.get(&id), answer)
             && let Some(role) = pod::role(&found)
-            && !unseen.change.shows_on(&observe::spark_pod(&found, role, None))
+            && !pending.change.shows_on(&observe::spark_pod(&found, role, None))
         {
-            self.unseen.remove(&id);
+            self.pending.remove(&id);
         }
     }
 }

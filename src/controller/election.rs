@@ -105,7 +105,7 @@ impl Election {
         Some(call)
     }
 
-    pub fn handle(&mut self, answer: Answer, is_new_install: bool, now: Now) {
+    pub fn handle(&mut self, answer: Answer, is_new_install: Option<bool>, now: Now) {
         // A conflict only means that a rival was faster.
         if let Some(error) = answer.as_ref().err().filter(|error| !self.is_failing && error.code != Some(409))
         {
@@ -135,14 +135,15 @@ impl Election {
     }
 
     /// The Lease to write, if this replica may take or renew the one that it has found.
-    fn claim(&mut self, found: Option<Lease>, is_new_install: bool, now: Now) -> Option<Lease> {
+    fn claim(&mut self, found: Option<Lease>, is_new_install: Option<bool>, now: Now) -> Option<Lease> {
         self.seen.take_if(|(seen, _)| *seen != found);
         let since = self.seen.get_or_insert_with(|| (found.clone(), now.steady)).1;
         let Leadership { term, valid_until, .. } = self.leadership;
         let blank = Lease { term, acquired: now.wall, renewed: now.wall, ..Lease::default() };
+        let is_first = found.is_none() && term == 0 && is_new_install?;
         // Deleting the Lease does not stop its holder, and nothing says who that was. So a new one is
         // created as held by nobody, and has to run out like any other.
-        let Some(lease) = found.or((is_new_install && term == 0).then(|| blank.clone())) else {
+        let Some(lease) = found.or(is_first.then(|| blank.clone())) else {
             self.note_holder(None, term, None);
             return Some(Lease { holder: Some(NOBODY.into()), ..blank });
         };
@@ -168,5 +169,21 @@ impl Election {
             _ => {}
         }
         self.leadership = Leadership { holder, term, valid_until, ..self.leadership };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_lease_is_taken_at_once_only_on_a_new_install() {
+        let holder = |is_new_install| {
+            let lease = Election::new("me".into()).claim(None, is_new_install, Now::default());
+            lease.and_then(|lease| lease.holder)
+        };
+        assert_eq!(holder(None), None);
+        assert_eq!(holder(Some(true)), Some("me".into()));
+        assert_eq!(holder(Some(false)), Some(NOBODY.into()));
     }
 }

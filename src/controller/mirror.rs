@@ -28,9 +28,10 @@ impl Mirror {
         Self { ledger, unadmitted, in_flight, progress }
     }
 
-    /// Whether Sparkyard is known not to have been installed until a moment ago.
-    pub fn is_new_install(&self, now: Time) -> bool {
-        self.progress.has_install && self.ledger.governed_since().is_none_or(|since| now < since + NEW_FOR)
+    /// Whether Sparkyard was not installed until a moment ago. `None` until the watch has said.
+    pub fn is_new_install(&self, now: Time) -> Option<bool> {
+        let is_new = self.ledger.governed_since().is_none_or(|since| now < since + NEW_FOR);
+        self.progress.has_install.then_some(is_new)
     }
 
     /// Forgets all but the policy, and has everything listed again.

@@ -170,7 +170,7 @@ mod tests {
 
     fn watched(object: &serde_json::Value) -> Unparsed<Pod> {
         match serde_json::from_str(&format!(r#"{{"type":"ADDED","object":{object}}}"#)).unwrap() {
-            WatchEvent::Added(lean) => lean,
+            WatchEvent::Added(trimmed) => trimmed,
             _ => panic!("it is another event"),
         }
     }
@@ -187,9 +187,9 @@ mod tests {
 
     #[test]
     fn an_unreadable_pod_still_tells_the_watch_where_to_resume() {
-        let lean =
+        let trimmed =
             watched(&serde_json::json!({"metadata": {"resourceVersion": "7"}, "spec": {"containers": 1}}));
-        assert_eq!(lean.meta().resource_version.as_deref(), Some("7"));
-        assert_eq!(lean.parse(), None);
+        assert_eq!(trimmed.meta().resource_version.as_deref(), Some("7"));
+        assert_eq!(trimmed.parse(), None);
     }
 }

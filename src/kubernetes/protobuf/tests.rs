@@ -48,23 +48,23 @@ async fn watched(client: Client) -> kube::Result<Vec<(bool, Pod)>> {
 #[tokio::test]
 async fn a_watch_tells_the_ledger_what_json_would() {
     let whole = watched(server("watch.json", 200)).await.unwrap();
-    let slim = watched(pod_client(server("watch.pb", 200))).await.unwrap();
-    assert_eq!((whole.len(), slim.len()), (14, 14));
-    for ((exists, whole), (exists_too, slim)) in whole.iter().zip(&slim) {
-        assert_eq!((exists_too, facts(slim)), (exists, facts(whole)));
+    let partial = watched(pod_client(server("watch.pb", 200))).await.unwrap();
+    assert_eq!((whole.len(), partial.len()), (14, 14));
+    for ((exists, whole), (exists_too, partial)) in whole.iter().zip(&partial) {
+        assert_eq!((exists_too, facts(partial)), (exists, facts(whole)));
     }
-    assert!(format!("{whole:?}").contains("hunter2") && !format!("{slim:?}").contains("hunter2"));
+    assert!(format!("{whole:?}").contains("hunter2") && !format!("{partial:?}").contains("hunter2"));
     assert_eq!(watched(pod_client(server("watch.json", 200))).await.unwrap(), whole);
 }
 
 #[tokio::test]
 async fn a_page_keeps_its_place_in_the_list() {
     let list = async |client| Api::<Pod>::all(client).list(&ListParams::default()).await.unwrap();
-    let (whole, slim) =
+    let (whole, partial) =
         (list(server("page.json", 200)).await, list(pod_client(server("page.pb", 200))).await);
-    assert_eq!(slim.items.iter().map(facts).collect::<Vec<_>>(), [facts(&whole.items[0])]);
-    assert_eq!(slim.metadata.resource_version.unwrap(), whole.metadata.resource_version.unwrap());
-    assert_eq!(slim.metadata.continue_.unwrap(), whole.metadata.continue_.unwrap());
+    assert_eq!(partial.items.iter().map(facts).collect::<Vec<_>>(), [facts(&whole.items[0])]);
+    assert_eq!(partial.metadata.resource_version.unwrap(), whole.metadata.resource_version.unwrap());
+    assert_eq!(partial.metadata.continue_.unwrap(), whole.metadata.continue_.unwrap());
 }
 
 #[test]
