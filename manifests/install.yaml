@@ -275,6 +275,7 @@ spec:
 # Source: sparkyard/templates/webhooks.yaml
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
 # What a running job or another scheduler's job needs fails open, and all else fails closed.
+# Each entry with a match condition makes the API server convert the whole pod, so executors meet few.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -315,13 +316,25 @@ webhooks:
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - name: foreign-drivers.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
-      - name: is-an-executor-or-names-another-scheduler
+      - name: names-another-scheduler
         expression: >-
-          object.metadata.labels['spark-role'] == 'executor' || (object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
+          (object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
   - name: drivers.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
@@ -515,8 +528,22 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
+  - name: drivers.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: is-not-another-schedulers
+        expression: >-
+          object.metadata.?annotations[?'sparkyard.io/user'].hasValue() || !(object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
   # An admitted resize is charged to its queue at once.
-  - name: drivers-and-updates.sparkyard.io
+  - name: updates.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
@@ -525,19 +552,16 @@ webhooks:
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
     matchConditions:
-      - name: is-a-new-driver-or-images-or-sizes-change
+      - name: images-or-sizes-change
         expression: >-
-          oldObject == null
-          ? !(object.metadata.labels['spark-role'] == 'executor') && (object.metadata.?annotations[?'sparkyard.io/user'].hasValue() || !(object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue())))
-          : object.metadata.?annotations[?'sparkyard.io/user'].hasValue() && (object.spec.containers != oldObject.spec.containers
+          object.metadata.?annotations[?'sparkyard.io/user'].hasValue() && (object.spec.containers != oldObject.spec.containers
             || object.spec.?initContainers != oldObject.spec.?initContainers
             || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
             || object.spec.?resources != oldObject.spec.?resources)
       - name: not-a-rescue
-        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+        expression: "!('sparkyard:emergency' in request.userInfo.?groups.orValue([]))"
   - name: pods.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
@@ -546,7 +570,7 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 1
     objectSelector:
-      matchLabels: {spark-role: executor}
+      matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:

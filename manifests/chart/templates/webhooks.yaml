@@ -30,17 +30,17 @@ matchConditions:
   failurePolicy: Fail
   {{- end }}
 {{- end -}}
-{{- define "sparkyard.newSparkPods" -}}
+{{- define "sparkyard.newPods" -}}
 objectSelector:
-  matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+  matchExpressions: [{key: spark-role, operator: In, values: [{{ . }}]}]
 rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 {{- end -}}
 {{- $mutate := dict "root" . "path" "/mutate" -}}
 {{- $validate := dict "root" . "path" "/validate" -}}
-{{- $isExecutor := "object.metadata.labels['spark-role'] == 'executor'" -}}
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
 # What a running job or another scheduler's job needs fails open, and all else fails closed.
+# Each entry with a match condition makes the API server convert the whole pod, so executors meet few.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -49,14 +49,14 @@ webhooks:
   # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
   # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
   {{- include "sparkyard.webhook" (merge (dict "name" "claims") $mutate) | nindent 2 }}
-    {{- include "sparkyard.newSparkPods" . | nindent 4 }}
+    {{- include "sparkyard.newPods" "driver, executor, connect-server" | nindent 4 }}
     matchConditions:
       - name: brings-our-annotations-or-an-unproven-owner
         expression: >-
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
             && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path'])
             && !(key == 'sparkyard.io/creator' && {{ include "sparkyard.isFromController" . }}))
-          || {{ $isExecutor }} && object.metadata.?ownerReferences.orValue([]).exists(owner,
+          || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
             owner.kind in ['StatefulSet', 'ReplicaSet'] && !{{ include "sparkyard.isFromController" . }}
             || owner.kind == 'Pod'
               && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
@@ -66,17 +66,17 @@ webhooks:
   {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $mutate) | nindent 2 }}
     # Another webhook may add containers or replace the scheduler's name.
     reinvocationPolicy: IfNeeded
-    {{- include "sparkyard.newSparkPods" . | nindent 4 }}
+    {{- include "sparkyard.newPods" "executor" | nindent 4 }}
+  {{- include "sparkyard.webhook" (merge (dict "name" "foreign-drivers" "failsOpenAfter" 1) $mutate) | nindent 2 }}
+    reinvocationPolicy: IfNeeded
+    {{- include "sparkyard.newPods" "driver, connect-server" | nindent 4 }}
     matchConditions:
-      - name: is-an-executor-or-names-another-scheduler
+      - name: names-another-scheduler
         expression: >-
-          {{ $isExecutor }} || {{ include "sparkyard.podNamesOther" . }}
+          {{ include "sparkyard.podNamesOther" . }}
   {{- include "sparkyard.webhook" (merge (dict "name" "drivers") $mutate) | nindent 2 }}
     reinvocationPolicy: IfNeeded
-    objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    {{- include "sparkyard.newPods" "driver, connect-server" | nindent 4 }}
     matchConditions:
       - name: names-no-other-scheduler
         expression: >-
@@ -152,29 +152,29 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: sparkyard}
 webhooks:
+  {{- include "sparkyard.webhook" (merge (dict "name" "drivers") $validate) | nindent 2 }}
+    {{- include "sparkyard.newPods" "driver, connect-server" | nindent 4 }}
+    matchConditions:
+      - name: is-not-another-schedulers
+        expression: >-
+          {{ include "sparkyard.isAdmitted" . }} || !{{ include "sparkyard.podNamesOther" . }}
   # An admitted resize is charged to its queue at once.
-  {{- include "sparkyard.webhook" (merge (dict "name" "drivers-and-updates") $validate) | nindent 2 }}
+  {{- include "sparkyard.webhook" (merge (dict "name" "updates") $validate) | nindent 2 }}
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
     matchConditions:
-      - name: is-a-new-driver-or-images-or-sizes-change
+      - name: images-or-sizes-change
         expression: >-
-          oldObject == null
-          ? !({{ $isExecutor }}) && ({{ include "sparkyard.isAdmitted" . }} || !{{ include "sparkyard.podNamesOther" . }})
-          : {{ include "sparkyard.isAdmitted" . }} && (object.spec.containers != oldObject.spec.containers
+          {{ include "sparkyard.isAdmitted" . }} && (object.spec.containers != oldObject.spec.containers
             || object.spec.?initContainers != oldObject.spec.?initContainers
             || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
             || object.spec.?resources != oldObject.spec.?resources)
       - name: not-a-rescue
-        expression: oldObject == null || !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
+        expression: "!('sparkyard:emergency' in request.userInfo.?groups.orValue([]))"
   {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $validate) | nindent 2 }}
-    objectSelector:
-      matchLabels: {spark-role: executor}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    {{- include "sparkyard.newPods" "executor" | nindent 4 }}
     matchConditions:
       # One that has missed /mutate would only wait as long again.
       - name: was-admitted
