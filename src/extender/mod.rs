@@ -20,7 +20,7 @@ use crate::controller::{Held, NodeChoice};
 use crate::kubernetes::Replica;
 use crate::spark::observe;
 use preference::has_preference;
-use protocol::{ExtenderArgs, FilterResult, HostPriority, NodeList, PreemptArgs, PreemptResult};
+use protocol::{ExtenderArgs, FilterResult, NodeList, PreemptArgs, PreemptResult, host_priorities};
 
 /// 5,000 whole nodes take about 46 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
@@ -109,11 +109,7 @@ fn prioritize(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
     let scores = replica.read(|ledger| ledger.scores(&observe::uid(&args.pod), &offered));
-    let hosts = names
-        .iter()
-        .zip(scores)
-        .map(|(name, score)| HostPriority { host: name.json, score: score.clamp(0, 10) });
-    reply(&hosts.collect::<Vec<_>>(), names.len())
+    Ok(host_priorities(&names, &scores))
 }
 
 /// Drops the candidate nodes on which kube-scheduler must not preempt. It does not call filter when the

@@ -127,8 +127,6 @@ fn a_token_is_taken_over_tls_or_from_a_port_forward_and_no_other_way() {
     const ELSEWHERE: [u8; 4] = [127, 0, 0, 6];
     let yard = Yard::with(Options { replicas: 2, nodes: 1, ..Options::default() });
     let (leader, token) = (yard.leader().unwrap(), token_of(&yard, "ann"));
-    let named_leader = |index| yard.replica(index).unwrap().get("/api/v1/status").unwrap()["leader"].take();
-    eventually(named_leader(leader), || named_leader(1 - leader));
     let token_reviews = || {
         let metrics = text(&yard.api.get("/metrics").unwrap());
         let counts = metrics

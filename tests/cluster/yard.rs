@@ -125,6 +125,12 @@ impl Yard {
         let api = yard.api.clone();
         std::thread::spawn(move || xtask::kubelet::run(&api));
         spark::create_namespace(&yard.api).unwrap();
+        // A follower forwards calls only once it has seen who leads.
+        if options.replicas > 1 {
+            let named = |index| yard.replica(index).unwrap().get("/api/v1/status").unwrap()["leader"].take();
+            let leader = named(yard.leader().unwrap());
+            (0..options.replicas).for_each(|index| eventually(leader.clone(), || named(index)));
+        }
         yard
     }
 
