@@ -168,7 +168,7 @@ impl Allocator {
         self.replace_pods(list, now);
         self.is_deciding = is_deciding;
         self.ledger.inherit(earlier);
-        self.timers.note_rebuild(&self.ledger, now);
+        self.timers.note_rebuild(now);
         self.client_orders.apply(&mut self.ledger);
         if is_deciding {
             self.ledger.presume_ungated_pods_granted(now);

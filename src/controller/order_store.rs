@@ -16,7 +16,7 @@ use crate::allocator::{Allocator, ClientOrder, merge_orders};
 const INTERVAL: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// If the ConfigMap cannot be written for this long, the job is ended all the same.
-const LONGEST_HOLD: Duration = Duration::from_secs(20);
+const LONGEST_HOLD: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
 enum Step {

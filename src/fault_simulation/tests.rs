@@ -13,12 +13,23 @@ fn every_rule_holds_through_every_fault() {
     assert!(has_passed, "{report}");
 }
 
-/// In these, an order follows another before the leader's watch has shown it, or the watch stalls.
+/// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
-fn orders_last_while_the_watch_lags() {
-    for seed in [3572, 6061, 7205, 9475] {
-        assert_eq!(play(seed, false).failure, None, "seed {seed}");
-    }
+fn every_rule_holds_in_the_rare_cases() {
+    let cases: [(&str, &[u64]); 7] = [
+        ("an order follows another, or the watch stalls", &[3572, 6061, 7205, 9475]),
+        ("a kill is first seen in a rebuild, after a node was lost", &[34136, 55683, 74320]),
+        ("a pod waits to start on a node that has just returned", &[16293, 62383]),
+        ("a new ledger gets its pods before its nodes", &[12506, 18957, 41308, 70553, 80433, 80507]),
+        ("an application grows while it is being moved", &[37649, 43094, 68803]),
+        ("the leader dies before it has taken a grant off its pod", &[39519]),
+        ("the pods that show a client-mode order are all lost", &[27505, 53003]),
+    ];
+    let runs = cases
+        .iter()
+        .flat_map(|(case, seeds)| seeds.iter().map(move |seed| (case, seed, play(*seed, false).failure)));
+    let failed: Vec<_> = runs.filter(|(.., failure)| failure.is_some()).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
 }
 
 #[test]

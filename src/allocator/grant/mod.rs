@@ -59,7 +59,9 @@ impl Grants {
     /// Grants the nominated pods that fit by now, and reserves the room of the others.
     pub fn serve_nominated(&mut self, ledger: &mut Ledger, actions: &mut Vec<Action>, now: Time) {
         self.nominations.retain(|Nomination { app: key, ask, nodes, .. }| {
-            let waiting = ledger.pod_and_app(&ask.pod).filter(|(entry, app)| entry.asks() && !app.is_over());
+            let waiting = ledger
+                .pod_and_app(&ask.pod)
+                .filter(|(entry, app)| entry.asks() && !app.is_over() && !app.is_moving);
             let Some((_, app)) = waiting.filter(|(entry, _)| entry.pod.shape == ask.gang.pod) else {
                 return false;
             };

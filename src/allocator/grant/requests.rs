@@ -62,6 +62,10 @@ pub fn resize(
     if growth.is_zero() {
         return Ok(());
     }
+    if app.is_moving {
+        let cause = "its application is being moved to another queue".to_owned();
+        return Err(Refusal::NoRoomToGrow { growth: growth.to_string(), cause });
+    }
     let fits = check_headroom(ledger, app, &growth).and_then(|()| check_user_limit(ledger, app, &growth));
     fits.map_err(|wait| Refusal::NoRoomToGrow { growth: growth.to_string(), cause: wait.to_string() })?;
     if commit {

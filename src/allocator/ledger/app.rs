@@ -311,7 +311,7 @@ impl App {
             granted: known.granted.or(own.granted),
             started: known.started.or(own.started),
             outcome: known.outcome.or(own.outcome),
-            ending: known.ending.or(own.ending),
+            ending: if own.is_killed && !known.is_killed { own.ending } else { known.ending.or(own.ending) },
             is_killed: known.is_killed || own.is_killed,
             run: own.run.or(known.run),
             has_begun: known.has_begun || own.has_begun,

@@ -13,7 +13,8 @@ use super::nodes::Load;
 use super::pod::{PRESUMED_FOR, PodEntry};
 use super::queue_id::QueueId;
 use crate::allocator::model::{
-    AppKey, Arrival, Barrier, Grant, History, Job, Name, Node, Observed, Outcome, Pod, Quota, Time, Uid,
+    Amendment, AppKey, Arrival, Barrier, Grant, History, Job, Name, Node, Observed, Outcome, Pod, Quota,
+    Time, Uid,
 };
 use crate::policy::{Policy, Role};
 use crate::resources::{Amount, Resources};
@@ -136,6 +137,19 @@ impl Ledger {
     fn insert_app(&mut self, job: Arc<Job>, arrival: Arrival) {
         let (leaf, partition) = self.join_queue(&job);
         self.apps.insert(job.key.clone(), Box::new(App::new(job, arrival, leaf, partition)));
+    }
+
+    /// Applies a stored order that none of the application's pods shows.
+    pub fn amend(&mut self, key: &AppKey, amendment: &Arc<Amendment>) {
+        if let Some(app) = self.app(key).filter(|app| app.job.amended_at() < Some(amendment.at)) {
+            let (queue, priority) = (amendment.queue.clone(), amendment.priority);
+            self.set_job(&Arc::new(Job {
+                queue,
+                priority,
+                amendment: Some(amendment.clone()),
+                ..Job::clone(&app.job)
+            }));
+        }
     }
 
     /// Replaces an application's job, which may name another queue.

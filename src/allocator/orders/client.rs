@@ -53,14 +53,23 @@ impl ClientOrders {
         Self(by_id)
     }
 
-    /// Marks as killed the applications that the stored orders say have been ended.
+    /// Ends, moves and reorders the applications as the stored orders say.
     pub fn apply(&self, ledger: &mut Ledger) {
-        for order in self.0.values().flatten().filter(|order| order.ending.is_some()) {
-            ledger.edit_history(&AppKey::Client(order.app.clone()), |history| {
-                if is_same_run(order.run.as_deref(), history.run.as_deref()) {
-                    (history.ending, history.is_killed) = (order.ending.clone(), true);
-                }
-            });
+        for order in self.0.values().flatten() {
+            let key = AppKey::Client(order.app.clone());
+            if !ledger
+                .app(&key)
+                .is_some_and(|app| is_same_run(order.run.as_deref(), app.history.run.as_deref()))
+            {
+                continue;
+            }
+            if order.ending.is_some() {
+                ledger.edit_history(&key, |history| {
+                    (history.ending, history.is_killed) = (order.ending.clone(), true)
+                });
+            } else if let Some(amendment) = &order.amendment {
+                ledger.amend(&key, amendment);
+            }
         }
     }
 

@@ -27,7 +27,10 @@ impl Rules {
         let Some((node, bound)) = pod.bound.as_ref().filter(|_| pod.started.is_none()) else { return false };
         let last_pull = entry.start_check.filter(|(_, is_stuck)| !is_stuck).map(|(at, _)| at);
         let since = pod.startup.progress.max(*bound).max(last_pull.unwrap_or_default());
-        self.now >= since.max(self.mass_outage) + ledger.settings(app).start_timeout
+        let ready_since = ledger.nodes().get(node).and_then(|known| known.node.as_ref()?.ready_since);
+        self.now
+            >= since.max(self.mass_outage).max(ready_since.unwrap_or_default())
+                + ledger.settings(app).start_timeout
             && !pod.startup.is_running_init
             && !ledger.nodes().not_ready().contains(node)
             && !ledger.predates_install(app)

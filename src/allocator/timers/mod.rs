@@ -79,8 +79,8 @@ impl Timers {
         self.outages.note_deleted(name);
     }
 
-    pub fn note_rebuild(&mut self, ledger: &Ledger, now: Time) {
-        self.outages.inherit(ledger, now);
+    pub fn note_rebuild(&mut self, now: Time) {
+        self.outages.note_rebuild();
         self.rebuilt = now;
     }
 

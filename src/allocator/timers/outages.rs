@@ -23,7 +23,8 @@ const RECENT_RETURN: Duration = Duration::from_hours(1);
 #[derive(Debug, Default)]
 pub struct Outages {
     /// The nodes whose outage is from before this ledger. The last leader may have given their pods' room away.
-    inherited: HashSet<Name>,
+    /// `None` from a rebuild until the first review, as the nodes may be listed after the pods.
+    inherited: Option<HashSet<Name>>,
     /// The deleted nodes that may still have pods, and when a round first saw each.
     deleted: HashMap<Name, Option<Time>>,
     /// When most nodes were last NotReady at once. The fault is then more likely the network's or
@@ -44,18 +45,21 @@ impl Outages {
         self.deleted.insert(node.clone(), None);
     }
 
-    pub fn inherit(&mut self, ledger: &Ledger, now: Time) {
+    pub fn note_rebuild(&mut self) {
+        self.inherited = None;
+    }
+
+    /// The pods that have sat through an inherited outage which is now over.
+    fn survivors(&mut self, ledger: &Ledger, now: Time) -> Vec<Uid> {
         let had_outage = |node: &&Node| {
             node.not_ready_since.is_some()
                 || node.ready_since.is_some_and(|since| now < since + RECENT_RETURN)
         };
-        self.inherited = ledger.nodes().known().filter(had_outage).map(|node| node.name.clone()).collect();
-    }
-
-    /// The pods that have sat through an inherited outage which is now over.
-    fn survivors(&mut self, ledger: &Ledger) -> Vec<Uid> {
+        let inherited = self.inherited.get_or_insert_with(|| {
+            ledger.nodes().known().filter(had_outage).map(|node| node.name.clone()).collect()
+        });
         let ready_since = |name: &Name| ledger.nodes().get(name)?.node.as_ref()?.ready_since;
-        let back = self.inherited.extract_if(|name| !ledger.nodes().not_ready().contains(name));
+        let back = inherited.extract_if(|name| !ledger.nodes().not_ready().contains(name));
         let back: HashMap<_, _> = back.filter_map(|name| Some((name.clone(), ready_since(&name)?))).collect();
         let has_survived = |entry: &PodEntry| {
             entry
@@ -82,7 +86,7 @@ impl Outages {
             self.last_mass_outage = now;
         }
         let deleted = self.deleted_nodes(ledger, now);
-        let mut review = Review { dead: Vec::new(), returned: self.survivors(ledger) };
+        let mut review = Review { dead: Vec::new(), returned: self.survivors(ledger, now) };
         for uid in self.affected_pods(ledger, &deleted, now) {
             let Some((entry, name)) = ledger.entry(&uid).and_then(|entry| Some((entry, entry.node()?)))
             else {

@@ -1,6 +1,6 @@
 //! The timers of pods that are not running yet: guesses that lapse, and grants that find no node.
 
-use crate::allocator::ledger::{Ledger, PodEntry};
+use crate::allocator::ledger::{App, Ledger, PodEntry};
 use crate::allocator::model::{Action, Barrier, Time, Uid};
 
 /// Those of the pods with a timer that pass a test, sorted by UID.
@@ -29,7 +29,8 @@ pub fn expire_guesses(ledger: &mut Ledger, now: Time) {
 }
 
 /// Takes back grants that find no node within `scheduleTimeout`, and wakes granted pods for which
-/// filter had no node. No pod's time is counted from before the ledger was `rebuilt`.
+/// filter had no node. No pod's time is counted from before the ledger was `rebuilt`, unless its
+/// queue is over its maximum: the last leader may then have given its room away without a record.
 pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Action>, now: Time) {
     for uid in ledger.pod_index().unbound.iter().cloned().collect::<Vec<_>>() {
         let Some((entry @ PodEntry { grant: Some(grant), .. }, app)) = ledger.pod_and_app(&uid) else {
@@ -47,7 +48,8 @@ pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Acti
             entry.reserved_node.is_some()
                 || ledger.nodes().find(app.partition, scoring, &entry.pod.shape).is_some()
         };
-        if is_stuck && now >= grant.at.max(rebuilt).max(entry.passed_filter.unwrap_or_default()) + limit {
+        let since = if is_over_maximum(ledger, app) { grant.at } else { grant.at.max(rebuilt) };
+        if is_stuck && now >= since.max(entry.passed_filter.unwrap_or_default()) + limit {
             // A pod that only our own filter refused is not parked, and waits in line like any other.
             let is_parked = entry.wake_at.is_none();
             actions.extend([Action::Record(uid.clone()), Action::TookBack(entry.pod.reference(), limit)]);
@@ -57,4 +59,11 @@ pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Acti
             actions.push(Action::Wake(uid));
         }
     }
+}
+
+fn is_over_maximum(ledger: &Ledger, app: &App) -> bool {
+    let mut accounts = ledger.queues().upward(app.leaf).map(|id| ledger.account(id, app.partition));
+    accounts.any(|account| {
+        account.has_cap && !ledger.policy().counted(&account.used).fits(&account.bounds.maximum)
+    })
 }
