@@ -31,6 +31,7 @@ enum Step {
     ReadingOther(Box<WholePod>, ReadPods, Name),
     Adopting,
     Settling,
+    ReadingAfterRefusal,
 }
 
 enum Next {
@@ -142,7 +143,12 @@ fn advance(target: &PodRef, step: Step, answer: Answer, known: Known<'_>, now: T
             read.insert(name, found.into());
             judge(target, pod, read, known, now)
         }
-        (Step::Settling, Err(error)) if error.code == Some(422) => replace(
+        // An earlier patch that landed late causes the same error.
+        (Step::Settling, Err(error)) if error.code == Some(422) => {
+            let call = Call::ReadPod { namespace: target.namespace.clone(), name: target.name.clone() };
+            Next::Call(call, Step::ReadingAfterRefusal)
+        }
+        (Step::ReadingAfterRefusal, Ok(Reply::Pod(Some(pod)))) if observe::is_unsettled(&pod) => replace(
             target,
             "its job's rules need fields that cannot change any more; its driver will replace it",
         ),

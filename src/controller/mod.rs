@@ -354,6 +354,7 @@ impl Controller {
         self.mirror.ledger.set_governed_since(Some(crate::allocator::Time(i64::MIN)));
         let progress = &mut self.mirror.progress;
         (progress.listed_epoch, progress.has_nodes, progress.has_orders) = (Some(progress.epoch), true, true);
+        progress.has_install = true;
     }
 
     #[cfg(any(test, fuzzing, feature = "bench"))]

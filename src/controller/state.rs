@@ -50,9 +50,13 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Whether pods, nodes, orders and the policy have each been read in full.
+    /// Whether pods, nodes, orders, the install and the policy have each been read in full.
     pub fn is_ready(&self) -> bool {
-        self.listed_epoch.is_some() && self.has_nodes && self.has_orders && self.has_sought_policy
+        self.listed_epoch.is_some()
+            && self.has_nodes
+            && self.has_orders
+            && self.has_install
+            && self.has_sought_policy
     }
 
     pub fn is_current(&self) -> bool {

@@ -16,11 +16,13 @@ fn every_rule_holds_through_every_fault() {
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 7] = [
+    let cases: [(&str, &[u64]); 9] = [
         ("an order follows another, or the watch stalls", &[3572, 6061, 7205, 9475]),
         ("a kill is first seen in a rebuild, after a node was lost", &[34136, 55683, 74320]),
         ("a pod waits to start on a node that has just returned", &[16293, 62383]),
-        ("a new ledger gets its pods before its nodes", &[12506, 18957, 41308, 70553, 80433, 80507]),
+        ("a new ledger gets its pods before its nodes", &[12506, 18957, 41308, 70553, 80507]),
+        ("a new ledger gets its pods before it knows of the install", &[80433]),
+        ("the patch that settles an executor lands late", &[83640]),
         ("an application grows while it is being moved", &[37649, 43094, 68803]),
         ("the leader dies before it has taken a grant off its pod", &[39519]),
         ("the pods that show a client-mode order are all lost", &[27505, 53003]),

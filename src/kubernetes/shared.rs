@@ -118,6 +118,8 @@ mod tests {
         lists(epoch).into_iter().for_each(|list| replica.watch(list));
         assert!(!replica.is_deciding(), "a list from before the panic counted");
         lists(epoch + 1).into_iter().for_each(|list| replica.watch(list));
+        assert!(!replica.is_deciding(), "it does not know yet whether it is installed");
+        replica.watch(Watched::Installed(None));
         assert!(replica.is_deciding());
         assert!(replica.policy().lineage("root.a").queue.path == "root.a");
     }
