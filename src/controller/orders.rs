@@ -1,5 +1,8 @@
 //! Authorises a kill, a move or a change of priority.
 
+use std::mem::discriminant;
+use std::time::Duration;
+
 use super::allowed_changes::{AllowedChanges, Change};
 use super::clock::Now;
 use crate::allocator::{Allocator, Amendment, Order};
@@ -19,8 +22,11 @@ pub fn authorise(
     let trial = ledger.authorise(&uid, order.clone(), caller, false, now.wall)?;
     let known = ledger.pod(&uid).ok_or(Refusal::NotLive)?;
     let (app, earlier) = (known.job.key.clone(), allowed.last_order(&known.job.key).cloned());
-    if order != Order::Kill && earlier.as_ref().is_some_and(|earlier| earlier.order == Order::Kill) {
-        return Err(Refusal::NotLive);
+    // Another kind of order would undo the earlier one if that is stored. Nor may it build on it: anyone
+    // can call the webhook's port, so only the watch proves that an order was given.
+    let is_other_kind = |earlier: &Amendment| discriminant(&earlier.order) != discriminant(&order);
+    if order != Order::Kill && earlier.as_ref().is_some_and(is_other_kind) {
+        return Err(Refusal::OrderUnderWay);
     }
     // A move must not be a way round the images and sizes that the new queue allows.
     if let Order::Move { queue } = &trial.order {
@@ -33,7 +39,7 @@ pub fn authorise(
     }
     let mut amendment = ledger.authorise(&uid, order, caller, commit, now.wall)?;
     if let Some(earlier) = earlier {
-        amendment.follow(earlier);
+        amendment.at = amendment.at.max(earlier.at + Duration::from_millis(1));
     }
     if commit {
         allowed.add(uid, Change::Order(app, amendment.clone()), now);

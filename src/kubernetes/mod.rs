@@ -40,7 +40,7 @@ pub use connections::reconnecting;
 pub use managed_fields::{parse_object, parse_value};
 pub use metrics::configured_queue;
 pub use operators::read_resource;
-pub use orders::{OrderError, give_order};
+pub use orders::{OrderError, authorise_order, give_order};
 pub use perform::note_refused_executor;
 pub use policy::read_policy;
 pub use quotas::{current_quotas, request_floor};

@@ -106,6 +106,8 @@ pub enum Refusal {
     ImageUnresolved { image: String },
     #[error("the application has ended or is not known yet, so it takes no order; check its state")]
     NotLive,
+    #[error("an earlier order to this application is still under way; try again in a few seconds")]
+    OrderUnderWay,
     #[error(
         "user {} neither owns this application nor is in acl.admin of queue {queue}; ask its owner or an administrator",
         quoted(user)

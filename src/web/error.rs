@@ -61,7 +61,9 @@ impl From<CallError> for ApiError {
 impl From<OrderError> for ApiError {
     fn from(error: OrderError) -> Self {
         let status = match &error {
-            OrderError::Failed(_) | OrderError::Refused(Refusal::NoLeader) => StatusCode::SERVICE_UNAVAILABLE,
+            OrderError::Failed(_) | OrderError::Refused(Refusal::NoLeader | Refusal::OrderUnderWay) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             OrderError::Refused(Refusal::NotOwner { .. } | Refusal::NotPermitted { .. }) => {
                 StatusCode::FORBIDDEN
             }

@@ -60,7 +60,8 @@ pub fn router(replica: Arc<Replica>) -> Router {
         .route(
             "/orders",
             post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
-                handle(&replica, "/orders", &body, async |request| orders::authorise(&replica, request)).await
+                handle(&replica, "/orders", &body, async |request| orders::authorise(&replica, request).await)
+                    .await
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

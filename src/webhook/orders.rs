@@ -4,12 +4,12 @@
 use super::review::{Allowed, Request, Verdict};
 use crate::allocator::Order;
 use crate::json::entry;
-use crate::kubernetes::Replica;
+use crate::kubernetes::{Replica, authorise_order};
 use crate::policy::Refusal;
 use crate::spark::annotations::{ORDER, decode, encode};
 use crate::spark::pod::annotation;
 
-pub fn authorise(replica: &Replica, request: &Request) -> Verdict {
+pub async fn authorise(replica: &Replica, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
     let is_unchanged =
         raw["metadata"]["annotations"][ORDER] == request.old_object["metadata"]["annotations"][ORDER];
@@ -20,8 +20,7 @@ pub fn authorise(replica: &Replica, request: &Request) -> Verdict {
         key: ORDER,
         problem: "it is no order; use sparkyard kill, move or priority".to_owned(),
     })?;
-    let amendment = replica
-        .update(|controller| controller.authorise(&pod, order, &request.sender(), !request.dry_run))?;
+    let amendment = authorise_order(replica, &pod, order, &request.sender(), !request.dry_run).await?;
     *entry(&mut raw, &["metadata", "annotations", ORDER]) = encode(&amendment).into();
     Ok(Allowed::changing(&request.object, &raw))
 }

@@ -422,6 +422,18 @@ async fn a_config_map_whose_driver_cannot_be_read_must_name_a_real_image() {
     assert_eq!(call(&replica, &real, true).await.as_ref(), Ok(&real["object"]));
 }
 
+#[tokio::test]
+async fn an_order_that_was_never_stored_does_not_get_into_the_next() {
+    use crate::allocator::Order;
+    let (replica, driver) = with_driver(in_queue("etl")).await;
+    let (pod, owner) =
+        (serde_json::from_value(driver).unwrap(), Request::deserialize(request(DRIVER)).unwrap().sender());
+    let give = |order| replica.update(|controller| controller.authorise(&pod, order, &owner, true));
+    assert_eq!(&*give(Order::Move { queue: "default".into() }).unwrap().queue, "root.default");
+    assert_eq!(give(Order::Priority { priority: 0 }), Err(crate::policy::Refusal::OrderUnderWay));
+    assert_eq!(&*give(Order::Kill).unwrap().queue, "root.prod.etl");
+}
+
 /// Replaces each part of a request in turn with a value of another type.
 #[tokio::test]
 async fn no_damaged_object_causes_a_panic() {

@@ -1,7 +1,5 @@
 //! An order that a person gives to an application: kill it, move it, or change its priority.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::keys::Name;
@@ -44,17 +42,6 @@ impl Amendment {
             Order::Priority { priority } => {
                 ("PriorityChanged", format!("given priority {priority} by user {by}"))
             }
-        }
-    }
-
-    /// Takes over from an earlier order what this one does not change.
-    pub fn follow(&mut self, earlier: Self) {
-        self.at = self.at.max(earlier.at + Duration::from_millis(1));
-        if !matches!(self.order, Order::Move { .. }) {
-            self.queue = earlier.queue;
-        }
-        if !matches!(self.order, Order::Priority { .. }) {
-            self.priority = earlier.priority;
         }
     }
 
