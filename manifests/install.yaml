@@ -10,8 +10,10 @@ metadata:
 # Jobs must never crowd out what admits them. Some managed clusters keep the system classes to kube-system.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
-metadata: {name: sparkyard}
+metadata: {name: sparkyard-non-preempting}
 value: 1000000000
+# The cluster's own scheduler does not know that evicting a driver ends a job.
+preemptionPolicy: Never
 ---
 # Source: sparkyard/templates/network-policy.yaml
 apiVersion: networking.k8s.io/v1
@@ -23,8 +25,8 @@ spec:
   policyTypes: [Ingress]
   ingress:
     # No selector can name the API server.
-    - ports: [{port: webhook}]
-    - ports: [{port: peer}]
+    - ports: [{port: webhook, protocol: TCP}]
+    - ports: [{port: peer, protocol: TCP}]
       from:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: sparkyard}
@@ -105,9 +107,11 @@ rules:
   # The sparkyard.io/Waiting condition.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
   # How small an executor may be while it waits for quota.
   - {apiGroups: [""], resources: [limitranges], verbs: [list]}
+  # On which nodes a pod's volumes let it run.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # The kubelet's Events tell a long image pull from a pod that is stuck.
@@ -154,8 +158,8 @@ metadata: {name: sparkyard, namespace: "sparkyard-system"}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get, create, patch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-orders], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19, sparkyard-usage, sparkyard-usage-0, sparkyard-usage-1, sparkyard-usage-2, sparkyard-usage-3, sparkyard-usage-4, sparkyard-usage-5, sparkyard-usage-6, sparkyard-usage-7, sparkyard-usage-8, sparkyard-usage-9, sparkyard-usage-10, sparkyard-usage-11, sparkyard-usage-12, sparkyard-usage-13, sparkyard-usage-14, sparkyard-usage-15, sparkyard-usage-16, sparkyard-usage-17, sparkyard-usage-18, sparkyard-usage-19, sparkyard-usage-20, sparkyard-usage-21, sparkyard-usage-22, sparkyard-usage-23, sparkyard-usage-24, sparkyard-usage-25, sparkyard-usage-26, sparkyard-usage-27, sparkyard-usage-28, sparkyard-usage-29, sparkyard-usage-30, sparkyard-usage-31, sparkyard-usage-32, sparkyard-usage-33, sparkyard-usage-34, sparkyard-usage-35, sparkyard-usage-36, sparkyard-usage-37, sparkyard-usage-38, sparkyard-usage-39, sparkyard-usage-40, sparkyard-usage-41], verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-modes, sparkyard-orders], verbs: [list, watch, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}
@@ -168,7 +172,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: sparkyard-viewer, namespace: "sparkyard-system"}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-status, sparkyard-history-0, sparkyard-history-1, sparkyard-history-2, sparkyard-history-3, sparkyard-history-4, sparkyard-history-5, sparkyard-history-6, sparkyard-history-7, sparkyard-history-8, sparkyard-history-9, sparkyard-history-10, sparkyard-history-11, sparkyard-history-12, sparkyard-history-13, sparkyard-history-14, sparkyard-history-15, sparkyard-history-16, sparkyard-history-17, sparkyard-history-18, sparkyard-history-19, sparkyard-usage, sparkyard-usage-0, sparkyard-usage-1, sparkyard-usage-2, sparkyard-usage-3, sparkyard-usage-4, sparkyard-usage-5, sparkyard-usage-6, sparkyard-usage-7, sparkyard-usage-8, sparkyard-usage-9, sparkyard-usage-10, sparkyard-usage-11, sparkyard-usage-12, sparkyard-usage-13, sparkyard-usage-14, sparkyard-usage-15, sparkyard-usage-16, sparkyard-usage-17, sparkyard-usage-18, sparkyard-usage-19, sparkyard-usage-20, sparkyard-usage-21, sparkyard-usage-22, sparkyard-usage-23, sparkyard-usage-24, sparkyard-usage-25, sparkyard-usage-26, sparkyard-usage-27, sparkyard-usage-28, sparkyard-usage-29, sparkyard-usage-30, sparkyard-usage-31, sparkyard-usage-32, sparkyard-usage-33, sparkyard-usage-34, sparkyard-usage-35, sparkyard-usage-36, sparkyard-usage-37, sparkyard-usage-38, sparkyard-usage-39, sparkyard-usage-40, sparkyard-usage-41], verbs: [get]}
 ---
 # Source: sparkyard/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -197,28 +201,25 @@ kind: Deployment
 metadata: {name: sparkyard, namespace: "sparkyard-system"}
 spec:
   replicas: 2
+  # On a full cluster, a new pod needs the room of the one that it replaces.
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
   selector:
-    matchLabels: {app.kubernetes.io/name: sparkyard}
+    matchLabels: {"app.kubernetes.io/name":"sparkyard"}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: sparkyard}
-      annotations:
-        # kube-scheduler reads its configuration only at start.
-        checksum/scheduler: 207e1dcebd8c60897287ff43b140d2f8fa86526965a82e67ef0009144797cc91
+      labels: {"app.kubernetes.io/name":"sparkyard"}
+      annotations: {"checksum/scheduler":"207e1dcebd8c60897287ff43b140d2f8fa86526965a82e67ef0009144797cc91"}
     spec:
       serviceAccountName: sparkyard
-      priorityClassName: "sparkyard"
-      imagePullSecrets: []
-      nodeSelector: {}
-      tolerations: []
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
+      priorityClassName: "sparkyard-non-preempting"
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {app.kubernetes.io/name: sparkyard}
+            matchLabels: {"app.kubernetes.io/name":"sparkyard"}
       containers:
         - name: sparkyard
           image: "sparkyard:0.1.0"
@@ -228,12 +229,12 @@ spec:
             - --namespace=sparkyard-system
             - --scheduler-name=sparkyard
           env:
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-            - {name: SPARKYARD_REPLICAS, value: "2"}
+            - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
+            - {name: SPARKYARD_REPLICAS, value: "3"}
           ports:
-            - {name: webhook, containerPort: 8443}
-            - {name: peer, containerPort: 8444}
-            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: 8443, protocol: TCP}
+            - {name: peer, containerPort: 8444, protocol: TCP}
+            - {name: http, containerPort: 8080, protocol: TCP}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -242,35 +243,71 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
         - name: kube-scheduler
           image: "registry.k8s.io/kube-scheduler:v1.34.3"
           # The port serves only the probe, which needs no client authentication.
-          command: [kube-scheduler, --config=/scheduler/config.yaml, --authentication-skip-lookup]
-          # No readiness probe: the scheduler's state must not take the webhook out of service.
+          command: [kube-scheduler, --config=/scheduler/config.yaml, --authentication-skip-lookup, --secure-port=10259]
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             initialDelaySeconds: 15
             timeoutSeconds: 5
           resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
           volumeMounts: [{name: scheduler, mountPath: /scheduler, readOnly: true}]
       volumes:
         - {name: scheduler, configMap: {name: sparkyard-scheduler}}
+---
+# Source: sparkyard/templates/deployment.yaml
+# A pod leaves the Service while any of its containers is down. So that a kube-scheduler which crashes or
+# cannot be pulled does not take admission with it, one replica runs without one.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: sparkyard-admission, namespace: "sparkyard-system"}
+spec:
+  replicas: 1
+  # On a full cluster, a new pod needs the room of the one that it replaces.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
+  selector:
+    matchLabels: {"app.kubernetes.io/component":"admission","app.kubernetes.io/name":"sparkyard"}
+  template:
+    metadata:
+      labels: {"app.kubernetes.io/component":"admission","app.kubernetes.io/name":"sparkyard"}
+    spec:
+      serviceAccountName: sparkyard
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
+      priorityClassName: "sparkyard-non-preempting"
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {"app.kubernetes.io/name":"sparkyard"}
+      containers:
+        - name: sparkyard
+          image: "sparkyard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --namespace=sparkyard-system
+            - --scheduler-name=sparkyard
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
+            - {name: SPARKYARD_REPLICAS, value: "3"}
+          ports:
+            - {name: webhook, containerPort: 8443, protocol: TCP}
+            - {name: peer, containerPort: 8444, protocol: TCP}
+            - {name: http, containerPort: 8080, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
 ---
 # Source: sparkyard/templates/webhooks.yaml
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
@@ -279,7 +316,13 @@ spec:
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {name: sparkyard}
+metadata:
+  name: sparkyard
+  annotations:
+    # AKS would rewrite each namespaceSelector, and the next upgrade would conflict with that.
+    admissions.enforcer/disabled: "true"
+    # The replicas read it here, so that it changes together with the selectors.
+    sparkyard.io/default-mode: "enforce"
 webhooks:
   # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
   # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
@@ -288,16 +331,19 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: brings-our-annotations-or-an-unproven-owner
         expression: >-
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
-            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path'])
+            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path',
+              'sparkyard.io/spot', 'sparkyard.io/zones', 'sparkyard.io/tags'])
             && !(key == 'sparkyard.io/creator' && (request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])))
           || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
             owner.kind in ['StatefulSet', 'ReplicaSet'] && !(request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])
@@ -311,6 +357,8 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 1
     # Another webhook may add containers or replace the scheduler's name.
@@ -318,19 +366,21 @@ webhooks:
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   - name: foreign-drivers.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 1
     reinvocationPolicy: IfNeeded
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: names-another-scheduler
         expression: >-
@@ -340,12 +390,14 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: names-no-other-scheduler
         expression: >-
@@ -356,24 +408,47 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
       matchExpressions:
         - {key: sparkyard.io/seal, operator: Exists}
         - {key: spark-role, operator: NotIn, values: [driver, executor, connect-server]}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
+  # In an observed namespace an order could have no effect, and its sender is told so.
   - name: orders.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /orders}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
+    matchConditions:
+      - name: a-person-gives-an-order
+        expression: >-
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
+          && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
+  - name: observed-orders.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /orders}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: In, values: [observe]}]
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
     matchConditions:
       - name: a-person-gives-an-order
         expression: >-
@@ -384,11 +459,13 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 1
     reinvocationPolicy: IfNeeded
     rules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: makes-spark-pods
         expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
@@ -406,10 +483,12 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     rules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: makes-spark-pods
         expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
@@ -427,6 +506,8 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
@@ -435,7 +516,8 @@ webhooks:
         apiVersions: ["*"]
         resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
         operations: [CREATE, UPDATE]
-      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+        scope: Namespaced
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE], scope: Namespaced}
     # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
     matchConditions:
       - name: is-not-being-deleted
@@ -445,7 +527,7 @@ webhooks:
           oldObject == null || object.?spec != oldObject.?spec
           || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
             .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
-          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+          || ['creator', 'user', 'priority', 'min-executors', 'partition', 'spot', 'zones', 'tags'].exists(key,
             object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
       - name: names-other-scheduler
         expression: >-
@@ -455,6 +537,8 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     rules:
@@ -462,7 +546,8 @@ webhooks:
         apiVersions: ["*"]
         resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
         operations: [CREATE, UPDATE]
-      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+        scope: Namespaced
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE], scope: Namespaced}
     # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
     matchConditions:
       - name: is-not-being-deleted
@@ -472,7 +557,7 @@ webhooks:
           oldObject == null || object.?spec != oldObject.?spec
           || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
             .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
-          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+          || ['creator', 'user', 'priority', 'min-executors', 'partition', 'spot', 'zones', 'tags'].exists(key,
             object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
       - name: names-no-other-scheduler
         expression: >-
@@ -483,9 +568,11 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: is-a-drivers-new-configuration-or-template
         expression: >-
@@ -497,10 +584,12 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 3
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: is-a-drivers-new-configuration-or-template
         expression: >-
@@ -513,10 +602,12 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 3
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: repeats-what-is-guarded
         expression: >-
@@ -526,18 +617,24 @@ webhooks:
 # Source: sparkyard/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {name: sparkyard}
+metadata:
+  name: sparkyard
+  annotations:
+    # AKS would rewrite each namespaceSelector, and the next upgrade would conflict with that.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: drivers.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: is-not-another-schedulers
         expression: >-
@@ -548,11 +645,13 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
     matchConditions:
       - name: images-or-sizes-change
         expression: >-
@@ -567,12 +666,14 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 1
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       # One that has missed /mutate would only wait as long again.
       - name: was-admitted
@@ -599,13 +700,16 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     rules:
       - apiGroups: [sparkoperator.k8s.io]
         apiVersions: ["*"]
         resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
         operations: [CREATE, UPDATE]
-      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+        scope: Namespaced
+      - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE], scope: Namespaced}
     # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
     matchConditions:
       - name: is-not-being-deleted
@@ -615,7 +719,7 @@ webhooks:
           oldObject == null || object.?spec != oldObject.?spec
           || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
             .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
-          || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+          || ['creator', 'user', 'priority', 'min-executors', 'partition', 'spot', 'zones', 'tags'].exists(key,
             object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
       - name: names-no-other-scheduler
         expression: >-
@@ -626,12 +730,12 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
-    failurePolicy: Ignore
-    timeoutSeconds: 5
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: "sparkyard-system"}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: is-the-policy
         expression: >-
@@ -646,13 +750,49 @@ webhooks:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Ignore
     timeoutSeconds: 5
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: is-a-drivers-configuration
         expression: object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv)-conf-map$')
+  # Only tells Sparkyard who submitted an observed job, which no pod shows. It allows everything.
+  - name: submitters.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /observe}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: In, values: [observe]}]
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    matchConditions:
+      - name: may-be-the-first-pod-of-a-job
+        expression: >-
+          object.metadata.labels['spark-role'] != 'executor' || ('spark-exec-id' in object.metadata.labels
+            ? object.metadata.labels['spark-exec-id'] == '1' : !has(object.metadata.ownerReferences))
+---
+# Source: sparkyard/templates/flow-schema.yaml
+# Outside kube-system, all calls of a service account share one queue. A renewal that waited there behind
+# binds and lists would cost a leader its Lease.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: sparkyard-leader-election}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects: [{kind: ServiceAccount, serviceAccount: {name: sparkyard, namespace: "sparkyard-system"}}]
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: ["sparkyard-system"]}
 ---
 # Source: sparkyard/templates/guard.yaml
 # What must not change on a Spark pod. The API server checks this itself, so kubelets, deletes and
@@ -663,10 +803,15 @@ metadata: {name: sparkyard}
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
+    # These two are defaults. Argo CD would take them for drift if the API server filled them in.
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
       # Labels and annotations can be written through the status and through a binding too.
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: not-sparkyard-or-a-rescue
       expression: >-
@@ -719,10 +864,38 @@ spec:
       reason: Forbidden
       message: an executor cannot be given to another driver after it is created; let that driver create its own
 ---
+# Source: sparkyard/templates/mode-label.yaml
+# A misspelt mode would silently leave its namespace in the default one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: sparkyard-mode}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: Exists}]
+    matchPolicy: Equivalent
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE], scope: Cluster}
+  validations:
+    - expression: >-
+        object.metadata.?labels[?'sparkyard.io/mode'].orValue('off') in ['enforce', 'observe', 'off']
+        || oldObject != null && object.metadata.?labels[?'sparkyard.io/mode'] == oldObject.metadata.?labels[?'sparkyard.io/mode']
+      message: the label sparkyard.io/mode names no mode; write enforce, observe or off
+---
 # Source: sparkyard/templates/guard.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: sparkyard}
 spec:
   policyName: sparkyard
+  validationActions: [Deny]
+---
+# Source: sparkyard/templates/mode-label.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkyard-mode}
+spec:
+  policyName: sparkyard-mode
   validationActions: [Deny]

@@ -1,18 +1,33 @@
-# Build the image from the Dockerfile, push it to your registry, and name it here.
+# Make the image with `cargo xtask dist`, push it to your registry, and name it here.
 image:
   repository: sparkyard
   tag: ""  # the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# The mode of a namespace without the label sparkyard.io/mode: enforce, observe or "off"; see docs/rollout.md.
+defaultMode: enforce
+
+# With the bundled scheduler, one more replica runs without it, so that admission outlasts a broken scheduler.
 replicas: 2
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
-# The chart creates the class `sparkyard`, the highest that is not a system class.
+# `sparkyard` stands for the chart's own class: the highest that is not a system class, which preempts no pod.
 priorityClassName: sparkyard
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# If this is empty, the pods prefer different nodes.
+topologySpreadConstraints: []
+podAnnotations: {}
+podLabels: {}
+# These two are laid over the restricted Pod Security profile. The user is 65532, except on OpenShift.
+podSecurityContext: {}
+securityContext: {}
+# For an API server that cannot reach pods' addresses. Each pod then needs a node of its own.
+hostNetwork: false
+ports: {webhook: 8443, peer: 8444, http: 8080, extender: 8081, scheduler: 10259}
 # More flags for `sparkyard serve`.
 extraArgs: []
 
@@ -66,6 +81,19 @@ networkPolicy:
   # Who else may reach the HTTP and HTTPS port, and the peer port (an external scheduler): NetworkPolicy peers.
   httpFrom: []
   peerFrom: []
+
+# For the dashboard and the APIs; see docs/dashboard.md. The controller must also be in networkPolicy.httpFrom.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The Secret with the host's certificate.
+  tlsSecretName: ""
+  # Tokens are accepted only over HTTPS, so the controller must use it too. The chart tells ingress-nginx that.
+  annotations: {}
+
+# Keeps the renewals of Leases out of the API server's queue for binds and lists.
+flowSchema: true
 
 # How long `helm uninstall` waits for released pods to get a node.
 uninstallWait: 2m

@@ -8,12 +8,14 @@ use std::time::Duration;
 use super::Allocator;
 use super::grant::filter::{self, NodeVeto};
 use super::grant::requests;
+use super::ledger::Stage;
 use super::model::{
-    Action, Amendment, AppKey, Barrier, Name, Node, Observed, Order, Pod, Quota, Sizing, StoredHistory, Time,
-    Uid, Wait,
+    Action, Amendment, AppKey, Barrier, Exit, Name, Node, Observed, Order, Pod, Quota, Sizing, StoredHistory,
+    Summary, Time, Uid, Wait,
 };
 use super::orders::{self, ClientOrder, ClientOrders};
-use crate::policy::{Policy, Refusal};
+use super::preempt::Preemptor;
+use crate::policy::{Policy, Refusal, Role};
 use crate::resources::Resources;
 
 /// How long a pod that only an extender call has shown stays in the ledger.
@@ -107,6 +109,11 @@ impl Allocator {
         self.client_orders.apply(&mut self.ledger);
     }
 
+    /// Lets a copy of an allocator go on counting the time for which queues have been starved.
+    pub fn set_preemptor(&mut self, preemptor: Preemptor) {
+        self.preemptor = preemptor;
+    }
+
     /// Takes over what an earlier leader stored of an application at the time `at`.
     pub fn restore_history(&mut self, app: &AppKey, stored: StoredHistory, at: Time) {
         self.ledger.restore_history(app, stored, at);
@@ -114,7 +121,7 @@ impl Allocator {
 
     /// What the queues of each partition share: its usable nodes or its full size, less foreign pods.
     pub fn partition_sizes(&mut self) -> Vec<Resources> {
-        self.ledger.partition_sizes()
+        self.ledger.partition_sizes().into_iter().map(|size| size.full).collect()
     }
 }
 
@@ -158,6 +165,7 @@ impl Allocator {
     /// Asking again charges nothing more.
     pub fn decide(&mut self, pod: Pod, now: Time) -> Result<(), Wait> {
         let uid = pod.uid.clone();
+        self.timers.note_filter(now);
         match self.ledger.entry(&uid) {
             Some(entry) if entry.grant.is_some() => return Ok(()),
             Some(entry) if entry.is_parked || entry.presumed_until.is_some() => {
@@ -177,6 +185,11 @@ impl Allocator {
         };
         self.ledger.note_refused(&uid);
         Err(wait)
+    }
+
+    /// Takes kube-scheduler's word that these nodes suit a pod, at least once they have room.
+    pub fn note_suitable(&mut self, uid: &Uid, nodes: &[&str]) {
+        filter::note_suitable(&mut self.ledger, uid, nodes);
     }
 
     /// The index of the one offered node for a granted pod. `None` leaves the choice to kube-scheduler.
@@ -220,5 +233,58 @@ impl Allocator {
         now: Time,
     ) -> Result<Amendment, Refusal> {
         orders::authorise(&mut self.ledger, &mut self.moves, (pod, order), sender, commit, now)
+    }
+}
+
+/// What the modes of namespaces call for.
+impl Allocator {
+    /// Says since when each namespace that had another mode has been enforced.
+    pub fn set_enforced_since(&mut self, since: impl Iterator<Item = (Name, Time)>) {
+        self.ledger.set_enforced_since(since.collect());
+    }
+
+    /// Removes an application and its pods without reporting an end, and returns its facts so far.
+    pub fn forget_app(&mut self, key: &AppKey, now: Time) -> Option<Summary> {
+        let app = self.ledger.app(key)?;
+        let (summary, pods) = (self.ledger.summary(app, now), app.pods.uids().cloned().collect::<Vec<_>>());
+        pods.iter().for_each(|uid| self.ledger.remove_pod(uid, None, now));
+        self.ledger.close_hold(key);
+        self.ledger.remove_app(key);
+        Some(summary)
+    }
+
+    /// Adds a waiting pod to a ledger that does not decide, and names the first limit in its way.
+    pub fn would_wait(&mut self, pod: Pod, now: Time) -> Option<Wait> {
+        let uid = pod.uid.clone();
+        self.upsert_pod(Box::new(pod), now);
+        self.ledger.divide_partitions();
+        loop {
+            let (entry, app) = self.ledger.pod_and_app(&uid)?;
+            let next = match (self.why_waiting(app, entry), app.stage) {
+                (Wait::Behind { .. }, Stage::Accepted) => Stage::Runnable,
+                (Wait::Behind { .. }, Stage::Runnable) => Stage::Active,
+                (Wait::Behind { .. } | Wait::DriverGone, _) => return None,
+                (wait, _) => return Some(wait),
+            };
+            self.ledger.set_stage(&app.job.key.clone(), next);
+        }
+    }
+}
+
+/// What is only kept for readers, and changes no decision.
+impl Allocator {
+    /// Notes how a pod ended. It must come before the event that removes the pod, and so counts once.
+    pub fn note_exit(&mut self, uid: &Uid, exit: Exit) {
+        let Some((entry, app)) = self.ledger.pod_and_app(uid) else { return };
+        let (key, role, is_over) = (app.job.key.clone(), entry.pod.role, app.is_over());
+        self.ledger.edit_history(&key, |history| match role {
+            Role::Driver => history.exits.driver = Some(exit),
+            Role::Executor if is_over => {}
+            Role::Executor => history.exits.lose_executors(&exit.cause, 1),
+        });
+    }
+
+    pub fn set_display_name(&mut self, key: &AppKey, name: Name) {
+        self.ledger.edit_history(key, |history| history.display_name = Some(name));
     }
 }

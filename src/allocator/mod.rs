@@ -2,7 +2,7 @@
 //! time it is, and answers with [`Action`]s. It does no I/O, and the same input gives the same actions.
 //!
 //! The `ledger` holds the pods, applications, queues and nodes, and `limits` are functions that read
-//! it. `grant`, `preempt`, `timers` and `orders` each keep their own state and borrow the ledger.
+//! it. `grant`, `preempt`, `scale_up`, `timers` and `orders` each keep their own state and borrow the ledger.
 //! This file owns those parts and runs them. `events` and `queries` pass calls on to them.
 
 mod events;
@@ -13,6 +13,7 @@ mod model;
 mod orders;
 mod preempt;
 mod queries;
+mod scale_up;
 #[cfg(test)]
 pub mod tests;
 mod timers;
@@ -25,12 +26,14 @@ pub use ledger::Origin;
 pub use limits::quotas::QuotaVerdict;
 pub use model::*;
 pub use orders::{ClientOrder, merge_orders};
+pub use preempt::Preemptor;
 
 use crate::policy::Policy;
 use grant::{Grants, holds};
 use ledger::{Ledger, ReservedFor};
 use orders::{ClientOrders, Moves};
-use preempt::{Excess, Preemptor};
+use preempt::Excess;
+use scale_up::ScaleUp;
 use timers::Timers;
 
 /// How often the timers and preemption run.
@@ -42,6 +45,7 @@ pub struct Allocator {
     grants: Grants,
     preemptor: Preemptor,
     excess: Excess,
+    scale_up: ScaleUp,
     timers: Timers,
     moves: Moves,
     client_orders: ClientOrders,
@@ -69,6 +73,7 @@ impl Allocator {
             grants: Grants::default(),
             preemptor: Preemptor::default(),
             excess: Excess::default(),
+            scale_up: ScaleUp::default(),
             timers: Timers::default(),
             moves: Moves::default(),
             client_orders: ClientOrders::default(),
@@ -107,7 +112,7 @@ impl Allocator {
 
     /// One scheduling pass. Only a pass that is a round evicts.
     fn pass(&mut self, is_round: bool, now: Time) {
-        let Self { ledger, grants, preemptor, excess, moves, actions, last, .. } = self;
+        let Self { ledger, grants, preemptor, excess, scale_up, moves, actions, last, .. } = self;
         let had_events = ledger.take_changed();
 
         // Work out the room that there is. The last pass's reservations are made anew below.
@@ -123,15 +128,24 @@ impl Allocator {
         grants.serve_owed_executors(ledger, actions, now);
         if is_round {
             excess.evict(ledger, actions, now);
-            preemptor.run(ledger, grants.nominations_mut(), actions, now);
+            preemptor.run(
+                ledger,
+                grants.nominations_mut(),
+                |name| scale_up.expects_nodes(name),
+                actions,
+                now,
+            );
         }
 
         // Hand room out: first to the pods that it was kept for, then in queue order.
         grants.serve_nominated(ledger, actions, now);
         holds::fill(ledger, actions, now);
+        if is_round && ledger.governed_since().is_some() {
+            scale_up.run(ledger, grants.nominations(), actions, now);
+        }
         grants.serve_queues(ledger, is_new_epoch, actions, now);
 
-        preemptor.note_starvation(ledger, grants.nominations(), is_new_epoch, now);
+        preemptor.note_starvation(ledger, grants.nominations(), is_new_epoch, is_round, now);
         let has_changed = ledger.take_changed();
         last.was_idle = is_round && !had_events && !has_changed && actions.is_empty();
     }

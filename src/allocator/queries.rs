@@ -10,11 +10,11 @@ use super::ledger::{App, Ledger, PodEntry};
 use super::limits::apps::{check_app_counts, is_created};
 use super::limits::quotas::{self, QuotaVerdict};
 use super::model::{
-    AppKey, Ending, Grant, Job, Name, Node, Observed, Pod, PodRef, Quota, QuotaCharge, Shape, Summary, Time,
-    Uid, Wait,
+    AppKey, Ending, Grant, Job, Name, Node, Observed, Pin, Pod, PodRef, Quota, QuotaCharge, Shape, Summary,
+    Time, Uid, Wait,
 };
 use super::orders::{self, ClientOrder};
-use super::preempt::is_starved;
+use super::preempt::{Preemptor, is_starved};
 use crate::policy::{DriverPreemption, Policy, Refusal, Role};
 use crate::resources::Resources;
 
@@ -29,6 +29,11 @@ impl Allocator {
 
     pub fn policy(&self) -> &Arc<Policy> {
         self.ledger.policy()
+    }
+
+    /// It knows since when each queue has been starved, which no pod says.
+    pub fn preemptor(&self) -> &Preemptor {
+        &self.preemptor
     }
 
     pub fn is_deciding(&self) -> bool {
@@ -53,8 +58,14 @@ impl Allocator {
     }
 
     /// What should be written on the pod now: its grant, or that it has none.
-    pub fn grant_of(&self, uid: &Uid) -> Option<(PodRef, Option<&Grant>)> {
-        self.ledger.entry(uid).map(|entry| (entry.pod.reference(), entry.grant.as_ref()))
+    pub fn grant_of(&self, uid: &Uid) -> Option<&Grant> {
+        self.ledger.entry(uid)?.grant.as_ref()
+    }
+
+    /// If a pod's gate should be removed now, the constraints to add to it as that happens.
+    pub fn ungating(&self, uid: &Uid) -> Option<Pin> {
+        let entry = self.ledger.entry(uid).filter(|entry| entry.grant.is_some() || entry.probed.is_some())?;
+        Some(entry.pin.as_deref().cloned().unwrap_or_default())
     }
 
     /// A pod's grant, and the node on which it has room until it is bound.
@@ -64,7 +75,8 @@ impl Allocator {
     }
 
     pub fn why_waiting(&self, app: &App, entry: &PodEntry) -> Wait {
-        grant::why_waiting(&self.ledger, self.grants.nominations(), app, entry)
+        let wait = grant::why_waiting(&self.ledger, self.grants.nominations(), app, entry);
+        self.scale_up.explain(&self.ledger, app, wait)
     }
 
     /// The order of the nodes differs from run to run.
@@ -110,6 +122,13 @@ impl Allocator {
         self.timers.recently_ended()
     }
 
+    /// The grace period in seconds that an executor needs for its decommissioning, if its own is too short.
+    pub fn eviction_grace(&self, uid: &Uid) -> Option<u32> {
+        let (entry, app) = self.ledger.pod_and_app(uid)?;
+        let needed = u32::try_from(self.ledger.settings(app).preemption.decommission_time.as_secs()).ok()?;
+        (entry.pod.decommission_grace? < needed).then_some(needed)
+    }
+
     /// A leaf queue's guarantee, and whether it waits with an ask that the guarantee covers.
     pub fn guarantee(&self, leaf: &str, partition: &str) -> Option<(&Resources, bool)> {
         let partition = self.policy().partitions.iter().position(|known| known.name == partition)?;
@@ -142,7 +161,9 @@ impl Allocator {
     /// Whether a pod's partition has this node. A pod that is not Spark's may use any.
     pub fn may_use(&self, uid: &Uid, node: &str) -> bool {
         let partition = self.ledger.nodes().get(node).and_then(|node| node.usable_in);
-        self.ledger.pod_and_app(uid).is_none_or(|(_, app)| partition == Some(app.partition))
+        self.ledger
+            .pod_and_app(uid)
+            .is_none_or(|(entry, app)| partition == Some(app.partition_of(entry.pod.role)))
     }
 
     /// Whether kube-scheduler's own preemption must leave this pod alone.

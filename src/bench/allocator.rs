@@ -128,6 +128,8 @@ impl Yard {
                 .into(),
             queue: queue.into(),
             partition: "default".into(),
+            spot: crate::policy::Spot::Any,
+            zones: crate::policy::Zones::Any,
             priority: None,
             min_executors: None,
             account: "spark".into(),
@@ -156,7 +158,7 @@ impl Yard {
         let (app, count) = (self.submitted, self.scenario.executors);
         self.submitted += 1;
         let driver = self.create(app, 0);
-        let sizing = Sizing { executor: self.executor(app), initial: count, most: count, guessed: false };
+        let sizing = Sizing::of(self.executor(app), count);
         self.ledger.set_sizing(&driver, sizing);
     }
 

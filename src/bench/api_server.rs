@@ -89,6 +89,7 @@ impl ApiServer {
 
     pub fn router(self: Arc<Self>) -> Router {
         let routes = Router::new().route("/api/v1/pods", get(pods)).route("/api/v1/nodes", get(nodes));
+        let routes = routes.route("/api/v1/namespaces", get(namespaces));
         routes.fallback(stored).layer(DefaultBodyLimit::disable()).with_state(self)
     }
 
@@ -143,6 +144,11 @@ async fn nodes(State(server): State<Arc<ApiServer>>, Query(params): Query<Params
     } else {
         params.page(1, server.world.nodes, |_, index| server.world.node(index)).0
     }
+}
+
+async fn namespaces(Query(params): Query<Params>) -> Response {
+    let of_recorded_pods = |_, _| json!({"metadata": {"name": "spark"}}).to_string();
+    if params.watch { silence() } else { params.page(1, 1, of_recorded_pods).0 }
 }
 
 async fn stored(

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use serde::Serialize;
 
-use super::files;
-use super::kubeconfig::Connection;
-use super::screen::Output;
+use super::kubeconfig::{Connection, block_on};
+use super::screen::{Output, warn};
+use super::session::{Session, SparkyardNamespace};
+use super::stored_policy::StoredPolicy;
+use super::{diff, files};
 use crate::kubernetes::partition_sizes;
 use crate::policy::text::{quoted, some_of};
 use crate::policy::{Bounds, DEFAULT_PARTITION, Percent, Policy, Queue, Share, names};
+use crate::report::diff::PolicyVersion;
 use crate::resources::{MEMORY, Resources};
 
 #[derive(clap::Args)]
@@ -21,11 +24,13 @@ pub struct Args {
     /// Work out amounts for this size, as in cpu=400,memory=1600Gi; repeat as gpu:cpu=64,... for a partition
     #[arg(long, value_name = "[PARTITION:]AMOUNTS", value_parser = parse_size)]
     size: Vec<(String, Resources)>,
-    /// Work out amounts for the cluster in the kubeconfig
+    /// Work out amounts for the cluster in the kubeconfig, and warn of what the policy would do to its jobs
     #[arg(long, conflicts_with = "size")]
     live: bool,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    home: SparkyardNamespace,
 }
 
 fn parse_size(text: &str) -> Result<(String, Resources), String> {
@@ -43,6 +48,8 @@ struct Row {
     path: String,
     partition: String,
     capacity: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_capacity: Option<Resources>,
     max_capacity: String,
     /// Present where the partition's size is known.
     guarantee: Option<Resources>,
@@ -52,7 +59,7 @@ struct Row {
 }
 
 pub fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
-    let (policy, warnings) = files::read_policy(&args.file)?;
+    let (PolicyVersion { text, policy }, warnings) = files::read_policy_version(&args.file)?;
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let policy = Arc::new(policy);
     let mut rows = Vec::new();
@@ -61,7 +68,25 @@ pub fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
         let tree = RowBuilder { partition: &partition.name, is_sized: size.is_some() };
         tree.add(&policy.root, Some(Bounds::whole(&size.unwrap_or(nominal))), &mut rows);
     }
-    args.output.print_items(&rows, || table(&rows))
+    args.output.print_items(&rows, || table(&rows))?;
+    if args.live {
+        let gist = block_on(gist(text, &args.home, connection));
+        gist.unwrap_or_else(|error| vec![format!("it was not compared with the policy in force: {error}")])
+            .into_iter()
+            .for_each(warn);
+    }
+    Ok(())
+}
+
+/// What the policy would do to the live jobs. A cluster without Sparkyard has no policy to compare with.
+async fn gist(
+    text: String,
+    home: &SparkyardNamespace,
+    connection: &Connection,
+) -> anyhow::Result<Vec<String>> {
+    let session = Session::open(connection, home).await?;
+    let Some(old) = StoredPolicy::read(&session).await?.in_force else { return Ok(Vec::new()) };
+    Ok(diff::compare(&session, old, PolicyVersion { policy: Policy::parse(&text)?, text }).await?.gist())
 }
 
 /// The size of each partition, where it is given, read from the cluster or stated by `scalesTo`.
@@ -71,7 +96,7 @@ fn sizes(
     connection: &Connection,
 ) -> anyhow::Result<Vec<Option<Resources>>> {
     if args.live {
-        let sizes = super::kubeconfig::block_on(async {
+        let sizes = block_on(async {
             partition_sizes(connection.client().await?, policy.clone())
                 .await
                 .context("cannot list nodes and pods")
@@ -120,6 +145,7 @@ impl RowBuilder<'_> {
             path: queue.path.clone(),
             partition: self.partition.to_owned(),
             capacity: if queue.path == names::ROOT { &Share::WHOLE } else { &share.capacity }.to_string(),
+            min_capacity: share.min.clone(),
             max_capacity: share.max.to_string(),
             guarantee: sized.as_ref().map(|bounds| bounds.guarantee.clone()),
             maximum: sized.map(|bounds| bounds.maximum),
@@ -150,7 +176,15 @@ fn table(rows: &[Row]) -> String {
     let cells = |row: &Row| {
         let name = format!("{}{}", "  ".repeat(row.path.matches('.').count()), names::last_name(&row.path));
         let [guarantee, maximum] = row.effective.clone();
-        [name, row.partition.clone(), row.capacity.clone(), row.max_capacity.clone(), guarantee, maximum]
+        let least = row.min_capacity.as_ref().map(|min| format!(", at least {min}")).unwrap_or_default();
+        [
+            name,
+            row.partition.clone(),
+            format!("{}{least}", row.capacity),
+            row.max_capacity.clone(),
+            guarantee,
+            maximum,
+        ]
     };
     let header = ["QUEUE", "PARTITION", "CAPACITY", "MAX CAPACITY", "GUARANTEE", "MAXIMUM"];
     super::screen::table(&header, rows.iter().map(cells))

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 
 use crate::policy::{MAX_BYTES, Policy, PolicyText, Problem, decode};
+use crate::report::diff::PolicyVersion;
 
 /// This leaves room for the largest policy in UTF-16 and indented inside a manifest, or for the same in
 /// YARN's XML.
@@ -36,6 +37,11 @@ pub fn read_up_to(path: &Path, limit: usize) -> anyhow::Result<String> {
 
 /// The policy in a file or a manifest, and its warnings.
 pub fn read_policy(path: &Path) -> anyhow::Result<(Policy, Vec<String>)> {
+    read_policy_version(path).map(|(version, warnings)| (version.policy, warnings))
+}
+
+/// The same, with the policy's own text.
+pub fn read_policy_version(path: &Path) -> anyhow::Result<(PolicyVersion, Vec<String>)> {
     let source = PolicyText::find(read(path)?).map_err(|problem| anyhow!(in_file(path, &problem)))?;
     let located = |problems: &[Problem]| -> Vec<String> {
         problems.iter().map(|problem| in_file(path, &source.locate(problem))).collect()
@@ -43,7 +49,7 @@ pub fn read_policy(path: &Path) -> anyhow::Result<(Policy, Vec<String>)> {
     let policy =
         Policy::parse(&source.text).map_err(|problems| anyhow!(located(&problems.0).join("\nerror: ")))?;
     let warnings = located(&policy.warnings);
-    Ok((policy, warnings))
+    Ok((PolicyVersion { text: source.text, policy }, warnings))
 }
 
 pub fn in_file(path: &Path, problem: &Problem) -> String {

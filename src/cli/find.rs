@@ -93,6 +93,20 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Also tries the label that Spark makes of the name, which is all that pods show. Several names give
+    /// one label, so this is not for orders.
+    pub async fn find_to_read(&self, wanted: &AppName) -> anyhow::Result<Found> {
+        let found = self.find(wanted).await?;
+        let lower = wanted.name.to_lowercase();
+        let words: Vec<_> =
+            lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let label = words.join("-");
+        if !found.apps.is_empty() || found.pod.is_some() || label == wanted.name || label.is_empty() {
+            return Ok(found);
+        }
+        self.find_in(&wanted.namespace, &label).await
+    }
+
     pub fn not_found(&self, wanted: &AppName, found: &Found) -> anyhow::Error {
         let (name, namespace) = (quoted(&wanted.name), &wanted.namespace);
         match (&self.report, found.is_forbidden) {
@@ -119,7 +133,7 @@ impl<'a> Search<'a> {
         let Ok(report) = &self.report else { return Vec::new() };
         let is_there = |app: &&AppView| namespace.is_none_or(|namespace| *app.namespace == *namespace);
         let exact: Vec<_> = report.find(name).map(|app| &**app).filter(is_there).collect();
-        let by_name = report.apps.iter().map(|app| &**app).filter(|app| *app.name == *name).filter(is_there);
+        let by_name = report.apps.iter().map(|app| &**app).filter(|app| app.is_named(name)).filter(is_there);
         if exact.is_empty() { by_name.collect() } else { exact }
     }
 
@@ -199,6 +213,13 @@ impl<'a> Search<'a> {
         } else if is_behind {
             AppView {
                 moments: listed.moments.clone(),
+                display_name: listed.display_name.clone(),
+                exits: listed.exits.clone(),
+                links: if seen.state.has_ended() {
+                    listed.without_pods().links
+                } else {
+                    listed.links.clone()
+                },
                 earlier_attempts: listed.earlier_attempts.clone(),
                 ..seen
             }

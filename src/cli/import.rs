@@ -10,7 +10,7 @@ use crate::yarn::{self, Note, SourceFile, SourceLine};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// capacity-scheduler.xml, or the key=value lines that Ambari shows; - reads standard input
+    /// capacity-scheduler.xml, the key=value lines that Ambari shows, or fair-scheduler.xml; - reads standard input
     file: PathBuf,
     /// yarn-site.xml, which says whether ACLs, preemption and node labels were on
     #[arg(long, value_name = "FILE")]

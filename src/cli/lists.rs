@@ -1,6 +1,5 @@
-//! `sparkyard queues`, `apps`, `nodes` and `usage`.
+//! `sparkyard queues`, `apps` and `nodes`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::ensure;
@@ -10,10 +9,9 @@ use super::kubeconfig::Connection;
 use super::screen::{self, Output};
 use super::session::{self, NoReport, Session, SparkyardNamespace, failure};
 use super::tables;
-use crate::allocator::{Name, Spent};
 use crate::kubernetes::now;
 use crate::policy::text::quoted;
-use crate::report::{AppState, AppView, Filter, Usage};
+use crate::report::{AppState, AppView, Filter};
 use crate::spark::{app_from_pods, observe};
 
 #[derive(clap::Args)]
@@ -73,31 +71,6 @@ pub struct AppsArgs {
     selection: Selection,
     #[command(flatten)]
     common: ListFlags,
-}
-
-#[derive(clap::Args)]
-pub struct UsageArgs {
-    /// Only this month, in UTC
-    #[arg(long, value_name = "YYYY-MM", value_parser = month)]
-    month: Option<String>,
-    /// Sum each month by queue alone, or by user alone
-    #[arg(long, value_name = "COLUMN", value_enum)]
-    by: Option<UsageColumn>,
-    #[command(flatten)]
-    owners: OwnerFlags,
-    #[command(flatten)]
-    common: ListFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum UsageColumn {
-    Queue,
-    User,
-}
-
-fn month(text: &str) -> Result<String, &'static str> {
-    let is_valid = humantime::parse_rfc3339(&format!("{text}-01T00:00:00Z")).is_ok();
-    is_valid.then(|| text.to_owned()).ok_or("write it as 2026-03")
 }
 
 impl OwnerFlags {
@@ -176,27 +149,4 @@ async fn apps_of_pods(
     let mut apps = app_from_pods::apps(pods.iter().filter(|pod| observe::is_admitted(pod)), now());
     apps.sort_by_key(|app| app.state.has_ended());
     Ok(apps.into_iter().map(Arc::new).collect())
-}
-
-pub async fn usage(args: &UsageArgs, connection: &Connection) -> anyhow::Result<()> {
-    let report = Session::open(connection, &args.common.home).await?.report(true).await?;
-    let filter = args.owners.filter();
-    let is_wanted = |row: &Usage| {
-        args.month.as_ref().is_none_or(|month| *month == row.month)
-            && filter.admits_queue(&row.queue)
-            && filter.admits_user(&row.user)
-    };
-    let kept = |column: UsageColumn, name: Name| {
-        if args.by.is_none_or(|by| by == column) { name } else { "*".into() }
-    };
-    let mut sums = BTreeMap::<_, (u64, Spent)>::new();
-    for row in report.usage.into_iter().filter(is_wanted) {
-        let sum = sums
-            .entry((row.month, kept(UsageColumn::Queue, row.queue), kept(UsageColumn::User, row.user)))
-            .or_default();
-        *sum = (sum.0.saturating_add(row.runs), sum.1.plus(row.spent));
-    }
-    let row = |((month, queue, user), (runs, spent))| Usage { month, queue, user, runs, spent };
-    let rows: Vec<_> = sums.into_iter().map(row).collect();
-    args.common.output.print_items(&rows, || tables::usage(&rows))
 }

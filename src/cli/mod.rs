@@ -2,12 +2,18 @@
 //! refusal or failure, and 2 for wrong usage.
 
 mod check;
+mod dashboard;
+mod diff;
+mod doctor;
 mod files;
 mod find;
 mod flags;
 mod import;
+mod install;
+mod job_pod;
 mod kubeconfig;
 mod lists;
+mod logs;
 mod messages;
 mod operators;
 mod orders;
@@ -16,9 +22,12 @@ mod screen;
 mod serve;
 mod session;
 mod simulate;
+mod stored_policy;
 mod submit;
 mod tables;
 mod top;
+mod ui;
+mod usage;
 mod why;
 
 use std::ffi::OsString;
@@ -48,6 +57,10 @@ enum Command {
     Submit(submit::Args),
     /// Say what holds a job, or how it ended
     Why(why::Args),
+    /// Print the log of a job's driver, or of one of its executors
+    Logs(logs::Args),
+    /// Serve a running job's Spark UI on this machine
+    Ui(ui::Args),
     /// List applications
     Apps(lists::AppsArgs),
     /// List queues, with their guarantees and use
@@ -57,7 +70,9 @@ enum Command {
     /// Watch the busy queues and the largest applications
     Top(top::Args),
     /// List what each queue and user has used, by month
-    Usage(lists::UsageArgs),
+    Usage(usage::UsageArgs),
+    /// Open the dashboard in a browser, as the kubeconfig's user
+    Dashboard(dashboard::Args),
     /// End applications
     Kill(orders::KillArgs),
     /// Move a running or waiting application to another queue
@@ -66,6 +81,8 @@ enum Command {
     Priority(orders::PriorityArgs),
     /// Run the admission webhook, the allocator and the scheduler extender
     Serve(Box<serve::Args>),
+    /// Check an install and its namespaces, and name a remedy for each fault
+    Doctor(doctor::Args),
     /// Switch Sparkyard off and let every waiting pod through, in an emergency or to uninstall
     Release(release::Args),
     /// Play a workload under one or two policies, with no cluster
@@ -89,7 +106,11 @@ enum Command {
 enum PolicyCommand {
     /// Check a policy, or a ConfigMap manifest that holds one, and print its queues
     Check(check::Args),
-    /// Print the policy for YARN's capacity-scheduler.xml, and list what it leaves out
+    /// Show what a policy would do to the cluster's queues and jobs, compared with the one in force
+    Diff(diff::Args),
+    /// Show the same and put the policy in force; it asks first if jobs are affected
+    Apply(diff::ApplyArgs),
+    /// Print the policy for YARN's capacity-scheduler.xml or fair-scheduler.xml, and list what it leaves out
     Import(import::Args),
     /// Print the policy's JSON Schema, for editors
     Schema,
@@ -111,11 +132,15 @@ pub fn run() -> ExitCode {
     let result = match command {
         Command::Submit(args) => return block_on(submit::run(&args, &connection)).unwrap_or_else(fail),
         Command::Why(args) => block_on(why::run(&args, &connection)),
+        Command::Logs(args) => block_on(logs::run(&args, &connection)),
+        Command::Ui(args) => block_on(ui::run(&args, &connection)),
         Command::Apps(args) => block_on(lists::apps(&args, &connection)),
         Command::Queues(args) => block_on(lists::queues(&args, &connection)),
         Command::Nodes(args) => block_on(lists::nodes(&args, &connection)),
         Command::Top(args) => block_on(top::run(&args, &connection)),
-        Command::Usage(args) => block_on(lists::usage(&args, &connection)),
+        Command::Usage(args) => block_on(usage::run(&args, &connection)),
+        Command::Dashboard(args) => block_on(dashboard::run(&args, &connection)),
+        Command::Doctor(args) => block_on(doctor::run(&args, &connection)),
         Command::Kill(args) => order(&args.names, Order::Kill, args.common),
         Command::Move(args) => order(&[args.name], Order::Move { queue: args.queue.into() }, args.common),
         Command::Priority(args) => {
@@ -133,6 +158,8 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => block_on(serve::run(*args, &connection)),
         Command::Simulate(args) => simulate::run(&args),
         Command::Policy(PolicyCommand::Check(args)) => check::run(&args, &connection),
+        Command::Policy(PolicyCommand::Diff(args)) => block_on(diff::diff(&args, &connection)),
+        Command::Policy(PolicyCommand::Apply(args)) => block_on(diff::apply(&args, &connection)),
         Command::Policy(PolicyCommand::Import(args)) => import::run(&args),
         Command::Policy(PolicyCommand::Schema) => print(&format!("{:#}\n", Policy::schema().as_value())),
     };

@@ -119,6 +119,13 @@ async fn send_order(
     })
 }
 
+/// Gives an order to an application that has been found already.
+pub async fn give(session: &Session, app: &AppView, order: &Order) -> anyhow::Result<Amendment> {
+    ensure!(!app.state.has_ended(), "{}/{} has ended already", app.namespace, app.id);
+    let pods = session.pods_of(app).await.map_err(|error| failure("read the job's pods", &error))?;
+    Ok(write(session, &Found { pods, ..Found::default() }, app, order).await?.0)
+}
+
 /// The one live application that the name means. Any doubt is an error, so that no order goes to the
 /// wrong job.
 fn only_live_app<'a>(search: &Search, wanted: &AppName, found: &'a Found) -> anyhow::Result<&'a AppView> {

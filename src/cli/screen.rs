@@ -31,12 +31,16 @@ impl Output {
     }
 
     pub fn print_items(&self, items: &[impl Serialize], text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        #[derive(Serialize)]
-        struct List<T> {
-            items: T,
-        }
-        self.print(&List { items }, text)
+        print(&if self.is_json() { json_items(items)? } else { text() })
     }
+}
+
+pub(super) fn json_items(items: &[impl Serialize]) -> serde_json::Result<String> {
+    #[derive(Serialize)]
+    struct List<T> {
+        items: T,
+    }
+    json(&List { items })
 }
 
 fn json(value: &impl Serialize) -> serde_json::Result<String> {

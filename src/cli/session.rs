@@ -13,11 +13,13 @@ use super::screen::{span, warn};
 use crate::allocator::{Moment, Time};
 use crate::controller::HEARTBEAT;
 use crate::kubernetes::{
-    CallError, DEADLINE, STATUS_NAME, StoreError, list_some, now, read_history, read_status, within,
+    CallError, DEADLINE, STATUS_NAME, StoreError, list_some, now, read_history, read_status, read_usage,
+    within,
 };
-use crate::policy::names::is_object_name;
-use crate::report::{History, Report};
-use crate::spark::annotations::{CONNECT_SERVER, ROLE_LABEL};
+use crate::policy::names::{is_label_value, is_object_name};
+use crate::report::usage::{UsageQuery, UsageTable};
+use crate::report::{AppView, History, Report, Status};
+use crate::spark::annotations::{APP_ID_LABEL, CONNECT_SERVER, ROLE_LABEL};
 
 /// The status is stale after two missed heartbeats, with some room for clocks that differ.
 const STALE_AFTER: Duration = Duration::from_secs(HEARTBEAT.as_secs() * 5 / 2);
@@ -47,7 +49,8 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 
 pub struct Session {
     pub client: Client,
-    home: String,
+    /// The namespace in which Sparkyard is installed.
+    pub home: String,
 }
 
 /// Why there is no report.
@@ -112,15 +115,24 @@ impl Session {
     /// Reads the status before the history. The leader adds an ended application to the history before it
     /// drops it from the status, so none is missed.
     async fn read(&self, with_history: bool) -> Result<Report, NoReport> {
-        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &self.home);
-        let status = read_status(&api).await.map_err(|error| self.no_report(error))?;
-        let status = status.ok_or_else(|| NoReport::Absent(self.home.clone()))?;
-        if !with_history {
-            return Ok(Report::new(&status, &History::default()));
-        }
-        let (history, faults) = read_history(&api).await.map_err(|error| self.no_report(error.into()))?;
+        let status = self.stored_status().await?;
+        Ok(Report::new(&status, &if with_history { self.history().await? } else { History::default() }))
+    }
+
+    pub async fn stored_status(&self) -> Result<Status, NoReport> {
+        let status = read_status(&self.config_maps()).await.map_err(|error| self.no_report(error))?;
+        status.ok_or_else(|| NoReport::Absent(self.home.clone()))
+    }
+
+    pub async fn history(&self) -> Result<History, NoReport> {
+        let read = read_history(&self.config_maps()).await;
+        let (history, faults) = read.map_err(|error| self.no_report(error.into()))?;
         faults.iter().for_each(|fault| warn(format_args!("a part of the history is missing: {fault}")));
-        Ok(Report::new(&status, &history))
+        Ok(history)
+    }
+
+    pub async fn usage(&self, query: UsageQuery, history: &History) -> Result<UsageTable, NoReport> {
+        read_usage(&self.config_maps(), query, history).await.map_err(|error| self.no_report(error))
     }
 
     /// The report without the history. It prints no warnings.
@@ -130,6 +142,11 @@ impl Session {
 
     pub async fn report(&self, with_history: bool) -> Result<Report, NoReport> {
         self.read(with_history).await.inspect(|report| status_warnings(report).into_iter().for_each(warn))
+    }
+
+    /// Those of Sparkyard's own namespace.
+    pub fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), &self.home)
     }
 
     pub fn pods(&self, namespace: &str) -> Api<Pod> {
@@ -148,6 +165,17 @@ impl Session {
         list_some(self.pods(namespace), ListParams::default().labels(&selector), |pod| pods.push(pod))
             .await?;
         Ok(pods)
+    }
+
+    /// The pods that have this application's id. A job without that label is named after its one pod.
+    pub async fn pods_of(&self, app: &AppView) -> Result<Vec<Pod>, CallError> {
+        if is_label_value(&app.id) {
+            let labelled = self.spark_pods(&app.namespace, Some((APP_ID_LABEL, &app.id))).await?;
+            if !labelled.is_empty() {
+                return Ok(labelled);
+            }
+        }
+        Ok(within(DEADLINE, self.pods(&app.namespace).get_opt(&app.id)).await?.into_iter().collect())
     }
 
     /// The Events with these fields, oldest first. They only add to an answer, so a failure gives none.

@@ -3,7 +3,7 @@
 use super::screen::{amounts, span, table};
 use crate::allocator::{Origin, Time};
 use crate::policy::names::last_name;
-use crate::report::{AppView, NodeView, QueueReport, Usage};
+use crate::report::{AppView, NodeView, QueueReport};
 
 pub fn queues(queues: &[&QueueReport]) -> String {
     let header = [
@@ -16,7 +16,9 @@ pub fn queues(queues: &[&QueueReport]) -> String {
         "HELD",
         "WAITING",
         "RUNNING/WAITING APPS",
+        "OBSERVED",
     ];
+    let columns = header.len() - usize::from(queues.iter().all(|queue| queue.tally.observed.is_zero()));
     let depth = |queue: &QueueReport| queue.view.path.matches('.').count();
     let top = queues.iter().map(|queue| depth(queue)).min().unwrap_or_default();
     let row = |queue: &&QueueReport| {
@@ -36,9 +38,12 @@ pub fn queues(queues: &[&QueueReport]) -> String {
             amounts(&view.held),
             amounts(&view.waiting),
             format!("{}/{}", queue.tally.running_apps, queue.tally.waiting_apps),
+            amounts(&queue.tally.observed),
         ]
+        .into_iter()
+        .take(columns)
     };
-    table(&header, queues.iter().map(row))
+    table(&header[..columns], queues.iter().map(row))
 }
 
 pub fn users(queues: &[&QueueReport]) -> String {
@@ -58,8 +63,20 @@ pub fn users(queues: &[&QueueReport]) -> String {
 }
 
 pub fn apps<'a>(apps: impl Iterator<Item = &'a AppView>, now: Time) -> String {
-    let header =
-        ["NAMESPACE", "ID", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "PODS", "USED", "AGE", "WAITS FOR"];
+    let header = [
+        "NAMESPACE",
+        "ID",
+        "NAME",
+        "USER",
+        "QUEUE",
+        "PRIORITY",
+        "STATE",
+        "PODS",
+        "USED",
+        "AGE",
+        "WAITS FOR",
+        "EXPECTED",
+    ];
     let row = |app: &AppView| {
         let wait = app.wait.as_ref().map(|wait| match wait.place {
             Some(place) if place.of > 1 => format!("{} ({} of {})", wait.reason, place.number, place.of),
@@ -76,8 +93,13 @@ pub fn apps<'a>(apps: impl Iterator<Item = &'a AppView>, now: Time) -> String {
             format!("{}/{}", app.granted_pods, app.granted_pods.saturating_add(app.waiting_pods)),
             amounts(&app.used),
             span(now.since(app.submitted).as_secs()),
-            wait.or(app.problem.as_ref().map(|problem| problem.reason.as_str().to_owned()))
+            wait.or(app.observed.as_ref().map(|observation| observation.word()))
+                .or(app.problem.as_ref().map(|problem| problem.reason.as_str().to_owned()))
                 .unwrap_or("-".to_owned()),
+            match app.forecast.brief(now) {
+                Some(when) => format!("{} {when}", if app.granted.is_none() { "start" } else { "end" }),
+                None => if app.forecast.note.is_some() { "not known" } else { "-" }.to_owned(),
+            },
         ]
     };
     table(&header, apps.map(row))
@@ -92,20 +114,4 @@ pub fn nodes(nodes: &[NodeView]) -> String {
     let header =
         ["NODE", "PARTITION", "STATE", "ALLOCATABLE", "SPARK", "HELD", "OTHER PODS", "FREE", "SPARK PODS"];
     table(&header, nodes.iter().map(row))
-}
-
-pub fn usage(rows: &[Usage]) -> String {
-    let hours = |seconds: i64, unit: f64| format!("{:.2}", seconds as f64 / 3600.0 / unit);
-    let row = |Usage { month, queue, user, runs, spent }: &Usage| {
-        [
-            month.clone(),
-            queue.to_string(),
-            user.to_string(),
-            runs.to_string(),
-            hours(spent.core_seconds, 1.0),
-            hours(spent.memory_mib_seconds, 1024.0),
-            hours(spent.gpu_seconds, 1.0),
-        ]
-    };
-    table(&["MONTH", "QUEUE", "USER", "RUNS", "CORE-HOURS", "GIB-HOURS", "GPU-HOURS"], rows.iter().map(row))
 }

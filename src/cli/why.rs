@@ -1,5 +1,7 @@
 //! `sparkyard why`: what holds a job, or how it ended.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
@@ -9,11 +11,12 @@ use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, labelled, plain};
 use super::session::{Namespaces, Session};
 use crate::allocator::Moment;
+use crate::kubernetes::now;
 use crate::policy::Role;
 use crate::policy::names::is_object_name;
 use crate::policy::text::quoted;
 use crate::report::{AppState, AppView, Report, Why};
-use crate::spark::{app_from_pods, observe, pod};
+use crate::spark::{app_from_pods, exit, observe, pod};
 
 const MOMENTS_SHOWN: usize = 40;
 
@@ -49,7 +52,16 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
     let session = Session::open(connection, &args.scope.home).await?;
     let wanted = AppName::new(&args.name, &args.scope, &session)?;
     let search = Search::new(&session, true).await?;
-    let found = search.find(&wanted).await?;
+    let mut found = search.find_to_read(&wanted).await?;
+    // An observed job's pods have no annotations that could say whose they are.
+    if let Some((pod, report)) =
+        found.pod.as_ref().filter(|_| found.apps.is_empty()).zip(search.report.as_ref().ok())
+    {
+        let is_its_job = |app: &&Arc<AppView>| {
+            app.observed.is_some() && pod.metadata.namespace.as_deref() == Some(&app.namespace)
+        };
+        found.apps.extend(report.find(observe::app_id(pod)).find(is_its_job).map(|app| AppView::clone(app)));
+    }
     let of_app = match found.apps.first() {
         Some(app) => Some(of_app(&search, &found, app).await),
         None => None,
@@ -75,7 +87,8 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<()> {
 }
 
 pub fn heading(app: &AppView) -> String {
-    let name = if app.name == app.id { String::new() } else { format!(" ({})", app.name) };
+    let name = app.display_name.as_ref().unwrap_or(&app.name);
+    let name = if *name == app.id { String::new() } else { format!(" ({name})") };
     let (state, user) = (<&str>::from(app.state), quoted(&app.user));
     format!("{}/{}{name} of user {user} in queue {} is {state}", app.namespace, app.id, app.queue)
 }
@@ -86,6 +99,8 @@ async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Explanatio
     if !app.client_mode && (search.report.is_err() || lacks_cause) {
         recall_events(search.session, &mut app).await;
     }
+    let ended_driver = found.driver_of(&app).filter(|_| app.state.has_ended());
+    app.exits.driver = app.exits.driver.take().or(ended_driver.and_then(exit::of));
     let executor = found.pod.as_ref().filter(|pod| pod::role(pod) == Some(Role::Executor));
     Explanation {
         heading: heading(&app),
@@ -94,7 +109,10 @@ async fn of_app(search: &Search<'_>, found: &Found, app: &AppView) -> Explanatio
             Some(pod) => Some(executor_state(search.session, pod).await),
             None => None,
         },
-        driver: found.driver_of(&app).and_then(app_from_pods::ending),
+        driver: found
+            .driver_of(&app)
+            .filter(|driver| !observe::is_stopped(driver))
+            .and_then(app_from_pods::ending),
         operator: None,
         application: Some(app),
     }
@@ -115,7 +133,9 @@ pub async fn recall_events(session: &Session, app: &mut AppView) {
 fn cause_in(events: &[Moment]) -> Option<String> {
     events.iter().rev().find_map(|event| {
         let evicted = (*event.reason == *"Preempted").then_some(&*event.message);
-        event.message.strip_prefix("deleted by Sparkyard: ").or(evicted).map(str::to_owned)
+        let ended = ["deleted by Sparkyard: ", "stopped by Sparkyard: "]
+            .map(|start| event.message.strip_prefix(start));
+        ended.into_iter().flatten().next().or(evicted).map(str::to_owned)
     })
 }
 
@@ -202,6 +222,13 @@ impl Explanation {
         let mut lines: Vec<_> =
             own.into_iter().filter_map(|(label, line)| Some((label, line.clone()?))).collect();
         lines.extend(self.why.details());
+        lines.extend(self.application.as_ref().and_then(|app| app.expectation(now())));
+        if let Some(AppView { links, .. }) = &self.application {
+            let all = [("Spark UI", &links.ui), ("History", &links.history), ("Logs", &links.logs)];
+            lines.extend(
+                all.into_iter().filter_map(|(label, link)| Some((label, link.as_ref()?.to_string()))),
+            );
+        }
         if with_timeline || self.application.as_ref().is_none_or(|app| app.state.has_ended()) {
             let line =
                 |Moment { at, reason, message }: &Moment| ("Timeline", format!("{at}  {reason}: {message}"));

@@ -14,13 +14,11 @@ use crate::allocator::{Name, PodRef, Time, Uid};
 use crate::policy::Role;
 use crate::spark::adoption::{self, Adoption, LATER, SOON};
 use crate::spark::driver_lookup::{Known, MustRead, ReadPods};
+use crate::spark::modes::ENFORCING_TAKES;
 use crate::spark::{WholePod, observe, pod, unsettled};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const CONCURRENT_PODS: usize = 8;
-/// API servers call new webhooks within this time. A driver that is created later and is in no
-/// queue was left alone on purpose, as the admission of drivers fails closed.
-const INSTALL_TAKES: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 enum Step {
@@ -51,11 +49,12 @@ pub struct Adopter {
 
 impl Adopter {
     pub fn poll(&mut self, known: Known<'_>, outbox: &mut Outbox, now: Now) {
-        let Some(since) = known.ledger.governed_since() else { return self.waiting.clear() };
+        if known.ledger.governed_since().is_none() {
+            return self.waiting.clear();
+        }
         if self.waiting.is_empty() && self.in_flight.is_empty() && now.steady >= self.next_round {
             self.not_before.retain(|uid, time| *time > now.steady && known.unadmitted.contains(uid));
-            let due =
-                candidates(known, since).into_iter().filter(|pod| !self.not_before.contains_key(&pod.uid));
+            let due = candidates(known).into_iter().filter(|pod| !self.not_before.contains_key(&pod.uid));
             self.waiting = due.rev().cloned().collect();
             self.next_round = now.steady + INTERVAL;
         }
@@ -95,7 +94,7 @@ impl Adopter {
 
 /// The pods whose turn it is. Of a job that is in no queue yet that is only its first pod, the
 /// driver if it has one: the others follow once the ledger has the job.
-fn candidates(known: Known<'_>, since: Time) -> Vec<&PodRef> {
+fn candidates(known: Known<'_>) -> Vec<&PodRef> {
     let mut by_job: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for found in known.unadmitted.iter().filter(|found| found.role == Role::Driver || !found.is_terminating) {
         by_job.entry((&found.pod.namespace, &found.app_id)).or_default().push(found);
@@ -104,10 +103,13 @@ fn candidates(known: Known<'_>, since: Time) -> Vec<&PodRef> {
     for ((namespace, id), mut pods) in by_job {
         pods.sort_by_key(|found| (found.role != Role::Driver, found.created));
         let is_known = known.ledger.jobs_named(namespace, id).next().is_some();
+        // A driver that is created later and is in no queue was left alone on purpose, as the admission of
+        // drivers fails closed.
+        let until = known.ledger.ledger().governed_since_in(namespace).map(|since| since + ENFORCING_TAKES);
         due.extend(pods.into_iter().enumerate().filter_map(|(index, found)| {
             let may_be_ours = !found.names_other_scheduler && !found.is_terminating;
             let is_due = match found.role {
-                Role::Driver => may_be_ours && found.created < since + INSTALL_TAKES,
+                Role::Driver => may_be_ours && Some(found.created) <= until,
                 Role::Executor => found.is_unsettled || is_known || may_be_ours && index == 0,
             };
             is_due.then_some(&found.pod)
@@ -174,7 +176,10 @@ fn judge(target: &PodRef, pod: Box<WholePod>, read: ReadPods, known: Known<'_>, 
         }
         Some(role) if !observe::is_admitted(&pod) => {
             adoption::judge(known, &pod, role, now).map(|adoption| match adoption {
-                Adoption::Adopt(changes) => Next::Call(patch(PodPatch::Metadata(changes)), Step::Adopting),
+                Adoption::Adopt(mut changes) => {
+                    known.installation.modes.of_pod(&pod).vouch_for_adoption(&mut changes);
+                    Next::Call(patch(PodPatch::Metadata(changes)), Step::Adopting)
+                }
                 Adoption::Evict(refusal) => {
                     Next::Remove(Task::Evict(target.clone(), not_admitted(refusal)), LATER)
                 }

@@ -13,7 +13,9 @@ use crate::resources::Resources;
 use crate::spark::{observe, pod};
 
 const LOOK_UP_AFTER: Duration = Duration::from_secs(6);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(9);
+pub const GIVE_UP_AFTER: Duration = Duration::from_secs(9);
+/// A stored change shows within milliseconds, so only a flood of calls to the webhook comes near this.
+const MOST_PENDING: usize = 256;
 
 #[derive(Debug)]
 pub enum Change {
@@ -49,6 +51,18 @@ impl AllowedChanges {
         self.last_id += 1;
         self.pending
             .insert(self.last_id, Pending { pod, change, allowed_at: now.steady, is_looked_up: false });
+    }
+
+    /// Whether further changes have to be refused for now.
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= MOST_PENDING
+    }
+
+    /// Whether this pod may carry an order that the watch has not shown.
+    pub fn may_carry_order(&self, pod: &Uid) -> bool {
+        self.pending
+            .values()
+            .any(|pending| pending.pod == *pod && matches!(pending.change, Change::Order(..)))
     }
 
     /// The latest order to this application that may be stored already.

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use super::events::Event;
 use super::watched::PodList;
-use crate::allocator::{ClientOrder, Grant, Name, Node, PodRef, Time, Uid};
+use crate::allocator::{ClientOrder, Name, Node, PodRef, Time, Uid};
+use crate::report::usage::Reading;
 use crate::report::{AppState, History, Segment, Status};
 use crate::spark::WholePod;
+use crate::spark::volumes::VolumeNodes;
 
 #[derive(Debug)]
 pub enum Call {
@@ -31,6 +33,11 @@ pub enum Call {
         properties: Name,
         template: Option<Name>,
     },
+    /// Reads which nodes the volumes of these claims can reach.
+    ReadVolumes {
+        namespace: Name,
+        claims: Vec<Name>,
+    },
     Patch(PodRef, PodPatch),
     Delete {
         pod: PodRef,
@@ -39,6 +46,8 @@ pub enum Call {
     Evict {
         pod: PodRef,
         dry_run: bool,
+        /// In seconds, in place of the pod's own.
+        grace: Option<u32>,
     },
     /// Lists all pods and nodes for the audit.
     ListCluster,
@@ -48,14 +57,24 @@ pub enum Call {
     /// Copies the ledger into a [`Status`], which takes too long to do in one step.
     CopyStatus,
     Store(Document),
+    /// Adds a reading to the stored journal, and its sealed batch to the pages.
+    Bill(Box<Reading>),
 }
 
 #[derive(Debug)]
 pub enum PodPatch {
-    /// Records a grant and removes the gate, or wipes the record.
-    Grant(Option<Grant>),
+    /// A merge patch that records a grant or wipes the record, and perhaps the removal of the gate.
+    Grant {
+        patch: serde_json::Value,
+        ungates: bool,
+    },
     /// Changes an annotation, which makes kube-scheduler try an unschedulable pod again.
     Wake,
+    /// Removes the gate, and marks the pod as one that no queue holds.
+    Release,
+    /// Sets a deadline that has passed. The kubelet then stops the containers within the pod's grace
+    /// period, and marks the pod as Failed. Unlike a deletion or an eviction, that leaves its logs.
+    Stop,
     Condition(Condition),
     /// A JSON merge patch of labels and annotations. It names the `resourceVersion` that it is for.
     Metadata(serde_json::Value),
@@ -110,6 +129,7 @@ pub enum Reply {
         properties: Option<String>,
         template: Option<String>,
     },
+    Volumes(VolumeNodes),
     Cluster(PodList, Vec<Node>),
     Orders(Vec<ClientOrder>, Version),
     Stored(Status, History),
@@ -121,6 +141,11 @@ pub enum Reply {
     },
     Written {
         bytes: u64,
+    },
+    Billed {
+        bytes: u64,
+        /// The time that went into working it out.
+        took: Duration,
     },
 }
 
@@ -158,7 +183,9 @@ pub enum Caller {
     AllowedChanges(u64),
     OrderStore,
     Adoption(Uid),
+    Releases,
     StatusStore,
+    Billing,
 }
 
 /// Something that a metric counts.

@@ -48,12 +48,16 @@ impl Clock {
     }
 
     /// `date` is the API server's time, in whole seconds, at some moment since the call was `sent`.
-    /// Returns whether the time has jumped, which only the first comparison can make it do.
+    /// Returns whether the time has jumped, which it can do only until the first prompt answer.
     pub fn compare(&mut self, date: Time, sent: Duration) -> bool {
         let Now { wall, steady } = self.now;
         let latest = date + Duration::from_secs(1) + steady.saturating_sub(sent);
         let (behind, ahead) = (date.since(wall), wall.since(latest));
-        let last = self.last_compared.replace(steady);
+        let last = self.last_compared;
+        // A slow answer says little, so it must not be the one that the time is then held to.
+        if last.is_some() || steady.saturating_sub(sent) <= TOLERANCE {
+            self.last_compared = Some(steady);
+        }
         if behind.max(ahead) <= TOLERANCE {
             return false;
         }
@@ -102,6 +106,19 @@ impl<T> Agenda<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_clock_that_was_set_by_a_slow_answer_is_set_again_by_a_prompt_one() {
+        let (seconds, date) = (Duration::from_secs, |seconds: i64| Time(1_000_000 + seconds * 1000));
+        let mut clock = Clock::new(Now::default());
+        let mut compare = |sent, answered, stamp| {
+            clock.advance(seconds(answered));
+            (clock.compare(date(stamp), seconds(sent)), clock.now().wall)
+        };
+        assert_eq!(compare(0, 15, 0), (true, date(0)));
+        assert_eq!(compare(16, 16, 16), (true, date(16)));
+        assert_eq!(compare(36, 36, 500), (false, date(37)));
+    }
 
     #[test]
     fn a_wrong_clock_is_set_once_and_follows_a_later_step_slowly() {

@@ -1,4 +1,4 @@
-//! Writes grants onto pods.
+//! Writes grants onto pods, and removes their gates.
 //!
 //! Each write takes the ledger's word at that moment, and one pod has one write at a time, so retries
 //! and reversals cannot land out of order. A write is retried for as long as the pod exists. The pod
@@ -14,6 +14,7 @@ use super::calls::{Answer, Call, Caller, Outbox, PodPatch};
 use super::clock::{Agenda, Now, seeded_backoff};
 use super::events::{Event, Severity};
 use crate::allocator::{Allocator, Uid};
+use crate::spark::patch;
 
 const CONCURRENT_WRITES: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -48,10 +49,13 @@ impl Grants {
         while self.in_flight < CONCURRENT_WRITES
             && let Some(uid) = self.agenda.take_due(now)
         {
-            if let Some(((pod, grant), write)) = ledger.grant_of(&uid).zip(self.by_pod.get_mut(&uid)) {
+            if let Some((pod, write)) = ledger.pod(&uid).zip(self.by_pod.get_mut(&uid)) {
                 write.is_outdated = false;
                 self.in_flight += 1;
-                outbox.call(Caller::Grants(uid), Call::Patch(pod, PodPatch::Grant(grant.cloned())));
+                let (grant, pin) = (ledger.grant_of(&uid), ledger.ungating(&uid));
+                let patch = patch::grant(pod, grant, pin.as_ref(), &ledger.policy().spot_nodes);
+                let call = Call::Patch(pod.reference(), PodPatch::Grant { patch, ungates: pin.is_some() });
+                outbox.call(Caller::Grants(uid), call);
             } else {
                 self.by_pod.remove(&uid);
             }
@@ -70,7 +74,7 @@ impl Grants {
         warn!(namespace = %pod.job.namespace, pod = %pod.name, %error, "cannot write a grant yet");
         write.failures += 1;
         if write.failures == FAILURES_BEFORE_EVENT {
-            let message = format!("it has room in its queue, but its gate cannot be removed: {error}");
+            let message = format!("its gate cannot be removed: {error}");
             outbox.events.push(Event::on_pod(&pod.reference(), Severity::Warning, "GrantFailed", message));
         }
         let seed = pod.arrival.micros.cast_unsigned();

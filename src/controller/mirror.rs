@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::in_flight::InFlight;
+use super::meter::{Ledgers, Meter};
+use super::releases::Leftovers;
 use super::state::Progress;
-use super::watched::{PodChange, Watched};
-use crate::allocator::{Allocator, Time};
+use super::watched::{Finish, PodChange, PodList, Watched};
+use crate::allocator::{Allocator, Job, Observed, Time, Uid};
 use crate::policy::Policy;
+use crate::spark::modes::Modes;
+use crate::spark::observed_jobs::ObservedJobs;
 use crate::spark::unadmitted::Unadmitted;
 
 const NEW_FOR: Duration = Duration::from_mins(2);
@@ -16,16 +20,37 @@ const NEW_FOR: Duration = Duration::from_mins(2);
 pub struct Mirror {
     pub ledger: Allocator,
     pub unadmitted: Unadmitted,
+    pub observed: ObservedJobs,
+    pub leftovers: Leftovers,
+    /// The modes under which the pods were read.
+    pub modes: Arc<Modes>,
+    /// Those that take their place with the next list of pods.
+    next_modes: Option<Arc<Modes>>,
     pub in_flight: InFlight,
     pub progress: Progress,
+    pub meter: Meter,
+    /// The finished pods of a list that the meter has yet to take in, which it does once all else is read.
+    unmetered: Option<Vec<(Uid, Finish)>>,
 }
 
 impl Mirror {
     pub fn new(policy: Arc<Policy>) -> Self {
         let mut ledger = Allocator::new(policy);
         ledger.set_governed_since(None);
-        let (unadmitted, in_flight, progress) = Default::default();
-        Self { ledger, unadmitted, in_flight, progress }
+        let (unadmitted, observed, leftovers, modes, next_modes, in_flight, progress, meter, unmetered) =
+            Default::default();
+        Self {
+            ledger,
+            unadmitted,
+            observed,
+            leftovers,
+            modes,
+            next_modes,
+            in_flight,
+            progress,
+            meter,
+            unmetered,
+        }
     }
 
     /// Whether Sparkyard was not installed until a moment ago. `None` until the watch has said.
@@ -34,11 +59,13 @@ impl Mirror {
         self.progress.has_install.then_some(is_new)
     }
 
-    /// Forgets all but the policy, and has everything listed again.
+    /// Forgets all but the policy, the modes and the meter, and has everything listed again.
     pub fn forget(&mut self) {
         let Progress { epoch, has_sought_policy, has_policy, .. } = self.progress;
         let progress = Progress { epoch: epoch + 1, has_sought_policy, has_policy, ..Progress::default() };
-        *self = Self { progress, ..Self::new(self.ledger.policy().clone()) };
+        let (modes, next_modes) = (self.modes.clone(), self.next_modes.take());
+        let meter = std::mem::take(&mut self.meter);
+        *self = Self { progress, modes, next_modes, meter, ..Self::new(self.ledger.policy().clone()) };
     }
 
     /// The first list of pods in an epoch rebuilds the ledger: as the leader's if this replica
@@ -46,25 +73,24 @@ impl Mirror {
     pub fn apply(&mut self, watched: Watched, holds_lease: bool, now: Time) {
         let Self { ledger, progress, .. } = self;
         match watched {
-            Watched::Pod(PodChange { uid, observed, unadmitted, submitted }) => {
-                self.unadmitted.set(&uid, unadmitted);
-                if let Some(observed) = observed {
-                    ledger.observe(observed, now);
-                    submitted.into_iter().for_each(|stamp| self.in_flight.remove(stamp));
-                }
-            }
+            Watched::Pod(change) => self.take_pod(change, now),
             // Another list follows, and this one may be from before the last leader stopped.
             Watched::Pods(_, epoch) if epoch != progress.epoch => {}
-            Watched::Pods(list, epoch) => {
-                if progress.listed_epoch.replace(epoch) == Some(epoch) {
-                    ledger.replace_pods(list.observed, now);
-                } else {
-                    ledger.rebuild(list.observed, holds_lease, now);
-                }
-                self.unadmitted = list.unadmitted;
+            Watched::Pods(list, _) => self.take_list(list, holds_lease, now),
+            Watched::Modes(modes, must_list) if must_list || self.next_modes.is_some() => {
+                progress.epoch += u64::from(must_list);
+                self.next_modes = Some(modes);
             }
-            Watched::Node(name, node) => ledger.set_node(&name, node),
+            Watched::Modes(modes, _) => {
+                ledger.set_enforced_since(modes.enforced_since());
+                self.modes = modes;
+            }
+            Watched::Node(name, node) => {
+                self.observed.ledger_mut().into_iter().for_each(|copy| copy.set_node(&name, node.clone()));
+                ledger.set_node(&name, node);
+            }
             Watched::Nodes(nodes) => {
+                self.observed.ledger_mut().into_iter().for_each(|copy| copy.replace_nodes(nodes.clone()));
                 ledger.replace_nodes(nodes);
                 progress.has_nodes = true;
             }
@@ -72,6 +98,9 @@ impl Mirror {
             Watched::ClientOrders(orders) => {
                 ledger.set_client_orders(orders);
                 progress.has_orders = true;
+                let (meter, ledgers) = self.metered();
+                let amended = ledgers.0.apps().filter(|app| app.is_client() && app.job.amendment.is_some());
+                amended.for_each(|app| meter.update_app(&app.job.key, ledgers, now));
             }
             Watched::Installed(since) => {
                 ledger.set_governed_since(since);
@@ -80,8 +109,84 @@ impl Mirror {
             Watched::Policy(policy) => {
                 progress.has_sought_policy = true;
                 progress.has_policy |= policy.is_some();
-                policy.into_iter().for_each(|policy| ledger.set_policy(policy));
+                if let Some(policy) = policy {
+                    self.observed.ledger_mut().into_iter().for_each(|copy| copy.set_policy(policy.clone()));
+                    ledger.set_policy(policy);
+                    self.meter.note_policy();
+                }
             }
         }
+        if let Some(finished) = self.unmetered.take_if(|_| self.progress.is_ready()) {
+            let (meter, ledgers) = self.metered();
+            meter.replace(ledgers, finished, now);
+        }
+    }
+
+    fn metered(&mut self) -> (&mut Meter, Ledgers<'_>) {
+        (&mut self.meter, Ledgers::of(&self.ledger, &self.observed))
+    }
+
+    fn take_pod(&mut self, change: PodChange, now: Time) {
+        let PodChange { uid, observed, exit, finish, unadmitted, unguarded, submitted } = change;
+        if matches!(observed, Some(Observed::Gone { .. })) {
+            let is_unmetered = self.unmetered.is_some() && self.next_modes.is_none();
+            let (meter, ledgers) = self.metered();
+            if is_unmetered {
+                meter.update(&uid, ledgers, now);
+            }
+            meter.end(&uid, finish.as_ref(), now);
+        }
+        // It may have been read under either modes, and a list follows.
+        if self.next_modes.is_some() {
+            return;
+        }
+        if let Some(exit) = exit {
+            self.observed.ledger_mut().into_iter().for_each(|copy| copy.note_exit(&uid, exit.clone()));
+            self.ledger.note_exit(&uid, exit);
+        }
+        self.unadmitted.set(&uid, unadmitted);
+        self.leftovers.set(&uid, unguarded.as_deref());
+        let Some(change) = observed else { return };
+        let is_new_order = |job: &Job| {
+            self.ledger.ledger().app(&job.key).is_some_and(|app| job.amended_at() > app.job.amended_at())
+        };
+        let amended = match &change {
+            Observed::Spark(pod) if is_new_order(&pod.job) => Some(pod.job.key.clone()),
+            _ => None,
+        };
+        self.observed.take_pod(&change, unguarded.and_then(|pod| pod.observed), &self.unadmitted, now);
+        self.ledger.observe(change, now);
+        submitted.into_iter().for_each(|stamp| self.in_flight.remove(stamp));
+        if self.unmetered.is_none() {
+            let (meter, ledgers) = self.metered();
+            meter.update(&uid, ledgers, now);
+            amended.iter().for_each(|key| meter.update_app(key, ledgers, now));
+        }
+    }
+
+    fn take_list(&mut self, list: PodList, holds_lease: bool, now: Time) {
+        let Self { ledger, observed, progress, .. } = self;
+        let PodList { unadmitted, unguarded, .. } = &list;
+        if let Some(modes) = self.next_modes.take() {
+            self.modes = modes;
+        }
+        observed.take_list(ledger, (&list.observed, unguarded, unadmitted), self.modes.observes_any(), now);
+        self.leftovers = Leftovers::default();
+        for found in unguarded {
+            self.leftovers.set(&found.pod.uid, Some(found));
+            // A job that leaves the queues has not ended.
+            let key = ledger.pod(&found.pod.uid).map(|pod| pod.job.key.clone());
+            if let Some(summary) = key.and_then(|key| ledger.forget_app(&key, now)) {
+                observed.restore(&summary.into(), now, now);
+            }
+        }
+        list.exits.into_iter().for_each(|(uid, exit)| ledger.note_exit(&uid, exit));
+        if progress.listed_epoch.replace(progress.epoch) == Some(progress.epoch) {
+            ledger.replace_pods(list.observed, now);
+        } else {
+            ledger.rebuild(list.observed, holds_lease, now);
+        }
+        ledger.set_enforced_since(self.modes.enforced_since());
+        (self.unadmitted, self.unmetered) = (list.unadmitted, Some(list.finished));
     }
 }

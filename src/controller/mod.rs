@@ -9,6 +9,7 @@ mod actions;
 mod adoption;
 mod allowed_changes;
 mod audit;
+mod billing;
 mod calls;
 mod clock;
 mod conditions;
@@ -18,10 +19,14 @@ mod filter;
 mod grants;
 mod in_flight;
 mod leader;
+mod meter;
 mod mirror;
+#[cfg(test)]
+mod mode_tests;
 mod order_store;
 mod orders;
 mod relabelling;
+mod releases;
 mod sizing;
 mod state;
 mod status_store;
@@ -49,6 +54,9 @@ use crate::report::History;
 use crate::resources::Resources;
 use crate::spark::annotations::Requester;
 use crate::spark::driver_lookup::{Known, ReadPods};
+use crate::spark::modes::{Mode, Modes};
+use crate::spark::observed_jobs::ObservedJobs;
+use crate::spark::what_if::Submitter;
 use crate::spark::{WholePod, observe};
 use allowed_changes::Change;
 use audit::Audit;
@@ -142,6 +150,7 @@ impl Controller {
                 self.leader.dispatch(action, ledger, &mut self.outbox, self.clock.now());
             }
         }
+        self.follow_observed_jobs(is_deciding);
         let changes = self.changes;
         let (leader, context) = self.lend();
         if is_deciding {
@@ -150,6 +159,20 @@ impl Controller {
             leader.pause(context)
         }
         self.take_work(is_deciding)
+    }
+
+    fn follow_observed_jobs(&mut self, is_deciding: bool) {
+        let Mirror { ledger, observed, modes, progress, .. } = &mut self.mirror;
+        let is_recording = is_deciding && self.leader.has_history();
+        // A leader that cannot record an end yet lets it wait.
+        if progress.is_ready() && (is_recording || !ledger.is_deciding()) {
+            for ended in observed.tick(ledger, || modes.observes_any(), self.clock.now().wall) {
+                self.changes += 1;
+                if is_recording {
+                    self.leader.record_observed(ended.with_links(&self.mirror.ledger.policy().links));
+                }
+            }
+        }
     }
 
     fn look_for_drift(&mut self) {
@@ -198,6 +221,8 @@ impl Controller {
             Caller::Election => {
                 if matches!(answer, Ok(Reply::Lease(_, Some(date))) if self.clock.compare(date, sent)) {
                     warn!("this machine's clock differs from the API server's, which is used instead");
+                    // The ends that it has noted are by the wrong clock.
+                    self.mirror.meter = Default::default();
                     self.start_over();
                 }
                 let (held_lease, now) = (self.holds_lease(), self.clock.now());
@@ -208,8 +233,10 @@ impl Controller {
             _ if listed_epoch != self.mirror.progress.listed_epoch => {}
             Caller::Audit => self.audit.handle(answer, self.clock.now()),
             _ => {
-                self.changes +=
-                    u64::from(!matches!(answer, Ok(Reply::Status { .. } | Reply::Written { .. })));
+                self.changes += u64::from(!matches!(
+                    answer,
+                    Ok(Reply::Status { .. } | Reply::Written { .. } | Reply::Billed { .. })
+                ));
                 let (leader, context) = self.lend();
                 leader.handle(caller, answer, context);
             }
@@ -239,11 +266,20 @@ impl Controller {
     }
 
     fn lend(&mut self) -> (&mut Leader, Context<'_>) {
-        let Mirror { ledger, unadmitted, progress, .. } = &mut self.mirror;
-        let installation = self.options.installation(progress);
+        let Mirror { ledger, unadmitted, observed, leftovers, modes, progress, meter, .. } = &mut self.mirror;
+        let installation = self.options.installation(progress, modes);
         (
             &mut self.leader,
-            Context { ledger, unadmitted, installation, outbox: &mut self.outbox, now: self.clock.now() },
+            Context {
+                ledger,
+                unadmitted,
+                observed,
+                leftovers,
+                meter,
+                installation,
+                outbox: &mut self.outbox,
+                now: self.clock.now(),
+            },
         )
     }
 }
@@ -271,16 +307,35 @@ impl Controller {
 
     /// `read` are the pods that an earlier lookup has asked for.
     pub fn known<'a>(&'a self, read: &'a ReadPods) -> Known<'a> {
-        let Mirror { ledger, unadmitted, progress, .. } = &self.mirror;
-        Known { ledger, unadmitted, installation: self.options.installation(progress), read }
+        let Mirror { ledger, unadmitted, observed, modes, progress, .. } = &self.mirror;
+        Known { ledger, unadmitted, observed, installation: self.options.installation(progress, modes), read }
+    }
+
+    /// The modes under which the ledger was built.
+    pub fn modes(&self) -> &Modes {
+        &self.mirror.modes
+    }
+
+    pub fn observed(&self) -> &ObservedJobs {
+        &self.mirror.observed
     }
 
     pub fn history(&self) -> Arc<History> {
         self.leader.history()
     }
 
+    /// Whether [`Self::history`] is complete, as it is on a leader that has read the stored one.
+    pub fn has_history(&self) -> bool {
+        self.is_deciding() && self.leader.has_history()
+    }
+
     pub fn changes(&self) -> u64 {
         self.changes
+    }
+
+    /// Has the status stored anew, because something in it has changed outside the ledger.
+    pub fn note_change(&mut self) {
+        self.changes += 1;
     }
 
     pub fn drift(&self) -> usize {
@@ -307,10 +362,20 @@ impl Controller {
         self.mirror.ledger.expect(pod, commit, self.clock.now().wall)
     }
 
+    /// Notes who is creating a pod in an observed namespace.
+    pub fn note_submitter(&mut self, pod: &WholePod, sender: Requester) {
+        let submitter = Submitter::of(pod, sender, self.mirror.ledger.policy());
+        self.mirror.observed.note_submitter(observe::uid(pod), submitter, self.clock.now().wall);
+    }
+
     /// Checks that a pod's queues have room for it to grow to these requests.
     pub fn resize(&mut self, pod: &Uid, requests: &Resources, commit: bool) -> Option<Result<(), Refusal>> {
         self.changes += 1;
         let now = self.clock.now();
+        if self.leader.allowed_changes().is_full() {
+            let cause = "too many other resizes and orders are under way".to_owned();
+            return Some(Err(Refusal::NoRoomToGrow { growth: requests.to_string(), cause }));
+        }
         let verdict = self.is_deciding().then(|| self.mirror.ledger.grow(pod, requests, commit, now.wall))?;
         if commit && verdict.is_ok() {
             self.leader.allowed_changes().add(pod.clone(), Change::Resize(requests.clone()), now);
@@ -326,6 +391,9 @@ impl Controller {
         by: &Requester,
         commit: bool,
     ) -> Result<Amendment, Refusal> {
+        if self.mirror.modes.of_pod(pod).mode != Mode::Enforce {
+            return Err(Refusal::NotEnforced { namespace: observe::reference(pod).namespace.to_string() });
+        }
         self.is_deciding().then_some(()).ok_or(Refusal::NoLeader)?;
         self.changes += 1;
         let (ledger, allowed) = (&mut self.mirror.ledger, self.leader.allowed_changes());
@@ -334,16 +402,19 @@ impl Controller {
 
     /// Answers kube-scheduler's filter.
     pub fn filter(&mut self, pod: &WholePod, offered: &[&str], may_choose: bool) -> Result<NodeChoice, Held> {
-        self.ask_queue(pod)?;
+        self.ask_queue(pod, offered)?;
+        let pod = &*self.mirror.modes.of_pod(pod).believed(pod);
         Ok(filter::choose(&mut self.mirror.ledger, pod, offered, may_choose, self.clock.now().wall))
     }
 
-    /// Whether the pod's queue lets it run.
-    pub fn ask_queue(&mut self, pod: &WholePod) -> Result<(), Held> {
-        let Some(role) = filter::queued_role(pod) else { return Ok(()) };
+    /// Whether the pod's queue lets it run. kube-scheduler has found the `suitable` nodes for it.
+    pub fn ask_queue(&mut self, pod: &WholePod, suitable: &[&str]) -> Result<(), Held> {
+        let is_guarded = !self.mirror.modes.of_pod(pod).is_unguarded(pod);
+        let Some(role) = filter::queued_role(pod).filter(|_| is_guarded) else { return Ok(()) };
         self.is_deciding().then_some(()).ok_or(Held::NoLeader)?;
         let pod = observe::spark_pod(pod, role, self.options.scheduler_name.as_deref());
         self.changes += 1;
+        self.mirror.ledger.note_suitable(&pod.uid, suitable);
         self.mirror.ledger.decide(pod, self.clock.now().wall).map_err(|wait| Held::Waiting(Box::new(wait)))
     }
 

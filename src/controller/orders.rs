@@ -25,7 +25,7 @@ pub fn authorise(
     // Another kind of order would undo the earlier one if that is stored. Nor may it build on it: anyone
     // can call the webhook's port, so only the watch proves that an order was given.
     let is_other_kind = |earlier: &Amendment| discriminant(&earlier.order) != discriminant(&order);
-    if order != Order::Kill && earlier.as_ref().is_some_and(is_other_kind) {
+    if allowed.is_full() || order != Order::Kill && earlier.as_ref().is_some_and(is_other_kind) {
         return Err(Refusal::OrderUnderWay);
     }
     // A move must not be a way round the images and sizes that the new queue allows.

@@ -7,24 +7,27 @@ use std::time::Duration;
 use super::calls::{Answer, Call, Caller, Outbox, Reply};
 use super::clock::{Agenda, Now};
 use super::events::{Event, Severity};
-use crate::allocator::{Allocator, Job, Pod, Uid};
+use crate::allocator::{Allocator, Job, Pod, Sizing, Uid};
 use crate::policy::MinExecutors;
 use crate::policy::names::refers_to;
-use crate::policy::text::quoted;
+use crate::policy::text::{printable, quoted};
 use crate::spark::conf::SparkConf;
-use crate::spark::{sizing, terms};
+use crate::spark::{WholePod, sizing, terms, volumes};
 
 /// After this long the driver goes ahead on Spark's defaults.
 const GUESS_AFTER: Duration = Duration::from_secs(4);
 /// Until then, a ConfigMap that comes late still replaces the guess.
 const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_DISPLAY_NAME: usize = 200;
 const CONCURRENT_READS: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Sizings {
     /// The drivers whose ConfigMaps are looked for, and since when.
     sought: HashMap<Uid, Duration>,
+    /// The predicted executors whose volumes are being read.
+    predicted: HashMap<Uid, (WholePod, Sizing)>,
     reads: Agenda<Uid>,
     guesses: Agenda<Uid>,
     in_flight: usize,
@@ -69,10 +72,25 @@ impl Sizings {
         now: Now,
     ) {
         self.in_flight -= 1;
+        if let Some((executor, mut sizing)) = self.predicted.remove(&uid) {
+            if let Ok(Reply::Volumes(nodes)) = answer {
+                sizing.executor = sizing::with_volumes(&executor, &nodes);
+            }
+            return ledger.set_sizing(&uid, sizing);
+        }
         let Some((since, driver)) = self.sought.remove(&uid).zip(ledger.pod(&uid).cloned()) else { return };
         if let Ok(Reply::SparkConf { properties, template }) = answer {
-            if let Err(cause) = predict(&driver, properties, template, ledger, outbox) {
-                guess(&uid, &cause, ledger, outbox);
+            match predict(&driver, properties, template, ledger, outbox) {
+                Err(cause) => guess(&uid, &cause, ledger, outbox),
+                Ok((executor, sizing)) if volumes::claims(&executor).is_empty() => {
+                    ledger.set_sizing(&uid, sizing)
+                }
+                Ok((executor, sizing)) => {
+                    let (namespace, claims) = (driver.job.namespace.clone(), volumes::claims(&executor));
+                    outbox.call(Caller::Sizing(uid.clone()), Call::ReadVolumes { namespace, claims });
+                    self.predicted.insert(uid, (executor, sizing));
+                    self.in_flight += 1;
+                }
             }
         } else if now.steady < since + GIVE_UP_AFTER {
             let pause = (now.steady.saturating_sub(since) / 2).clamp(SHORTEST_PAUSE, GUESS_AFTER);
@@ -84,16 +102,20 @@ impl Sizings {
     }
 }
 
-/// The error says why the size has to be guessed.
+/// Also notes the name that the job's author gave it. The error says why the size has to be guessed.
 fn predict(
     driver: &Pod,
     properties: Option<String>,
     template: Option<String>,
     ledger: &mut Allocator,
     outbox: &mut Outbox,
-) -> Result<(), String> {
+) -> Result<(WholePod, Sizing), String> {
     let (job, name) = (&driver.job, driver.job.conf.properties.as_deref().unwrap_or_default());
     let conf = SparkConf::parse(&properties.ok_or(format!("ConfigMap {name} has no spark.properties"))?);
+    let written = conf.text("spark.app.name").map(|name| printable(name, LONGEST_DISPLAY_NAME));
+    if let Some(written) = written.filter(|written| !written.trim().is_empty() && *written != *job.name) {
+        ledger.set_display_name(&job.key, written.into());
+    }
     if let Some(message) = yarn_queue_warning(&conf, job) {
         outbox.events.push(Event::on_pod(
             &driver.reference(),
@@ -102,10 +124,11 @@ fn predict(
             message,
         ));
     }
-    let terms = terms::executor_terms(job, ledger.policy());
+    let found = sizing::executor_terms(&conf, template.as_deref(), job, ledger.policy());
+    let (partition, terms) = found.map_err(|refusal| refusal.to_string())?;
     let predicted = sizing::predict(&conf, template.as_deref(), &job.conf.spark_version, &terms);
-    ledger.set_sizing(&driver.uid, predicted.map_err(|error| error.to_string())?.1);
-    Ok(())
+    let (executor, sizing) = predicted.map_err(|error| error.to_string())?;
+    Ok((executor, Sizing { partition: Some(partition.into()), ..sizing }))
 }
 
 fn guess(uid: &Uid, cause: &str, ledger: &mut Allocator, outbox: &mut Outbox) {

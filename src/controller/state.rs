@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::election::Leadership;
 use crate::allocator::Name;
 use crate::spark::admission::Installation;
+use crate::spark::modes::Modes;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -27,16 +28,16 @@ impl Options {
         self.scheduler_name.as_deref().filter(|_| !self.always_gate)
     }
 
-    pub(super) fn installation(&self, progress: &Progress) -> Installation<'_> {
-        Installation { scheduler: self.scheduler_name.as_deref(), has_policy: progress.has_policy }
+    pub(super) fn installation<'a>(&'a self, progress: &Progress, modes: &'a Modes) -> Installation<'a> {
+        Installation { scheduler: self.scheduler_name.as_deref(), has_policy: progress.has_policy, modes }
     }
 }
 
 /// What has been read from the cluster.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
-    /// Rises whenever the ledger has to be rebuilt: the Lease came or went, an audit failed, or a
-    /// change to the ledger panicked. Every watch then starts again with a new list.
+    /// Rises whenever the ledger has to be rebuilt: the Lease came or went, an audit failed, a namespace's
+    /// mode changed, or a change to the ledger panicked. Every watch then starts again with a new list.
     pub epoch: u64,
     /// The epoch from whose list of pods the ledger was built.
     pub listed_epoch: Option<u64>,

@@ -8,9 +8,11 @@ use tracing::warn;
 
 use super::calls::{Answer, Call, Caller, Document, Outbox, Reply};
 use super::clock::Now;
-use crate::allocator::{Allocator, Observed, Time};
+use crate::allocator::{Allocator, Observed, Spent, Time};
 use crate::report::{self, AppState, AppView, History, Segment, Status};
-use crate::spark::{WholePod, observe};
+use crate::spark::modes::{Mode, Modes};
+use crate::spark::observed_jobs::ObservedJobs;
+use crate::spark::{WholePod, exit, observe};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -20,6 +22,12 @@ pub const HEARTBEAT: Duration = Duration::from_secs(30);
 const BYTES_PER_SECOND: u64 = 32 << 10;
 /// The pause is also this many times as long as copying the ledger took.
 const PAUSE_PER_COPY: u32 = 20;
+
+/// How long to wait after a write of this many bytes, which took this long to prepare.
+pub(super) fn pause_after(bytes: u64, took: Duration) -> Duration {
+    let for_etcd = Duration::from_millis(bytes * 1000 / BYTES_PER_SECOND);
+    INTERVAL.max(took * PAUSE_PER_COPY).max(for_etcd).min(HEARTBEAT)
+}
 
 #[derive(Debug, Default)]
 enum Step {
@@ -41,8 +49,8 @@ struct Publication {
     status: Arc<Status>,
     changes: u64,
     began: Duration,
-    /// The pause that its copy and its writes so far call for.
-    pause: Duration,
+    /// How long the copy took.
+    took: Duration,
     bytes: u64,
 }
 
@@ -66,6 +74,10 @@ impl StatusStore {
         self.history.clone()
     }
 
+    pub fn has_read(&self) -> bool {
+        !matches!(self.step, Step::Unread | Step::Reading | Step::Closing(..))
+    }
+
     pub fn add(&mut self, ended: &Arc<AppView>) {
         Arc::make_mut(&mut self.history).add(ended);
     }
@@ -83,15 +95,29 @@ impl StatusStore {
         outbox.call(Caller::StatusStore, call);
     }
 
-    pub fn handle(&mut self, answer: Answer, ledger: &mut Allocator, outbox: &mut Outbox, now: Now) {
+    pub fn handle(
+        &mut self,
+        answer: Answer,
+        (ledger, observed, modes): (&mut Allocator, &mut ObservedJobs, &Modes),
+        outbox: &mut Outbox,
+        now: Now,
+    ) {
         self.step = match (std::mem::take(&mut self.step), answer) {
             (Step::Reading, Ok(Reply::Stored(Status { apps: mut gone, at, .. }, mut stored))) => {
-                stored.add_ended(&ledger.recently_ended().rev().cloned().collect::<Vec<_>>());
+                stored.add_ended(
+                    &ledger.recently_ended().rev().cloned().collect::<Vec<_>>(),
+                    &ledger.policy().links,
+                );
                 gone.retain(|app| {
                     let key = report::key_of(ledger, app);
                     key.iter().for_each(|key| ledger.restore_history(key, app.stored_history(), at));
-                    key.is_none() && !stored.has(app)
+                    key.is_none() && !stored.has(app) && !observed.restore(app, at, now.wall)
                 });
+                let is_off = |app: &mut Arc<AppView>| {
+                    !app.state.has_ended()
+                        && modes.get(&app.namespace).is_some_and(|found| found.mode == Mode::Off)
+                };
+                gone.extract_if(.., is_off).for_each(|app| stored.add(&switched_off(&app, at)));
                 self.history = Arc::new(stored);
                 gone.reverse();
                 self.close_next(gone, at, outbox)
@@ -101,8 +127,7 @@ impl StatusStore {
                 self.close_next(gone, at, outbox)
             }
             (Step::Copying, Ok(Reply::Status { status, changes, took })) => {
-                let pause = INTERVAL.max(took * PAUSE_PER_COPY);
-                let publication = Publication { status, changes, began: now.steady, pause, bytes: 0 };
+                let publication = Publication { status, changes, began: now.steady, took, bytes: 0 };
                 let segment = self.history.unsaved();
                 write(publication, segment, outbox)
             }
@@ -133,20 +158,28 @@ impl StatusStore {
         Step::Idle
     }
 
-    /// Its figures stop at the last status. Its driver's pod, if that is still there, has its outcome.
+    /// Its driver's pod, if that is still there, says how and when it ended. Else its figures stop at the
+    /// last status.
     fn close(&mut self, app: &AppView, driver: Option<&WholePod>, last_seen: Time) {
         let outcome = match driver.map(observe::gone) {
             Some(Observed::Gone { uid, outcome }) if uid == (*app.uid).into() => outcome,
             _ => None,
         };
         let mut ended = app.without_pods();
+        let exit = driver.filter(|_| outcome.is_some()).and_then(exit::of);
+        ended.exits.driver = ended.exits.driver.take().or(exit);
+        let finished = driver.filter(|_| outcome.is_some()).and_then(exit::finished_at);
+        let end = finished.map_or(last_seen, |finished| finished.max(last_seen));
         if !app.state.has_ended() {
-            let (state, final_status) = AppState::after(outcome);
-            let note = "it ended while Sparkyard had no leader, so its figures stop early";
-            (ended.state, ended.final_status, ended.diagnostics) =
-                (state, final_status, Some(note.to_owned()));
+            let unseen = end.since(last_seen);
+            ended.spent = app.spent.plus(Spent::of(&app.used.times(unseen.as_millis() as i64)));
+            ended.run_seconds += app.granted.map_or(0, |_| unseen.as_secs());
+            let figures = if finished.is_some() { "are estimated" } else { "stop early" };
+            (ended.state, ended.final_status) = AppState::after(outcome);
+            ended.diagnostics =
+                Some(format!("it ended while Sparkyard had no leader, so its figures {figures}"));
         }
-        ended.ended = app.ended.or(Some(last_seen));
+        ended.ended = app.ended.or(Some(end));
         self.add(&Arc::new(ended));
     }
 
@@ -162,12 +195,26 @@ impl StatusStore {
             // The open segment may have grown again, which must not hold up the status for ever.
             return write(publication, self.history.unsaved().filter(|_| !segment.is_open()), outbox);
         }
-        let Publication { changes, began, pause, bytes, .. } = publication;
-        let for_etcd = Duration::from_millis(bytes * 1000 / BYTES_PER_SECOND);
+        let Publication { changes, began, took, bytes, .. } = publication;
         self.published = Some((changes, began));
-        self.not_before = now.steady + pause.max(for_etcd).min(HEARTBEAT);
+        self.not_before = now.steady + pause_after(bytes, took);
         Step::Idle
     }
+}
+
+/// The record of a job up to when its namespace was switched off. The job may come back under its own UID.
+fn switched_off(app: &AppView, last_seen: Time) -> Arc<AppView> {
+    let (state, final_status) = AppState::after(None);
+    Arc::new(AppView {
+        uid: format!("{}-{}", app.uid, last_seen.0).into(),
+        state,
+        final_status,
+        diagnostics: Some(
+            "its namespace was switched off, so its figures stop there; it may still run".to_owned(),
+        ),
+        ended: Some(last_seen),
+        ..app.without_pods()
+    })
 }
 
 /// The history goes first: an application must not leave the stored status before it is in there.

@@ -1,12 +1,14 @@
 //! What the watches tell the controller.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::allocator::{Allocator, ClientOrder, Name, Node, Observed, Quota, Time, Uid};
-use crate::policy::Policy;
-use crate::spark::WholePod;
-use crate::spark::observe;
+use crate::allocator::{Allocator, ClientOrder, Exit, Name, Node, Observed, Pod, Quota, Time, Uid};
+use crate::policy::{Policy, Role};
+use crate::spark::modes::{Mode, Modes, NamespaceMode};
 use crate::spark::unadmitted::{Unadmitted, UnadmittedPod};
+use crate::spark::unguarded::UnguardedPod;
+use crate::spark::{WholePod, exit, observe};
 
 #[derive(Debug)]
 pub enum Watched {
@@ -21,8 +23,26 @@ pub enum Watched {
     ClientOrders(Vec<ClientOrder>),
     /// Since when the webhooks have been installed; `None` while they are not.
     Installed(Option<Time>),
+    /// With whether the pods have to be listed again, because some were read under another mode.
+    Modes(Arc<Modes>, bool),
     /// `None` where the policy was looked for and there is no good one.
     Policy(Option<Arc<Policy>>),
+}
+
+/// When a Spark pod's containers ended.
+#[derive(Debug, Clone)]
+pub struct Finish {
+    pub at: Time,
+    /// The facts of an admitted pod that is still stored.
+    pub pod: Option<Box<Pod>>,
+}
+
+impl Finish {
+    fn of(pod: &WholePod, exists: bool) -> Option<Self> {
+        let at = crate::spark::pod::role(pod).and(exit::finished_at(pod))?;
+        let role = observe::admitted_role(pod).filter(|_| exists);
+        Some(Self { at, pod: role.map(|role| Box::new(observe::spark_pod(pod, role, None))) })
+    }
 }
 
 /// The few facts that are kept of a pod. They are read before the controller is locked.
@@ -31,7 +51,10 @@ pub struct PodChange {
     pub uid: Uid,
     /// `None` for an executor whose admission the leader has yet to finish.
     pub observed: Option<Observed>,
+    pub exit: Option<Exit>,
+    pub finish: Option<Finish>,
     pub unadmitted: Option<UnadmittedPod>,
+    pub unguarded: Option<Box<UnguardedPod>>,
     /// When it was admitted, in microseconds.
     pub submitted: Option<i64>,
 }
@@ -40,12 +63,28 @@ impl PodChange {
     /// `scheduler` is the name of the kube-scheduler that asks the extender, if one does.
     pub fn of(pod: &WholePod, exists: bool, scheduler: Option<&str>) -> Self {
         let observed = || if exists { observe::pod(pod, scheduler) } else { observe::gone(pod) };
+        let is_over = !exists || observe::has_finished(pod);
         Self {
             uid: observe::uid(pod),
             observed: (!observe::is_unsettled(pod)).then(observed),
+            exit: is_over.then(|| exit::of(pod)).flatten(),
+            finish: is_over.then(|| Finish::of(pod, exists)).flatten(),
             unadmitted: UnadmittedPod::of(pod, scheduler).filter(|_| exists),
             submitted: observe::submitted(pod).map(|stamp| stamp.as_microsecond()),
+            unguarded: None,
         }
+    }
+
+    /// The same for a namespace in any mode. Only the pods of an enforced one can be adopted.
+    pub fn in_mode(mode: NamespaceMode, pod: &WholePod, exists: bool, scheduler: Option<&str>) -> Self {
+        let Cow::Owned(believed) = mode.believed(pod) else { return Self::of(pod, exists, scheduler) };
+        let mut change = Self::of(&believed, exists, scheduler);
+        let is_other_schedulers_driver =
+            |found: &UnadmittedPod| found.role == Role::Driver && found.names_other_scheduler;
+        change.unadmitted.take_if(|found| mode.mode != Mode::Enforce && !is_other_schedulers_driver(found));
+        change.unguarded =
+            UnguardedPod::of(pod, believed, mode.mode, scheduler).filter(|_| exists).map(Box::new);
+        change
     }
 }
 
@@ -53,7 +92,11 @@ impl PodChange {
 #[derive(Debug, Default)]
 pub struct PodList {
     pub observed: Vec<Observed>,
+    /// Of the pods that have finished, and that the ledger still has.
+    pub exits: Vec<(Uid, Exit)>,
+    pub finished: Vec<(Uid, Finish)>,
     pub unadmitted: Unadmitted,
+    pub unguarded: Vec<UnguardedPod>,
 }
 
 impl PodList {
@@ -61,6 +104,18 @@ impl PodList {
     /// its UID, and a new one shares what it can with the pod before it, which is mostly of the same job.
     pub fn push(&mut self, change: PodChange, ledger: &Allocator) {
         self.unadmitted.set(&change.uid, change.unadmitted);
+        self.finished.extend(change.finish.map(|finish| (change.uid.clone(), finish)));
+        let exit = change.exit.filter(|_| ledger.pod(&change.uid).is_some());
+        self.exits.extend(exit.map(|exit| (change.uid, exit)));
+        if let Some(mut unguarded) = change.unguarded {
+            if let (Some(pod), Some(previous)) =
+                (&mut unguarded.observed, self.unguarded.last().and_then(|last| last.observed.as_ref()))
+                && (&previous.facts.job, &previous.facts.shape) == (&pod.facts.job, &pod.facts.shape)
+            {
+                pod.whole = previous.whole.clone();
+            }
+            self.unguarded.push(*unguarded);
+        }
         let Some(mut observed) = change.observed else { return };
         if let Observed::Spark(pod) = &mut observed {
             if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_unchanged(pod)) {

@@ -74,7 +74,7 @@ fn filter(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut args: ExtenderArgs<'_> = serde_json::from_str(call.body)?;
     let names = args.take_names()?;
     let offered: Vec<&str> = names.iter().map(|name| &*name.text).collect();
-    let may_choose = call.may_choose && !has_preference(&args.pod);
+    let may_choose = call.may_choose && !has_preference(&args.pod, || replica.policy().spot_nodes.clone());
     let verdict = replica.update(|controller| controller.filter(&args.pod, &offered, may_choose));
     let message;
     let (mut passing, mut failed, mut error) = (Vec::new(), Vec::new(), None);
@@ -121,7 +121,8 @@ fn preempt(replica: &Replica, call: &VerbCall<'_>) -> Reply {
     let mut candidates: std::collections::BTreeMap<_, _> =
         args.node_name_to_meta_victims.into_iter().flatten().chain(whole).collect();
     replica.update(|controller| {
-        let (may_run, ledger) = (controller.ask_queue(&args.pod).is_ok(), controller.ledger());
+        let suitable: Vec<_> = candidates.keys().map(String::as_str).collect();
+        let (may_run, ledger) = (controller.ask_queue(&args.pod, &suitable).is_ok(), controller.ledger());
         candidates.retain(|node, victims| {
             let has_immune =
                 victims.pods.iter().flatten().any(|victim| ledger.is_immune(&Uid::from(victim.uid.as_str())));

@@ -77,7 +77,7 @@ async fn filter_passes_what_the_queue_allows_and_gives_the_reason_otherwise() {
             assert_eq!(passed, ["n0", "n1"]);
             assert_eq!(
                 failed,
-                json!({"n2": "node(s) are excluded, not ready, or outside the job's partition"})
+                json!({"n2": "node(s) are excluded, not ready, or outside the job's partition or zone"})
             );
             let (passed, failed) = filter(&replica, &call(&name, "second", "1"));
             assert!(passed.is_empty());

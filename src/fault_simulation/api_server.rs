@@ -7,12 +7,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::objects::{SCHEDULER, START, StoredPod, set_condition, stamp};
+use super::objects::{SCHEDULER, START, StoredPod, set_condition, stamp, terminate};
+use super::stored_bill::StoredBill;
 use crate::allocator::{ClientOrder, Name, Node, PodRef, Time};
 use crate::controller::{Answer, Call, Document, Failure, Lease, PodChange, PodPatch, Reply, Version};
 use crate::policy::Role;
 use crate::report::{History, Segment, Status};
-use crate::spark::annotations::{GRANTED, encode};
 use crate::spark::{observe, pod};
 
 /// A change that the watches pass on.
@@ -25,6 +25,9 @@ pub enum Change {
     Policy(usize),
 }
 
+/// A pod's own grace period.
+const GRACE: Duration = Duration::from_secs(5);
+
 /// A pod that Sparkyard has deleted or evicted.
 pub struct Removal {
     pub pod: Name,
@@ -33,7 +36,11 @@ pub struct Removal {
     pub node: Option<Name>,
     pub is_eviction: bool,
     pub is_forced: bool,
+    /// The seconds that it was given in place of its own grace period.
+    pub grace: Option<u32>,
+    pub was_admitted: bool,
     pub was_unsettled: bool,
+    pub was_probe: bool,
 }
 
 #[derive(Default)]
@@ -46,6 +53,7 @@ pub struct ApiServer {
     orders_version: Version,
     pub status: Arc<Status>,
     pub history: BTreeMap<u64, Arc<Segment>>,
+    pub bill: StoredBill,
     /// Each policy so far, with since when it has been stored.
     pub policies: Vec<(Duration, usize)>,
     /// By name, the `spark.properties` of a driver's ConfigMap and from when on it exists.
@@ -58,6 +66,23 @@ pub struct ApiServer {
     /// These two are for others to take.
     pub changes: Vec<Change>,
     pub removals: Vec<Removal>,
+}
+
+impl Removal {
+    fn of(target: &PodRef, pod: &StoredPod) -> Self {
+        Self {
+            pod: target.name.clone(),
+            job: pod.job,
+            role: pod.role,
+            node: pod.node().map(Name::from),
+            is_eviction: false,
+            is_forced: false,
+            grace: None,
+            was_probe: pod.was_probe,
+            was_admitted: observe::is_admitted(&pod.object),
+            was_unsettled: observe::is_unsettled(&pod.object),
+        }
+    }
 }
 
 fn refusal(code: u16) -> Failure {
@@ -80,14 +105,28 @@ impl ApiServer {
         self.changes.push(Change::Pod(change.clone()));
         self.pods.insert(
             name,
-            StoredPod { object, change, job, role, cores, created: self.now, is_excused, touches: 0 },
+            StoredPod {
+                object,
+                change,
+                job,
+                role,
+                cores,
+                created: self.now,
+                is_excused,
+                was_probe: false,
+                touches: 0,
+            },
         );
     }
 
     pub fn edit(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
         let version = self.next_version();
         let Some(pod) = self.pods.get_mut(name) else { return };
+        let was_over = pod.has_finished();
         edit(pod);
+        if pod.has_finished() && !was_over {
+            terminate(&mut pod.object, self.now);
+        }
         pod.object.metadata.resource_version = version.resource_version;
         pod.change = PodChange::of(&pod.object, true, Some(SCHEDULER));
         self.room_changes += u32::from(pod.has_finished());
@@ -96,7 +135,11 @@ impl ApiServer {
 
     /// A pod that may be running stays until its kubelet has stopped it.
     pub fn delete(&mut self, name: &str) {
-        let due = stamp(self.now + Duration::from_secs(5));
+        self.delete_within(name, GRACE);
+    }
+
+    fn delete_within(&mut self, name: &str, grace: Duration) {
+        let due = stamp(self.now + grace);
         match self.pods.get(name) {
             Some(pod) if pod.is_terminating() => {}
             Some(pod) if pod.takes_room() => {
@@ -107,7 +150,11 @@ impl ApiServer {
     }
 
     pub fn remove(&mut self, name: &str) {
-        if let Some(pod) = self.pods.remove(name) {
+        if let Some(mut pod) = self.pods.remove(name) {
+            // Only a kubelet can say when the pod stopped.
+            if pod.takes_room() && pod.node().is_some_and(|node| self.is_ready(node)) {
+                terminate(&mut pod.object, self.now);
+            }
             self.room_changes += u32::from(pod.node().is_some());
             self.changes.push(Change::Pod(PodChange::of(&pod.object, false, Some(SCHEDULER))));
         }
@@ -164,15 +211,19 @@ impl ApiServer {
                 let found = self.configurations.get(&properties).filter(|(since, _)| self.now >= *since);
                 Reply::SparkConf { properties: Some(found.ok_or(refusal(404))?.1.clone()), template: None }
             }
+            Call::ReadVolumes { .. } => Reply::Volumes(Vec::new()),
+            Call::Patch(pod, PodPatch::Stop) => self.stop(&pod)?,
             Call::Patch(pod, patch) => self.patch(&pod.name, patch)?,
-            Call::Delete { pod, force } => self.take_away(&pod, false, force, false)?,
-            Call::Evict { pod, dry_run } => self.take_away(&pod, true, false, dry_run)?,
+            Call::Delete { pod, force } => self.take_away(&pod, force)?,
+            Call::Evict { pod, dry_run, grace } => self.evict(&pod, dry_run, grace)?,
             Call::ReadOrders => Reply::Orders(self.orders.to_vec(), self.orders_version.clone()),
             Call::ReadStored => {
                 let segments = self.history.values().map(|segment| Segment::clone(segment));
                 Reply::Stored(Status::clone(&self.status), History::new(segments.collect()))
             }
             Call::Store(document) => self.store(document)?,
+            Call::Bill(reading) if !self.bill.add(&reading) => return Err(refusal(409)),
+            Call::Bill(_) => Reply::Billed { bytes: 0, took: Duration::from_millis(150) },
             Call::ListCluster | Call::CopyStatus => Reply::Done,
         })
     }
@@ -201,25 +252,24 @@ impl ApiServer {
         };
         let is_status = matches!(patch, PodPatch::Condition(_));
         let replacement = match &patch {
-            PodPatch::Metadata(merge) => Some(patched(&|raw| {
+            PodPatch::Metadata(merge) | PodPatch::Grant { patch: merge, .. } => Some(patched(&|raw| {
                 json_patch::merge(raw, merge);
+                // A pod's nodes can be narrowed only while it has a gate.
+                (pod::is_gated(&stored.object) || raw["spec"] == json!(stored.object.spec)).then_some(())?;
+                if matches!(patch, PodPatch::Grant { ungates: true, .. }) {
+                    raw["spec"]["schedulingGates"] = Value::Null;
+                }
                 Some(())
             })?),
             PodPatch::Whole(steps) => Some(patched(&|raw| json_patch::patch(raw, steps).ok())?),
             _ => None,
         };
         self.edit(name, |StoredPod { object, touches, .. }| {
-            *touches += u32::from(!is_status);
-            let annotations = object.metadata.annotations.get_or_insert_default();
+            *touches += u32::from(!is_status && replacement.as_ref() != Some(object));
             match (patch, replacement) {
                 (_, Some(replacement)) => *object = replacement,
-                (PodPatch::Grant(Some(grant)), _) => {
-                    annotations.insert(GRANTED.to_owned(), encode(&grant));
-                    object.spec.get_or_insert_default().scheduling_gates = None;
-                }
-                (PodPatch::Grant(None), _) => *touches -= u32::from(annotations.remove(GRANTED).is_none()),
                 (PodPatch::Condition(new), _) => {
-                    set_condition(object, new.name, new.is_true, &new.reason, now)
+                    set_condition(object, new.name, new.is_true, (&new.reason, ""), now)
                 }
                 _ => {}
             }
@@ -227,22 +277,41 @@ impl ApiServer {
         Ok(Reply::Done)
     }
 
-    fn take_away(&mut self, target: &PodRef, is_eviction: bool, is_forced: bool, dry_run: bool) -> Answer {
+    /// Sets a pod's deadline, which some clusters refuse.
+    fn stop(&mut self, target: &PodRef) -> Answer {
         let pod = self.pods.get(&target.name).ok_or(refusal(404))?;
-        if is_eviction && pod.is_running() && self.protected.contains(&pod.job) {
+        if self.protected.contains(&pod.job) {
+            return Err(refusal(403));
+        }
+        self.removals.push(Removal::of(target, pod));
+        self.edit(&target.name, |pod| {
+            pod.object.spec.get_or_insert_default().active_deadline_seconds = Some(observe::STOP_DEADLINE);
+        });
+        Ok(Reply::Done)
+    }
+
+    fn evict(&mut self, target: &PodRef, dry_run: bool, grace: Option<u32>) -> Answer {
+        let pod = self.pods.get(&target.name).ok_or(refusal(404))?;
+        if pod.is_running() && self.protected.contains(&pod.job) {
             return Err(refusal(429));
         }
         if !dry_run {
-            self.removals.push(Removal {
-                pod: target.name.clone(),
-                job: pod.job,
-                role: pod.role,
-                node: pod.node().map(Name::from),
-                is_eviction,
-                is_forced,
-                was_unsettled: observe::is_unsettled(&pod.object),
-            });
-            if is_forced { self.remove(&target.name) } else { self.delete(&target.name) }
+            self.removals.push(Removal { is_eviction: true, grace, ..Removal::of(target, pod) });
+            self.delete_within(
+                &target.name,
+                grace.map_or(GRACE, |seconds| Duration::from_secs(seconds.into())),
+            );
+        }
+        Ok(Reply::Done)
+    }
+
+    fn take_away(&mut self, target: &PodRef, is_forced: bool) -> Answer {
+        let pod = self.pods.get(&target.name).ok_or(refusal(404))?;
+        self.removals.push(Removal { is_forced, ..Removal::of(target, pod) });
+        if is_forced {
+            self.remove(&target.name)
+        } else {
+            self.delete(&target.name)
         }
         Ok(Reply::Done)
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::api_server::{ApiServer, Removal};
 use super::faults::LONGEST_OUTAGE;
 use super::jobs::{SparkJob, Stage};
-use super::objects::StoredPod;
-use super::policies::{PARTITIONS, VARIANTS, Variant};
+use super::objects::{StoredPod, is_spot};
+use super::policies::{DECOMMISSION_TIME, PARTITIONS, VARIANTS, Variant};
 use super::replicas::{LATEST_WRITE, Replicas};
 use crate::controller::Controller;
-use crate::policy::{Refusal, Role};
+use crate::policy::{Refusal, Role, Spot, Zones};
 use crate::report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,18 +18,21 @@ pub enum Rule {
     NoMaximumIsPassed,
     MaximumsAreRestored,
     NoHealthyJobIsHarmed,
+    PodsKeepToTheirNodes,
     OneReplicaDecides,
     SumsEqualTheirRecount,
     OrdersLast,
     NoPodIsStranded,
     UsageReturnsToZero,
     NoJobIsStoredTwice,
+    TheBillAgrees,
+    AClosedMonthStays,
     NothingPanics,
 }
 
 pub type Checked = Result<(), (Rule, String)>;
 
-fn require(is_kept: bool, rule: Rule, what: impl FnOnce() -> String) -> Checked {
+pub fn require(is_kept: bool, rule: Rule, what: impl FnOnce() -> String) -> Checked {
     if is_kept { Ok(()) } else { Err((rule, what())) }
 }
 
@@ -40,8 +43,10 @@ fn cores_in(
     jobs: &[SparkJob],
     counts: impl Fn(&StoredPod) -> bool,
 ) -> u32 {
-    let is_there = |job: &SparkJob| job.queue.starts_with(queue) && job.partition == partition;
-    let pods = api.pods.values().filter(|pod| pod.takes_room() && is_there(&jobs[pod.job]) && counts(pod));
+    let is_there =
+        |job: &SparkJob, role| job.queue.starts_with(queue) && job.template.partition_of(role) == partition;
+    let pods =
+        api.pods.values().filter(|pod| pod.takes_room() && is_there(&jobs[pod.job], pod.role) && counts(pod));
     pods.map(|pod| pod.cores).sum()
 }
 
@@ -54,12 +59,32 @@ fn greatest_maximum(capped: usize, partition: usize, api: &ApiServer, since: Dur
 pub fn no_maximum_is_passed(name: &str, api: &ApiServer, jobs: &[SparkJob]) -> Checked {
     let Some(pod) = api.pods.get(name).filter(|pod| !pod.is_excused) else { return Ok(()) };
     let (job, since) = (&jobs[pod.job], pod.created.saturating_sub(2 * LONGEST_OUTAGE));
+    let partition = job.template.partition_of(pod.role);
     Variant::capped(job.queue).try_for_each(|(capped, queue)| {
-        let used = cores_in(queue, job.partition, api, jobs, |pod| !pod.is_excused);
-        let maximum = greatest_maximum(capped, job.partition, api, since);
+        let used = cores_in(queue, partition, api, jobs, |pod| !pod.is_excused);
+        let maximum = greatest_maximum(capped, partition, api, since);
         require(used <= maximum, Rule::NoMaximumIsPassed, || {
-            format!("with {name}, {queue} has {used} of {maximum} cores in {}", PARTITIONS[job.partition])
+            format!("with {name}, {queue} has {used} of {maximum} cores in {}", PARTITIONS[partition])
         })
+    })
+}
+
+/// For a pod that was just bound: it follows its job's `spot`, and is in its driver's zone.
+pub fn pod_keeps_to_its_nodes(name: &str, api: &ApiServer, jobs: &[SparkJob]) -> Checked {
+    let node_of = |pod: &StoredPod| api.nodes.get(pod.node()?).filter(|_| !pod.is_excused);
+    let Some((pod, node)) = api.pods.get(name).and_then(|pod| Some((pod, node_of(pod)?))) else {
+        return Ok(());
+    };
+    let template = &jobs[pod.job].template;
+    let may_use_spot =
+        template.spot == Spot::Any || template.spot != Spot::Never && pod.role == Role::Executor;
+    // A driver in another partition may have started before its executors had nodes in any zone.
+    let is_split = template.partitions[0] != template.partitions[1];
+    let of_driver = api.pods.get(&*template.driver_name()).filter(|_| !is_split).and_then(node_of);
+    let is_in_zone =
+        template.zones == Zones::Any || of_driver.is_none_or(|other| other.zone() == node.zone());
+    require((may_use_spot || !is_spot(node)) && is_in_zone, Rule::PodsKeepToTheirNodes, || {
+        format!("{name}, with spot: {} and zones: {}, is on {}", template.spot, template.zones, node.name)
     })
 }
 
@@ -68,10 +93,10 @@ pub fn maximums_are_restored(api: &ApiServer, jobs: &[SparkJob]) -> Checked {
     let excused =
         api.pods.iter().filter(|(_, pod)| pod.is_excused && pod.is_running() && pod.role == Role::Executor);
     excused.filter(|(_, pod)| !pod.is_terminating()).try_for_each(|(name, pod)| {
-        let job = &jobs[pod.job];
+        let (job, partition) = (&jobs[pod.job], jobs[pod.job].template.partition_of(pod.role));
         Variant::capped(job.queue).try_for_each(|(capped, queue)| {
-            let used = cores_in(queue, job.partition, api, jobs, |pod| !pod.is_terminating());
-            let maximum = greatest_maximum(capped, job.partition, api, Duration::ZERO);
+            let used = cores_in(queue, partition, api, jobs, |pod| !pod.is_terminating());
+            let maximum = greatest_maximum(capped, partition, api, Duration::ZERO);
             require(used <= maximum, Rule::MaximumsAreRestored, || {
                 format!("with {name}, {queue} has {used} of {maximum} cores")
             })
@@ -100,10 +125,18 @@ pub fn removal_is_justified(removal: &Removal, api: &ApiServer, jobs: &[SparkJob
         _ if job.stage == Stage::Over || job.is_broken || is_rightly_ended(job, api) => true,
         // Spark replaces an executor that is evicted, or that is deleted before it has a node.
         Removal { is_eviction: true, .. } => is_executor,
+        Removal { was_probe: true, .. } if is_executor => true,
         Removal { node: None, .. } if is_executor && (job.is_client_mode || removal.was_unsettled) => true,
         _ => is_executor && has_lost_driver,
     };
     require(is_justified, Rule::NoHealthyJobIsHarmed, || format!("{} was removed for no cause", removal.pod))
+}
+
+pub fn decommissioning_gets_its_time(removal: &Removal, jobs: &[SparkJob]) -> Checked {
+    let due = (removal.is_eviction && jobs[removal.job].template.decommissions).then_some(DECOMMISSION_TIME);
+    require(removal.grace == due || !removal.was_admitted, Rule::NoHealthyJobIsHarmed, || {
+        format!("{} was given {:?} seconds to stop, and not {due:?}", removal.pod, removal.grace)
+    })
 }
 
 pub fn refusal_is_justified(refusal: &Refusal, job: &SparkJob, api: &ApiServer) -> Checked {
@@ -142,7 +175,7 @@ pub fn orders_last(leader: &Controller, api: &ApiServer, jobs: &[SparkJob]) -> C
 /// Fails for as long as anything is left to do.
 pub fn is_at_rest(leader: Option<&Controller>, api: &ApiServer, jobs: &[SparkJob]) -> Checked {
     let unfinished: Vec<_> =
-        jobs.iter().filter(|job| job.stage != Stage::Over).map(|job| &job.template.id).collect();
+        jobs.iter().filter(|job| job.stage != Stage::Over).map(|job| &job.template).collect();
     require(unfinished.is_empty() && api.pods.is_empty(), Rule::NoPodIsStranded, || {
         let pods = api.pods.iter().map(|(name, pod)| format!("{name} on {:?}", pod.node()));
         format!("{unfinished:?} have not finished, with {:?}", pods.collect::<Vec<_>>())

@@ -5,9 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::api_server::ApiServer;
+use super::cloud::Cloud;
 use super::jobs::{SparkJob, Stage};
-use super::objects::{START, set_cores};
-use super::policies::{LEAVES, VARIANTS};
+use super::objects::{START, is_spot, set_cores};
+use super::policies::{LEAVES, Variant};
 use super::replicas::Replicas;
 use super::scheduler::Scheduler;
 use super::watches::KINDS;
@@ -35,6 +36,8 @@ pub enum Fault {
     DeletedLease,
     NodeOutage,
     DeletedNode,
+    SpotLoss,
+    StockOut,
     RefusedEvictions,
     PolicyChange,
     Resize,
@@ -48,6 +51,7 @@ pub struct Scene<'a> {
     pub api: &'a mut ApiServer,
     pub replicas: &'a mut Replicas,
     pub scheduler: &'a Scheduler,
+    pub cloud: &'a mut Cloud,
     pub jobs: &'a mut [SparkJob],
     /// Nodes that come back, or that replace deleted ones.
     pub returning_nodes: &'a mut Agenda<Node>,
@@ -72,7 +76,18 @@ impl Scene<'_> {
                 return self.order(Order::Move { queue }).map(Some);
             }
             Fault::NodeOutage | Fault::DeletedNode => self.hit_nodes(fault == Fault::DeletedNode)?,
-            Fault::PolicyChange => self.api.set_policy(self.rng.usize(..VARIANTS.len())),
+            Fault::SpotLoss => {
+                // One that is away would come back.
+                let spot =
+                    self.api.nodes.values().filter(|node| is_spot(node) && node.not_ready_since.is_none());
+                let spot = spot.map(|node| node.name.clone());
+                let lost = self.rng.choice(spot.collect::<Vec<_>>())?;
+                self.api.set_node(&lost, None);
+            }
+            Fault::StockOut => {
+                self.cloud.sold_out_until = self.api.now + Duration::from_secs(self.rng.u64(5..90))
+            }
+            Fault::PolicyChange => self.api.set_policy(Variant::next(self.api.policies.last()?.1, self.rng)),
             Fault::RefusedEvictions => _ = self.api.protected.insert(self.rng.usize(..self.jobs.len())),
             Fault::DeletedLease => self.api.lease = None,
             _ => self.hit_replica(fault)?,
@@ -118,7 +133,8 @@ impl Scene<'_> {
             let away = Node { not_ready_since: Some(START + api.now), ready_since: None, ..node.clone() };
             api.set_node(&node.name, Some(away).filter(|_| !is_deleted));
             let name = if is_deleted { format!("{}x", node.name).into() } else { node.name.clone() };
-            returning_nodes.add(api.now + Duration::from_secs(length + later), Node { name, ..node });
+            returning_nodes
+                .add(api.now + Duration::from_secs(length + later), Node { name, cordoned: false, ..node });
         }
         Some(())
     }
@@ -167,6 +183,7 @@ impl Scene<'_> {
             Order::Move { queue } => job.queue = LEAVES.into_iter().find(|leaf| **leaf == *queue)?,
             Order::Priority { .. } => {}
         }
+        job.orders += 1;
         job.may_expire |= job.queue == LEAVES[2];
         Some(name)
     }

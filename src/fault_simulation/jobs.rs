@@ -10,8 +10,9 @@ use super::objects::{NAMESPACE, StoredPod, Template, set_phase};
 use super::policies::{LEAVES, PARTITIONS};
 use super::replicas::Replicas;
 use crate::allocator::Name;
-use crate::policy::{Refusal, Role};
+use crate::policy::{Refusal, Role, Spot, Zones};
 use crate::spark::annotations::{BoundPod, Requester};
+use crate::spark::observe;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -23,7 +24,6 @@ pub enum Stage {
 pub struct SparkJob {
     index: usize,
     pub template: Template,
-    pub partition: usize,
     pub is_client_mode: bool,
     /// Its driver never starts, as with a wrong image.
     pub is_broken: bool,
@@ -39,6 +39,8 @@ pub struct SparkJob {
     /// Where the orders that were accepted have put it.
     pub queue: &'static str,
     pub is_killed: bool,
+    /// How many orders were accepted.
+    pub orders: u32,
     /// Whether it has ever been in the queue that can have a `maxLifetime`.
     pub may_expire: bool,
 }
@@ -48,15 +50,20 @@ impl SparkJob {
         let (queue, partition) = (LEAVES[rng.usize(..LEAVES.len())], usize::from(rng.u8(..4) == 0));
         let account = ["alice", "bob"][rng.usize(..2)];
         let is_client_mode = rng.u8(..4) == 0;
+        let is_split = !is_client_mode && rng.u8(..5) == 0;
         Self {
             index,
             template: Template {
                 id: format!("job{index}"),
                 account,
                 queue,
-                partition: PARTITIONS[partition],
+                partitions: [if is_split { 1 - partition } else { partition }, partition],
+                spot: [Spot::Any, Spot::Any, Spot::Never, Spot::Executors, Spot::Borrowed][rng.usize(..5)],
+                zones: if rng.u8(..5) == 0 { Zones::One } else { Zones::Any },
+                shuns: if rng.u8(..6) == 0 { "node01" } else { "" },
+                decommissions: false,
+                priority: None,
             },
-            partition,
             is_client_mode,
             is_broken: !is_client_mode && rng.u8(..25) == 0,
             executors: rng.usize(1..=6),
@@ -68,6 +75,7 @@ impl SparkJob {
             stage: Stage::Unsubmitted,
             queue,
             is_killed: false,
+            orders: 0,
             may_expire: queue == LEAVES[2],
         }
     }
@@ -109,8 +117,10 @@ impl SparkJob {
             };
             api.create(driver, self.index, 1);
             let (count, cores) = (self.executors, self.executor_cores);
+            let partition = PARTITIONS[self.template.partition_of(Role::Executor)];
             let properties = format!(
-                "spark.executor.instances={count}\nspark.executor.cores={cores}\nspark.kubernetes.container.image=spark"
+                "spark.executor.instances={count}\nspark.executor.cores={cores}\nspark.kubernetes.container.image=spark\n\
+                 spark.kubernetes.executor.annotation.sparkyard.io/partition={partition}"
             );
             let since = api.now + Duration::from_secs(rng.u64(..3).pow(3));
             api.configurations.insert(self.template.id.as_str().into(), (since, properties));
@@ -126,9 +136,9 @@ impl SparkJob {
         };
         match api.pods.get(&*driver_name) {
             _ if self.is_client_mode => {}
-            Some(driver) if !is_working(driver) => return Ok(()),
-            Some(_) => {}
-            None => {
+            Some(driver) if is_working(driver) && !observe::is_stopped(&driver.object) => {}
+            Some(driver) if !driver.has_finished() => return Ok(()),
+            _ => {
                 self.stage = Stage::Over;
                 return Ok(());
             }

@@ -7,7 +7,9 @@
 
 mod admission;
 mod api_server;
+mod bill;
 mod checks;
+mod cloud;
 mod faults;
 mod jobs;
 mod kubelets;
@@ -15,6 +17,7 @@ mod objects;
 mod policies;
 mod replicas;
 mod scheduler;
+mod stored_bill;
 #[cfg(test)]
 mod tests;
 mod watches;
@@ -60,6 +63,9 @@ pub fn report(seeds: Range<u64>) -> (String, bool) {
     let failures: Vec<_> = runs.iter().filter_map(|run| Some((run.seed, run.failure.as_ref()?))).collect();
     let mut lines: Vec<_> = runs.iter().flat_map(|run| run.trace.clone()).collect();
     lines.extend(failures.iter().map(|(seed, (rule, what))| format!("seed {seed} breaks {rule:?}: {what}")));
+    let (used, billed) =
+        runs.iter().fold((0.0, 0.0), |sum, run| (sum.0 + run.core_seconds.0, sum.1 + run.core_seconds.1));
+    lines.push(format!("Pods used {used:.0} core-seconds, and {billed:.0} were billed."));
     lines.push(format!("Faults: {faults:?}"));
     lines.push(format!(
         "{} of {} seeds failed. {bound} pods were bound, and Sparkyard removed {removed}.\n",

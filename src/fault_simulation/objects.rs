@@ -4,24 +4,33 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapVolumeSource, Container, Pod, PodCondition, PodSpec, ResourceRequirements, Volume,
+    ConfigMapVolumeSource, Container, ContainerState, ContainerStateTerminated, ContainerStatus, ExecAction,
+    Lifecycle, LifecycleHandler, Pod, PodCondition, PodSpec, ResourceRequirements, Volume,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta, OwnerReference};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::allocator::{Name, Node, Time};
+use super::policies::PARTITIONS;
+use crate::allocator::{Name, Node, Time, ZONE_LABEL};
 use crate::controller::PodChange;
-use crate::policy::Role;
+use crate::policy::{Role, Spot, Zones};
 use crate::resources::parse_amount;
-use crate::spark::annotations::{APP_ID_LABEL, EXECUTOR_ID_LABEL, PARTITION, QUEUE_LABEL, ROLE_LABEL};
+use crate::spark::annotations::{
+    APP_ID_LABEL, EXECUTOR_ID_LABEL, PARTITION, PRIORITY, QUEUE_LABEL, ROLE_LABEL, SPOT, TAGS, ZONES,
+};
 use crate::spark::{observe, pod};
 
 pub const NAMESPACE: &str = "spark";
 pub const SCHEDULER: &str = "sparkyard";
+const SPOT_LABEL: &str = "cloud.google.com/gke-spot";
+/// On a pod, the name of a node that kube-scheduler refuses it for a reason of its own.
+const SHUNS: &str = "example.org/shuns";
 pub const NODE_CORES: u32 = 4;
 /// The wall clock when a run begins.
-pub const START: Time = Time(1_800_000_000_000);
+pub const START: Time = Time(1_801_440_000_000 - MONTH_ENDS.as_millis() as i64);
+/// How long after that it is February 2027.
+pub const MONTH_ENDS: Duration = Duration::from_secs(45);
 
 /// Kubernetes' stamps have whole seconds.
 pub fn stamp(since_start: Duration) -> Option<meta::Time> {
@@ -39,6 +48,8 @@ pub struct StoredPod {
     pub created: Duration,
     /// It missed the webhook, or its node has been away. Such a pod may pass a maximum for a while.
     pub is_excused: bool,
+    /// It has been unschedulable, so it may be replaced by a gated one.
+    pub was_probe: bool,
     /// Counts the changes for which kube-scheduler tries a pod again.
     pub touches: u32,
 }
@@ -46,6 +57,10 @@ pub struct StoredPod {
 impl StoredPod {
     pub fn node(&self) -> Option<&str> {
         pod::node_name(&self.object)
+    }
+
+    pub fn shuns(&self, node: &Node) -> bool {
+        pod::annotation(&self.object, SHUNS) == Some(&node.name)
     }
 
     pub fn is_running(&self) -> bool {
@@ -66,14 +81,25 @@ impl StoredPod {
 }
 
 /// What a job says about all its pods.
+#[derive(Debug)]
 pub struct Template {
     pub id: String,
     pub account: &'static str,
     pub queue: &'static str,
-    pub partition: &'static str,
+    /// Those of its driver and of its executors, as indexes into [`PARTITIONS`].
+    pub partitions: [usize; 2],
+    pub spot: Spot,
+    pub zones: Zones,
+    pub shuns: &'static str,
+    pub decommissions: bool,
+    pub priority: Option<u8>,
 }
 
 impl Template {
+    pub fn partition_of(&self, role: Role) -> usize {
+        self.partitions[usize::from(role == Role::Executor)]
+    }
+
     pub fn driver_name(&self) -> String {
         format!("{}-driver", self.id)
     }
@@ -92,20 +118,34 @@ impl Template {
         let owner = OwnerReference { uid: name.clone(), name, kind, ..OwnerReference::default() };
         pod.metadata.owner_references = has_driver.then(|| vec![owner]);
         pod.metadata.labels.get_or_insert_default().insert(EXECUTOR_ID_LABEL.to_owned(), number.to_string());
+        if let Some(spec) = pod.spec.as_mut().filter(|_| self.decommissions) {
+            let hook = LifecycleHandler { exec: Some(ExecAction::default()), ..LifecycleHandler::default() };
+            spec.containers[0].lifecycle = Some(Lifecycle { pre_stop: Some(hook), ..Lifecycle::default() });
+        }
         pod
     }
 
     /// Its UID is its name.
     fn pod(&self, name: String, role: Role, cores: u32) -> Pod {
         let labels = [(ROLE_LABEL, role.as_str()), (APP_ID_LABEL, &self.id), (QUEUE_LABEL, self.queue)];
-        let metadata = ObjectMeta {
+        let (partition, spot, zones) =
+            (PARTITIONS[self.partition_of(role)], self.spot.to_string(), self.zones.to_string());
+        let mut metadata = ObjectMeta {
             uid: Some(name.clone()),
             name: Some(name),
             namespace: Some(NAMESPACE.to_owned()),
             labels: Some(texts(labels)),
-            annotations: Some(texts([(PARTITION, self.partition)])),
+            annotations: Some(texts([
+                (PARTITION, partition),
+                (SPOT, &spot),
+                (ZONES, &zones),
+                (TAGS, &self.id),
+                (SHUNS, self.shuns),
+            ])),
             ..ObjectMeta::default()
         };
+        let priority = self.priority.map(|priority| (PRIORITY.to_owned(), priority.to_string()));
+        metadata.annotations.get_or_insert_default().extend(priority);
         let container = Container {
             name: format!("spark-kubernetes-{role}"),
             image: Some("images.example.org/spark:4".to_owned()),
@@ -114,7 +154,7 @@ impl Template {
         let spec = PodSpec {
             containers: vec![container],
             service_account_name: Some(self.account.to_owned()),
-            node_selector: (self.partition == "fast").then(|| texts([("pool", "fast")])),
+            node_selector: (partition == "fast").then(|| texts([("pool", "fast")])),
             ..PodSpec::default()
         };
         let mut pod = Pod { metadata, spec: Some(spec), status: None };
@@ -139,23 +179,57 @@ pub fn set_phase(pod: &mut Pod, phase: &str) {
     pod.status.get_or_insert_default().phase = Some(phase.to_owned());
 }
 
-pub fn set_condition(pod: &mut Pod, name: &str, is_true: bool, reason: &str, now: Duration) {
+/// Ends its container now. The phase is left as it is.
+pub fn terminate(pod: &mut Pod, now: Duration) {
+    let terminated = Some(ContainerStateTerminated { finished_at: stamp(now), ..Default::default() });
+    let state = Some(ContainerState { terminated, ..ContainerState::default() });
+    pod.status.get_or_insert_default().container_statuses =
+        Some(vec![ContainerStatus { state, ..Default::default() }]);
+}
+
+pub fn set_condition(
+    pod: &mut Pod,
+    name: &str,
+    is_true: bool,
+    (reason, message): (&str, &str),
+    now: Duration,
+) {
     let conditions = pod.status.get_or_insert_default().conditions.get_or_insert_default();
     conditions.retain(|condition| condition.type_ != name);
     conditions.push(PodCondition {
         type_: name.to_owned(),
         status: if is_true { "True" } else { "False" }.to_owned(),
         reason: Some(reason.to_owned()),
+        message: Some(message.to_owned()),
         last_transition_time: stamp(now),
         ..PodCondition::default()
     });
 }
 
-/// `partition` is an index into [`super::policies::PARTITIONS`].
-pub fn node(name: Name, partition: usize) -> Node {
+#[derive(Clone, Copy)]
+pub struct NodeKind {
+    /// An index into [`super::policies::PARTITIONS`].
+    pub partition: usize,
+    pub zone: usize,
+    pub is_spot: bool,
+}
+
+impl NodeKind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..8).map(|bits| Self { partition: bits & 1, zone: bits >> 1 & 1, is_spot: bits >= 4 })
+    }
+}
+
+pub fn is_spot(node: &Node) -> bool {
+    node.labels.contains_key(SPOT_LABEL)
+}
+
+pub fn node(name: Name, NodeKind { partition, zone, is_spot }: NodeKind) -> Node {
     let sizes = [("cpu", NODE_CORES.to_string()), ("memory", "16Gi".to_owned()), ("pods", "110".to_owned())];
     let allocatable =
         sizes.iter().map(|(name, size)| (*name, parse_amount(name, size).unwrap_or(0))).collect();
-    let labels = if partition == 1 { texts([("pool", "fast")]) } else { BTreeMap::new() };
+    let mut labels = texts([(ZONE_LABEL, ["east", "west"][zone])]);
+    labels.extend(texts([("pool", "fast")]).into_iter().filter(|_| partition == 1));
+    labels.extend(texts([(SPOT_LABEL, "true")]).into_iter().filter(|_| is_spot));
     Node { name, labels, allocatable, ..Node::default() }
 }

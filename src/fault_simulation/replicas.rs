@@ -1,5 +1,6 @@
 //! The replicas' processes, and the network between them and the API server.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use fastrand::Rng;
 use super::api_server::ApiServer;
 use super::objects::{SCHEDULER, START};
 use super::watches::{KINDS, Watches, pod_list};
-use crate::allocator::{Node, Time};
+use crate::allocator::{Name, Node, Time};
 use crate::controller::{Agenda, Answer, Call, Controller, Failure, Now, Options, PodChange, Reply, Ticket};
 use crate::report::{self, Status};
 
@@ -78,12 +79,23 @@ impl Replica {
     }
 }
 
+/// A reading for the bill, with the bound pods that its replica's ledger had.
+pub struct SentReading {
+    pub at: Time,
+    pub process: (usize, u32),
+    pub pods: Vec<Name>,
+}
+
 /// A call on its way. One whose caller has given up has no address.
 struct Sent(Call, Option<(usize, u32, Ticket)>);
 
 pub struct Replicas {
     pub all: Vec<Replica>,
     pub weather: Weather,
+    /// The messages of the Events on preempted pods.
+    pub preemptions: BTreeSet<String>,
+    /// For others to take.
+    pub readings: Vec<SentReading>,
     sent: Agenda<Sent>,
 }
 
@@ -93,7 +105,13 @@ fn at(time: Duration) -> Now {
 
 impl Replicas {
     pub fn new(count: usize, weather: Weather) -> Self {
-        Self { all: (0..count).map(|_| Replica::default()).collect(), weather, sent: Agenda::default() }
+        Self {
+            all: (0..count).map(|_| Replica::default()).collect(),
+            weather,
+            preemptions: BTreeSet::new(),
+            readings: Vec::new(),
+            sent: Agenda::default(),
+        }
     }
 
     /// Any replica that answers, as the Service chooses one.
@@ -159,7 +177,15 @@ impl Replicas {
             }
             watches.deliver(controller, now);
         }
-        for (ticket, call) in controller.poll().calls {
+        let outbox = controller.poll();
+        let preempted = outbox.events.into_iter().filter(|event| event.reason == "Preempted");
+        self.preemptions.extend(preempted.map(|event| event.message));
+        for (ticket, call) in outbox.calls {
+            if let Call::Bill(reading) = &call {
+                let bound = controller.ledger().ledger().pods_where(|entry| entry.node().is_some());
+                let pods = bound.iter().map(|uid| uid.to_string().into()).collect();
+                self.readings.push(SentReading { at: reading.at, process: (index, starts), pods });
+            }
             if !is_cut_off && rng.f64() >= self.weather.loss {
                 self.sent.add(now + self.weather.delay(rng), Sent(call, Some((index, starts, ticket))));
                 continue;

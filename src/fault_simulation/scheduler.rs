@@ -52,7 +52,7 @@ impl Scheduler {
                     api.edit(&name, |pod| {
                         pod.is_excused |= !is_ready;
                         pod.object.spec.get_or_insert_default().node_name = Some(node.to_string());
-                        set_condition(&mut pod.object, "PodScheduled", true, "", now);
+                        set_condition(&mut pod.object, "PodScheduled", true, ("", ""), now);
                     });
                     self.attempts.remove(&name);
                     bound.push(name);
@@ -69,7 +69,7 @@ impl Scheduler {
                         Ok(None) => Attempt::Unschedulable { at: now, changes },
                         Err(()) => Attempt::Failed { at: now },
                     };
-                    mark(&name, &attempt, api);
+                    self.mark(&name, &attempt, api);
                     self.attempts.insert(name, attempt);
                 }
             }
@@ -97,7 +97,9 @@ impl Scheduler {
         let constraints = pod::constraints(&pod.object);
         let fitting = api.nodes.values().filter(|node| {
             node.not_ready_since.is_none()
+                && !node.cordoned
                 && constraints.admits(node)
+                && !pod.shuns(node)
                 && self.free_cores(&node.name, api) >= pod.cores
         });
         let mut offered: Vec<&str> = fitting.map(|node| &*node.name).collect();
@@ -120,18 +122,27 @@ impl Scheduler {
         }
         Ok(rng.choice(offered).map(Name::from))
     }
-}
 
-/// Writes the outcome of a failed attempt into the pod's status, unless it says so already.
-fn mark(name: &str, attempt: &Attempt, api: &mut ApiServer) {
-    let (reason, now) = match attempt {
-        Attempt::Binding { .. } => return,
-        Attempt::Unschedulable { at, .. } => ("Unschedulable", *at),
-        Attempt::Failed { at } => ("SchedulerError", *at),
-    };
-    let shown =
-        api.pods.get(name).and_then(|pod| observe::condition(&pod.object, "PodScheduled")?.reason.as_deref());
-    if shown != Some(reason) {
-        api.edit(name, |pod| set_condition(&mut pod.object, "PodScheduled", false, reason, now));
+    /// Writes the outcome of a failed attempt into the pod's status, unless it says so already.
+    fn mark(&self, name: &str, attempt: &Attempt, api: &mut ApiServer) {
+        let (stored, now) = (&api.pods[name], api.now);
+        let is_full = |node: &Name| self.free_cores(node, api) < stored.cores;
+        let (reason, message) = match attempt {
+            Attempt::Binding { .. } => return,
+            Attempt::Unschedulable { .. } if api.nodes.keys().any(is_full) => {
+                ("Unschedulable", "Insufficient cpu")
+            }
+            Attempt::Unschedulable { .. } => ("Unschedulable", ""),
+            Attempt::Failed { .. } => ("SchedulerError", ""),
+        };
+        let shown = observe::condition(&stored.object, "PodScheduled");
+        if shown.and_then(|shown| shown.reason.as_deref().zip(shown.message.as_deref()))
+            != Some((reason, message))
+        {
+            api.edit(name, |pod| {
+                pod.was_probe |= reason == "Unschedulable";
+                set_condition(&mut pod.object, "PodScheduled", false, (reason, message), now);
+            });
+        }
     }
 }

@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
+
 use strum::VariantArray;
 
 use super::faults::Fault;
-use super::policies::VARIANTS;
+use super::policies::{FULL_PREEMPTION_FROM, VARIANTS};
 use super::{play, play_all, report};
 
 /// `SEEDS=500..900` plays others. A single seed, as in `SEEDS=7..8`, shows every step.
@@ -13,10 +15,33 @@ fn every_rule_holds_through_every_fault() {
     assert!(has_passed, "{report}");
 }
 
+#[test]
+fn every_rule_holds_with_every_kind_of_preemption() {
+    let runs = play_all(FULL_PREEMPTION_FROM..FULL_PREEMPTION_FROM + 60);
+    let failed: Vec<_> = runs.iter().filter_map(|run| Some((run.seed, run.failure.as_ref()?))).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+    let said: BTreeSet<_> = runs.iter().flat_map(|run| &run.preemptions).collect();
+    let causes = [
+        "its guarantee",
+        "its minCapacity",
+        "fair share, and queue root.team",
+        "higher priority",
+        "a user who",
+        "a job that",
+    ];
+    let missing: Vec<_> =
+        causes.iter().filter(|cause| !said.iter().any(|said| said.contains(*cause))).collect();
+    assert!(missing.is_empty(), "nothing was preempted for {missing:?}");
+}
+
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 9] = [
+    let cases: [(&str, &[u64]); 16] = [
+        ("the zone has no nodes for executors in a partition of their own", &[1367, 5790, 7996, 12442]),
+        ("a probe is granted before its tie to spot nodes is written", &[9721]),
+        ("the call that deletes a probe is lost", &[7588]),
+        ("the pod that carries an unseen order is to be evicted", &[54176]),
         ("an order follows another, or the watch stalls", &[3572, 6061, 7205, 9475]),
         ("a kill is first seen in a rebuild, after a node was lost", &[34136, 55683, 74320]),
         ("a pod waits to start on a node that has just returned", &[16293, 62383]),
@@ -26,6 +51,9 @@ fn every_rule_holds_in_the_rare_cases() {
         ("an application grows while it is being moved", &[37649, 43094, 68803]),
         ("the leader dies before it has taken a grant off its pod", &[39519]),
         ("the pods that show a client-mode order are all lost", &[27505, 53003]),
+        ("a replica is frozen while it first asks for the time", &[3436, 7848, 8827]),
+        ("a pod gets its node just as the last leader takes its last reading", &[3239]),
+        ("an executor outlives its driver, and goes unseen", &[7025]),
     ];
     let runs = cases
         .iter()
@@ -37,11 +65,15 @@ fn every_rule_holds_in_the_rare_cases() {
 #[test]
 fn the_runs_are_not_idle_and_every_kind_of_fault_hits() {
     let runs = play_all(0..40);
-    assert_eq!(VARIANTS.len(), 3);
+    assert_eq!(VARIANTS.len(), 6);
     for fault in Fault::VARIANTS {
         assert!(runs.iter().any(|run| run.faults.contains_key(fault)), "{fault:?} never hit");
     }
     assert!(runs.iter().all(|run| run.bound_pods > 0));
+    let (used, billed) =
+        runs.iter().fold((0.0, 0.0), |sum, run| (sum.0 + run.core_seconds.0, sum.1 + run.core_seconds.1));
+    assert!((billed / used - 1.0_f64).abs() < 0.02, "{billed} of {used} core-seconds were billed");
+    assert!(runs.iter().filter(|run| run.bought_nodes > 0).count() > runs.len() / 4);
     assert!(runs.iter().filter(|run| run.removed_pods > 0).count() > runs.len() / 2);
 }
 

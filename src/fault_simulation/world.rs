@@ -1,16 +1,19 @@
 //! One run: sets up a cluster from the seed, and moves all its parts step by step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
 use strum::VariantArray;
 
 use super::api_server::{ApiServer, Change};
+use super::bill::Records;
 use super::checks::{self, Checked, Rule};
+use super::cloud::Cloud;
 use super::faults::{Fault, Scene};
 use super::jobs::{SparkJob, Stage};
-use super::policies::VARIANTS;
+use super::objects::NodeKind;
+use super::policies::{FULL_PREEMPTION_FROM, Variant};
 use super::replicas::{Replicas, Weather};
 use super::scheduler::Scheduler;
 use super::{kubelets, objects};
@@ -34,8 +37,13 @@ pub struct Summary {
     /// How often each fault hit.
     pub faults: BTreeMap<Fault, u32>,
     pub bound_pods: usize,
+    pub bought_nodes: usize,
     /// How many pods Sparkyard deleted or evicted.
     pub removed_pods: usize,
+    /// The messages of the Events on preempted pods.
+    pub preemptions: BTreeSet<String>,
+    /// What the pods used, and what was billed, in whole core-seconds.
+    pub core_seconds: (f64, f64),
     pub trace: Vec<String>,
 }
 
@@ -50,10 +58,12 @@ pub struct World {
     api: ApiServer,
     replicas: Replicas,
     scheduler: Scheduler,
+    cloud: Cloud,
     jobs: Vec<SparkJob>,
     /// Each run has only some kinds of fault, so that rare combinations get their turn.
     faults: Vec<Fault>,
     returning_nodes: Agenda<Node>,
+    records: Records,
     is_tracing: bool,
     summary: Summary,
 }
@@ -61,19 +71,27 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, is_tracing: bool) -> Self {
         let (mut rng, mut api) = (Rng::with_seed(seed), ApiServer::default());
-        api.set_policy(rng.usize(..VARIANTS.len()));
+        api.set_policy(Variant::first(seed, &mut rng));
         drop(api.perform(Call::WriteLease(Lease::default())));
         let sizes = [rng.usize(2..=4), rng.usize(1..=2)];
-        for (partition, number) in
-            [0, 1].into_iter().flat_map(|index| (0..sizes[index]).map(move |number| (index, number)))
-        {
-            let node = objects::node(format!("node{partition}{number}").into(), partition);
-            api.set_node(&node.name.clone(), Some(node));
+        for (partition, size) in sizes.into_iter().enumerate() {
+            // Each partition's first node is on-demand and in the east, so that every job can run somewhere.
+            for number in 0..size {
+                let kind = NodeKind { partition, zone: number / 2, is_spot: number > 0 && rng.u8(..3) == 0 };
+                let node = objects::node(format!("node{partition}{number}").into(), kind);
+                api.set_node(&node.name.clone(), Some(node));
+            }
         }
+        let mut cloud = Cloud::default();
+        cloud.most = [0, 0, 2, 6][rng.usize(..4)];
         let mut jobs: Vec<_> =
             (0..rng.usize(3..10)).map(|index| SparkJob::new(index, CALM.mul_f64(0.8), &mut rng)).collect();
         if rng.u8(..3) == 0 {
             jobs.iter_mut().step_by(2).for_each(|job| job.runs_until = MENDED + Duration::from_secs(5));
+        }
+        if seed >= FULL_PREEMPTION_FROM {
+            jobs.iter_mut().step_by(3).for_each(|job| job.template.decommissions = true);
+            jobs.iter_mut().for_each(|job| job.template.priority = Some(rng.u8(..3)));
         }
         let weather =
             Weather { loss: [0.0, 0.03, 0.15][rng.usize(..3)], slowness: [0.0, 0.03, 0.2][rng.usize(..3)] };
@@ -83,8 +101,10 @@ impl World {
             rng,
             api,
             scheduler: Scheduler::default(),
+            cloud,
             jobs,
             returning_nodes: Agenda::default(),
+            records: Records::default(),
             is_tracing,
             summary: Summary { seed, ..Summary::default() },
         }
@@ -95,6 +115,9 @@ impl World {
         let at = self.api.now.as_secs_f64();
         Summary {
             failure: failure.map(|(rule, what)| (rule, format!("at {at:.1} s, {what}"))),
+            bought_nodes: self.cloud.bought,
+            preemptions: self.replicas.preemptions,
+            core_seconds: self.records.totals(STEP, &self.api),
             ..self.summary
         }
     }
@@ -106,9 +129,12 @@ impl World {
             if self.api.now > CALM && self.api.now.as_millis().is_multiple_of(5000) {
                 let leader =
                     self.replicas.leader(self.api.now, &mut self.rng).filter(|leader| leader.is_deciding());
-                let rest = checks::is_at_rest(leader.as_deref(), &self.api, &self.jobs);
+                let rest = checks::is_at_rest(leader.as_deref(), &self.api, &self.jobs)
+                    .and_then(|()| self.records.is_all_billed(&self.api));
                 if rest.is_ok() || self.api.now >= DEADLINE {
-                    return rest.and_then(|()| checks::no_job_is_stored_twice(&self.api));
+                    return rest
+                        .and_then(|()| checks::no_job_is_stored_twice(&self.api))
+                        .and_then(|()| self.records.agree_with_bill(STEP, &self.api, &self.jobs));
                 }
             }
         }
@@ -134,8 +160,10 @@ impl World {
         for name in self.scheduler.step(&mut self.api, &mut self.replicas, &mut self.rng) {
             self.summary.bound_pods += 1;
             checks::no_maximum_is_passed(&name, &self.api, &self.jobs)
+                .and_then(|()| checks::pod_keeps_to_its_nodes(&name, &self.api, &self.jobs))
                 .inspect_err(|_| self.trace_changes())?;
         }
+        self.cloud.step(&mut self.api, &self.scheduler, &mut self.rng);
         kubelets::step(&mut self.api, |job| self.jobs[job].is_broken, &mut self.rng);
         self.trace_changes();
         self.replicas.step(&mut self.api, &mut self.rng);
@@ -144,8 +172,9 @@ impl World {
 
     fn inflict_a_fault(&mut self) -> Checked {
         let Some(fault) = self.rng.choice(&self.faults).copied() else { return Ok(()) };
-        let Self { api, replicas, scheduler, jobs, returning_nodes, rng, .. } = self;
-        let Some(grown) = Scene { api, replicas, scheduler, jobs, returning_nodes, rng }.inflict(fault)
+        let Self { api, replicas, scheduler, cloud, jobs, returning_nodes, rng, .. } = self;
+        let Some(grown) =
+            Scene { api, replicas, scheduler, cloud, jobs, returning_nodes, rng }.inflict(fault)
         else {
             return Ok(());
         };
@@ -179,6 +208,11 @@ impl World {
                 )
             });
             checks::removal_is_justified(&removal, &self.api, &self.jobs)?;
+            checks::decommissioning_gets_its_time(&removal, &self.jobs)?;
+        }
+        if self.records.follow(STEP, &self.api, &self.jobs, &mut self.replicas)? && self.is_tracing {
+            let bill = self.api.bill.describe();
+            self.trace(|| bill);
         }
         checks::one_replica_decides(&mut self.replicas, now)?;
         if let Some(controller) =

@@ -48,7 +48,7 @@ impl Identity {
         let (user, groups) =
             (info.username.clone().unwrap_or_default(), info.groups.clone().unwrap_or_default());
         Self {
-            requester: Requester { user, groups, pod: None },
+            requester: Requester { user, groups, ..Requester::default() },
             info,
             since: Instant::now(),
             rights: Mutex::default(),

@@ -24,6 +24,7 @@ pub const GIVEN_POLICY_NAME: &str = "sparkyard-policy-given";
 pub const LAST_GOOD_POLICY_NAME: &str = "sparkyard-policy-last-good";
 pub const STATUS_NAME: &str = "sparkyard-status";
 pub const ORDERS_NAME: &str = "sparkyard-orders";
+pub const MODES_NAME: &str = "sparkyard-modes";
 const KEY: &str = "data.json.gz";
 
 fn segment_name(number: u64) -> String {
@@ -42,7 +43,7 @@ pub enum StoreError {
     Unreadable(String, Unreadable),
 }
 
-fn contents<T: DeserializeOwned>(config_map: ConfigMap) -> Result<T, StoreError> {
+pub(super) fn contents<T: DeserializeOwned>(config_map: ConfigMap) -> Result<T, StoreError> {
     let packed = config_map.binary_data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
     unpack(&packed.0)
         .map_err(|cause| StoreError::Unreadable(config_map.metadata.name.unwrap_or_default(), cause))
@@ -79,13 +80,20 @@ pub async fn read_stored(api: &Api<ConfigMap>) -> Result<(Status, History), Call
 }
 
 /// The read is an apply of no fields. That creates a missing ConfigMap, so that even the first write names a version.
-pub async fn read_orders(api: &Api<ConfigMap>) -> Result<(Vec<ClientOrder>, Version), CallError> {
-    let metadata = ObjectMeta { name: Some(ORDERS_NAME.to_owned()), ..ObjectMeta::default() };
+pub async fn read_or_create(api: &Api<ConfigMap>, name: &str) -> Result<ConfigMap, CallError> {
+    let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
     let nothing = Patch::Apply(ConfigMap { metadata, ..ConfigMap::default() });
-    let found =
-        within(DEADLINE, api.patch(ORDERS_NAME, &PatchParams::apply("sparkyard-reader"), &nothing)).await?;
-    let ObjectMeta { uid, resource_version, .. } = found.metadata.clone();
-    Ok((contents_or_default(Some(found)), Version { uid, resource_version }))
+    within(DEADLINE, api.patch(name, &PatchParams::apply("sparkyard-reader"), &nothing)).await
+}
+
+pub async fn read_orders(api: &Api<ConfigMap>) -> Result<(Vec<ClientOrder>, Version), CallError> {
+    let found = read_or_create(api, ORDERS_NAME).await?;
+    let version = version_of(&found);
+    Ok((contents_or_default(Some(found)), version))
+}
+
+pub(super) fn version_of(ConfigMap { metadata, .. }: &ConfigMap) -> Version {
+    Version { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() }
 }
 
 fn newer_half(orders: &[ClientOrder]) -> Option<Vec<ClientOrder>> {
@@ -108,12 +116,22 @@ pub async fn write(api: &Api<ConfigMap>, document: Document) -> Result<u64, Call
         warn!(name, "too large for a ConfigMap, and left as it was");
         return Ok(0);
     };
-    let (bytes, Version { uid, resource_version }) = (packed.len() as u64, version.unwrap_or_default());
+    store(api, &name, version.unwrap_or_default(), packed).await
+}
+
+/// Returns how many bytes were written.
+pub(super) async fn store(
+    api: &Api<ConfigMap>,
+    name: &str,
+    version: Version,
+    packed: Vec<u8>,
+) -> Result<u64, CallError> {
+    let (bytes, Version { uid, resource_version }) = (packed.len() as u64, version);
     let config_map = ConfigMap {
-        metadata: ObjectMeta { name: Some(name.clone()), uid, resource_version, ..ObjectMeta::default() },
+        metadata: ObjectMeta { name: Some(name.to_owned()), uid, resource_version, ..ObjectMeta::default() },
         binary_data: Some(BTreeMap::from([(KEY.to_owned(), ByteString(packed))])),
         ..ConfigMap::default()
     };
     let params = PatchParams::apply("sparkyard").force();
-    within(DEADLINE, api.patch_metadata(&name, &params, &Patch::Apply(config_map))).await.map(|_| bytes)
+    within(DEADLINE, api.patch_metadata(name, &params, &Patch::Apply(config_map))).await.map(|_| bytes)
 }

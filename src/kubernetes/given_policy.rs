@@ -28,6 +28,11 @@ fn hash(text: &str) -> String {
     short_hash(text, 32)
 }
 
+/// The ConfigMap's text, if that is the chart's default.
+pub fn default_policy(source: &ConfigMap) -> Option<&String> {
+    policy_text(source).filter(|text| source.annotations().get(DEFAULT) == Some(&hash(text)))
+}
+
 /// Every replica does this. They write the same text, so they need no leader.
 #[derive(Default)]
 pub(super) struct GivenPolicy {
@@ -55,7 +60,7 @@ async fn hand_over(replica: &Replica, source: &ConfigMap) -> Result<(), CallErro
     let current = read(replica, POLICY_NAME).await?;
     let copy = read(replica, LAST_GOOD_POLICY_NAME).await?.unwrap_or_default();
     let (last_good, last_given) = (policy_text(&copy), copy.annotations().get(LAST_GIVEN));
-    let default = policy_text(source).filter(|text| source.annotations().get(DEFAULT) == Some(&hash(text)));
+    let default = default_policy(source);
     let given = policy_text(source).filter(|_| default.is_none());
 
     let text = match last_given {

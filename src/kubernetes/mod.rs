@@ -5,16 +5,20 @@
 //! tokens need no leader, and are handled here alone.
 
 mod access;
+mod accounts;
 mod api;
 mod certificates;
 mod clock;
 mod config_maps;
 mod connections;
 mod events;
+mod forecasts;
 mod given_policy;
+mod latest_modes;
 mod lease;
 mod managed_fields;
 mod metrics;
+mod modes;
 mod operators;
 mod orders;
 mod perform;
@@ -26,19 +30,27 @@ mod replica;
 mod reports;
 mod run;
 mod shared;
+mod usage;
+mod volumes;
 mod watch;
 mod watches;
 
 pub use access::{Identity, Right};
+pub use accounts::account_may;
 pub use api::{
     CallError, DEADLINE, INSTALL_NAME, LOOKUP_DEADLINE, QUICK_DEADLINE, list_all, list_some, only, within,
 };
 pub use certificates::{CertificateRotation, Files as CertificateFiles, webhook_apis};
 pub use clock::now;
-pub use config_maps::{GIVEN_POLICY_NAME, POLICY_NAME, STATUS_NAME, StoreError, read_history, read_status};
+pub use config_maps::{
+    GIVEN_POLICY_NAME, LAST_GOOD_POLICY_NAME, MODES_NAME, POLICY_NAME, STATUS_NAME, StoreError, read_history,
+    read_status,
+};
 pub use connections::reconnecting;
+pub use given_policy::default_policy;
 pub use managed_fields::{parse_object, parse_value};
 pub use metrics::configured_queue;
+pub use modes::{Labels, label_of, labelled};
 pub use operators::read_resource;
 pub use orders::{OrderError, authorise_order, give_order};
 pub use perform::note_refused_executor;
@@ -46,4 +58,6 @@ pub use policy::read_policy;
 pub use quotas::{current_quotas, request_floor};
 pub use replica::Replica;
 pub use run::spawn;
+pub use usage::read_usage;
+pub use volumes::volume_nodes;
 pub use watches::partition_sizes;

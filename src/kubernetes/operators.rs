@@ -44,7 +44,11 @@ pub async fn read_resource(
         Ok(found) if reference.uid.is_some_and(|uid| found.metadata.uid.as_deref() != Some(uid)) => {
             Err(gone())
         }
-        Ok(found) => Ok(json!(found)),
+        Ok(found) => {
+            let mut resource = json!(found);
+            replica.mode_of(namespace).unwrap_or_default().drop_doubted_creator(&mut resource);
+            Ok(resource)
+        }
         Err(error) if error.is_gone() => Err(gone()),
         Err(error) => {
             Err(Refusal::SourceUnreadable { resource: reference.to_string(), cause: error.to_string() })

@@ -53,6 +53,9 @@ pub async fn give_order(
     if !replica.is_deciding() {
         return Err(Refusal::NoLeader.into());
     }
+    if app.observed.is_some() {
+        return Err(Refusal::NotEnforced { namespace: app.namespace.to_string() }.into());
+    }
     let target = replica.read(|ledger| report::order_pod(ledger, app)).ok_or(Refusal::NotLive)?;
     let api = replica.pods(&target.namespace);
     let pod = within(DEADLINE, api.get_opt(&target.name)).await?;

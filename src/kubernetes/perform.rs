@@ -4,19 +4,20 @@ use k8s_openapi::api::core::v1::{self as core, ConfigMap, Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
-use kube::api::{EvictParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 use tracing::warn;
 
-use super::api::{CallError, DEADLINE, list_all, only, within};
+use super::api::{CallError, DEADLINE, LOOKUP_DEADLINE, list_all, only, within};
 use super::clock::now;
 use super::managed_fields::Unparsed;
 use super::operators::is_for_foreign_resource;
 use super::replica::Replica;
-use super::{config_maps, lease};
+use super::volumes::volume_nodes;
+use super::{config_maps, lease, usage};
 use crate::allocator::{PodRef, ProblemReason};
 use crate::controller::{Answer, Call, Condition, Event, Failure, PodList, PodPatch, Reply, Severity};
-use crate::spark::annotations::{GRANTED, REFUSED_CONDITION, WOKEN, encode};
+use crate::spark::annotations::{REFUSED_CONDITION, RELEASED, WOKEN};
 use crate::spark::observe;
 use crate::spark::patch::gate_removal;
 use crate::spark::sizing::{PROPERTIES_KEY, TEMPLATE_KEY};
@@ -29,9 +30,7 @@ pub async fn perform(replica: &Replica, call: Call) -> Answer {
             Reply::Lease(lease, date)
         }
         Call::WriteLease(lease) => lease::write(replica.own(), lease).await.map(|()| Reply::Done)?,
-        Call::ReadPod { namespace, name } => {
-            Reply::Pod(within(DEADLINE, replica.pods(&namespace).get_opt(&name)).await?.map(Box::new))
-        }
+        Call::ReadPod { namespace, name } => Reply::Pod(replica.read_pod(&namespace, &name, DEADLINE).await?),
         Call::IsForForeignResource(driver) => {
             let is_foreign = is_for_foreign_resource(replica, &driver).await;
             Reply::YesOrNo(is_foreign.map_err(|refusal| failure(refusal.to_string()))?)
@@ -46,6 +45,9 @@ pub async fn perform(replica: &Replica, call: Call) -> Answer {
             };
             Reply::SparkConf { properties, template }
         }
+        Call::ReadVolumes { namespace, claims } => {
+            Reply::Volumes(volume_nodes(replica, &namespace, &claims, LOOKUP_DEADLINE).await)
+        }
         Call::Patch(pod, change) => {
             patch(replica.pods(&pod.namespace), &pod, change).await.map(|()| Reply::Done)?
         }
@@ -55,9 +57,10 @@ pub async fn perform(replica: &Replica, call: Call) -> Answer {
                 .await
                 .map(|_| Reply::Done)?
         }
-        Call::Evict { pod, dry_run } => {
+        Call::Evict { pod, dry_run, grace } => {
             let post_options = PostParams { dry_run, field_manager: None };
-            let params = EvictParams { delete_options: Some(only(&pod)), post_options };
+            let options = DeleteParams { grace_period_seconds: grace, ..only(&pod) };
+            let params = EvictParams { delete_options: Some(options), post_options };
             within(DEADLINE, replica.pods(&pod.namespace).evict(&pod.name, &params))
                 .await
                 .map(|_| Reply::Done)?
@@ -76,6 +79,7 @@ pub async fn perform(replica: &Replica, call: Call) -> Answer {
                 replica.copy().await.ok_or_else(|| failure("the ledger cannot be copied".to_owned()))?;
             Reply::Status { status: copy.status, changes: copy.changes, took: copy.took }
         }
+        Call::Bill(reading) => usage::bill(&replica.own(), reading).await?,
         Call::Store(document) => {
             Reply::Written { bytes: config_maps::write(&replica.own(), document).await? }
         }
@@ -89,17 +93,21 @@ async fn read_key(api: &Api<ConfigMap>, name: &str, key: &str) -> Result<Option<
 /// Each patch names the pod's UID or its version, so it cannot hit a later pod of the same name.
 async fn patch(api: Api<Pod>, PodRef { name, uid, .. }: &PodRef, change: PodPatch) -> Result<(), CallError> {
     let patch = match change {
-        PodPatch::Grant(grant) => {
-            let mut patch =
-                json!({"metadata": {"uid": uid, "annotations": {GRANTED: grant.as_ref().map(encode)}}});
-            if grant.is_some() {
-                patch["spec"] = gate_removal();
+        PodPatch::Grant { mut patch, ungates } => {
+            if ungates {
+                json_patch::merge(&mut patch, &json!({"spec": gate_removal()}));
             }
             Patch::Strategic(patch)
         }
         PodPatch::Wake => {
             Patch::Strategic(json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().0.to_string()}}}))
         }
+        PodPatch::Release => Patch::Strategic(
+            json!({"metadata": {"uid": uid, "annotations": {RELEASED: "true"}}, "spec": gate_removal()}),
+        ),
+        PodPatch::Stop => Patch::Strategic(
+            json!({"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": observe::STOP_DEADLINE}}),
+        ),
         PodPatch::Metadata(patch) => Patch::Merge(patch),
         PodPatch::Whole(patch) => Patch::Json(patch),
         PodPatch::Condition(Condition { name: kind, is_true, reason, message }) => {

@@ -3,33 +3,42 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 use tracing::warn;
 
 use super::access::AccessReviews;
-use super::api::within;
+use super::api::{CallError, within};
 use super::clock;
+use super::config_maps::{StoreError, read_history};
 use super::events::EventWriter;
+use super::latest_modes::LatestModes;
 use super::metrics::Metrics;
 use super::policy_state::PolicyState;
 use super::reports::{LedgerCopy, Reports};
 use super::shared::SharedController;
+use super::usage::read_usage;
 use crate::allocator::Allocator;
 use crate::controller::{Controller, Options, PodChange, ReplicaState, Watched};
 use crate::policy::{Policy, Problems};
-use crate::report::Report;
+use crate::report::usage::{UsageQuery, UsageTable};
+use crate::report::{AppView, Report};
+use crate::spark::annotations::CREATOR;
 use crate::spark::driver_lookup::{Known, MustRead, ReadPod, ReadPods};
+use crate::spark::modes::{Mode, NamespaceMode};
+use crate::spark::pod;
 
 pub struct Replica {
     pub options: Options,
     pub(super) client: Client,
     pub(super) controller: Arc<SharedController>,
-    reports: Reports,
+    /// It is locked before the controller, never after.
+    pub(super) modes: Mutex<LatestModes>,
+    pub(super) reports: Reports,
     pub access: AccessReviews,
     pub events: EventWriter,
     pub metrics: Metrics,
@@ -48,6 +57,7 @@ impl Replica {
             options,
             client,
             controller,
+            modes: Mutex::default(),
             events: EventWriter::default(),
             metrics: Metrics::default(),
             policy_state: Mutex::default(),
@@ -85,7 +95,52 @@ impl Replica {
     }
 
     pub fn pod_change(&self, pod: &Pod, exists: bool) -> PodChange {
-        PodChange::of(pod, exists, self.options.scheduler_name.as_deref())
+        let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+        let mode = pod::role(pod).map(|_| self.modes.lock().for_pod_in(namespace).of(namespace));
+        PodChange::in_mode(mode.unwrap_or_default(), pod, exists, self.options.scheduler_name.as_deref())
+    }
+
+    /// `None` for a namespace that the watch has not shown.
+    pub fn mode_of(&self, namespace: &str) -> Option<NamespaceMode> {
+        self.controller.read(|controller| controller.modes().get(namespace))
+    }
+
+    /// Whether to apply the rules to a request that the API server has sent as one of an enforced
+    /// namespace. This replica gets `patience` to see the namespace that way too.
+    pub async fn enforces(&self, namespace: &str, patience: Duration) -> bool {
+        let is_enforced = |found: NamespaceMode| found.mode == Mode::Enforce;
+        let give_up = Instant::now() + patience;
+        while !self.mode_of(namespace).is_some_and(is_enforced) {
+            if Instant::now() >= give_up {
+                return self.mode_of(namespace).is_none_or(is_enforced);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        true
+    }
+
+    /// Reads a pod, without the annotations that cannot be believed.
+    pub(super) async fn read_pod(
+        &self,
+        namespace: &str,
+        name: &str,
+        deadline: Duration,
+    ) -> Result<Option<Box<Pod>>, CallError> {
+        let found = within(deadline, self.pods(namespace).get_opt(name)).await?;
+        let mode = self.mode_of(namespace).unwrap_or_default();
+        Ok(found.map(|pod| {
+            let mut pod = mode.believed(&pod).into_owned();
+            pod.annotations_mut().retain(|key, text| key != CREATOR || !mode.doubts_creator(text));
+            Box::new(pod)
+        }))
+    }
+
+    /// Reads the ledger that has this application.
+    pub fn read_for<T>(&self, app: &AppView, read: impl FnOnce(&Allocator) -> T) -> T {
+        self.controller.read(|controller| {
+            let observed = controller.observed().ledger().filter(|_| app.observed.is_some());
+            read(observed.unwrap_or(controller.ledger()))
+        })
     }
 
     /// Applies a rule, after reading those pods of a namespace that it asks for.
@@ -101,10 +156,10 @@ impl Replica {
                 Ok(result) => return result,
                 Err(MustRead(name)) => name,
             };
-            let found = within(deadline, self.pods(namespace).get_opt(&name)).await;
+            let found = self.read_pod(namespace, &name, deadline).await;
             let found =
                 found.inspect_err(|error| warn!(namespace, pod = %name, %error, "cannot look up a driver"));
-            read.insert(name, found.map_or(ReadPod::Failed, |pod| pod.map(Box::new).into()));
+            read.insert(name, found.map_or(ReadPod::Failed, ReadPod::from));
         }
     }
 
@@ -119,6 +174,19 @@ impl Replica {
     /// The read model. All readers share one copy, which is at most a second old in a small cluster.
     pub async fn report(&self) -> Arc<Report> {
         self.copy().await.map(|copy| copy.report).unwrap_or_default()
+    }
+
+    /// Whether its report has the jobs that have ended.
+    pub fn has_history(&self) -> bool {
+        self.controller.read(Controller::has_history)
+    }
+
+    pub async fn usage(&self, query: UsageQuery) -> Result<UsageTable, StoreError> {
+        let history = match self.has_history() {
+            true => self.controller.read(Controller::history),
+            false => Arc::new(read_history(&self.own()).await?.0),
+        };
+        read_usage(&self.own(), query, &history).await
     }
 
     pub(super) async fn copy(&self) -> Option<LedgerCopy> {

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use super::perform::perform;
 use super::replica::Replica;
-use super::{policy, quotas, watches};
+use super::{forecasts, modes, policy, quotas, watches};
 use crate::controller::Work;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -16,10 +16,11 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 pub fn spawn(replica: &Arc<Replica>, tasks: &mut JoinSet<anyhow::Result<()>>) {
     tasks.spawn(watches::pods(replica.clone()));
     tasks.spawn(watches::nodes(replica.clone()));
-    tasks.spawn(watches::install(replica.clone()));
+    tasks.spawn(modes::follow(replica.clone()));
     tasks.spawn(watches::client_orders(replica.clone()));
     tasks.spawn(quotas::follow(replica.clone()));
     tasks.spawn(policy::follow(replica.clone()));
+    tasks.spawn(forecasts::run(replica.clone()));
     tasks.spawn(poll(replica.clone()));
     let replica = replica.clone();
     tasks.spawn(async move { replica.events.run(&replica.client).await });

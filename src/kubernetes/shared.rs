@@ -8,7 +8,6 @@ use tokio::sync::{Notify, watch};
 use tracing::error;
 
 use super::clock;
-use crate::allocator::Allocator;
 use crate::controller::{Controller, ReplicaState};
 
 /// The longest that [`SharedController::read_each`] holds the lock at a time.
@@ -49,11 +48,11 @@ impl SharedController {
     pub fn read_each<K, T: IntoIterator>(
         &self,
         keys: Vec<K>,
-        read: impl Fn(&Allocator, K) -> T,
+        read: impl Fn(&Controller, K) -> T,
     ) -> Vec<T::Item> {
         let (mut controller, mut since, mut items) = (self.controller.lock(), Instant::now(), Vec::new());
         for key in keys {
-            items.extend(read(controller.ledger(), key));
+            items.extend(read(&controller, key));
             if since.elapsed() > SLICE {
                 MutexGuard::bump(&mut controller);
                 since = Instant::now();

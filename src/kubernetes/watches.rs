@@ -1,26 +1,26 @@
-//! Tells the controller of pods, nodes, stored orders and the install.
+//! Tells the controller of pods, nodes and stored orders.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
-use tracing::info;
 
-use super::api::{CallError, INSTALL_NAME, list_all};
+use super::api::{CallError, list_all};
 use super::clock::now;
 use super::config_maps::{ORDERS_NAME, contents_or_default};
 use super::protobuf;
 use super::replica::Replica;
 use super::watch::{Watch, WatchOne};
-use crate::allocator::{Allocator, Time};
+use crate::allocator::Allocator;
 use crate::controller::{PodList, Watched};
 use crate::policy::Policy;
 use crate::resources::Resources;
 use crate::spark::{annotations, observe, pod};
 
 pub async fn pods(replica: Arc<Replica>) -> anyhow::Result<()> {
+    // What a pod means depends on its namespace's mode, which is known together with the install.
+    replica.controller.until(|state| state.progress.has_install).await;
     let api = Api::all(protobuf::pod_client(replica.client.clone()));
     let (mut watch, mut list) = (Watch::<Pod>::new(&replica.controller, api), PodList::default());
     loop {
@@ -30,7 +30,14 @@ pub async fn pods(replica: Arc<Replica>) -> anyhow::Result<()> {
                 let change = replica.pod_change(&pod, true);
                 replica.read(|ledger| list.push(change, ledger));
             }
-            Event::InitDone => replica.watch(Watched::Pods(std::mem::take(&mut list), watch.epoch())),
+            Event::InitDone => {
+                // Observed jobs are judged as they are listed.
+                replica
+                    .controller
+                    .until(|state| state.progress.has_nodes && state.progress.has_sought_policy)
+                    .await;
+                replica.watch(Watched::Pods(std::mem::take(&mut list), watch.epoch()));
+            }
             Event::Apply(pod) => replica.watch(Watched::Pod(replica.pod_change(&pod, true))),
             Event::Delete(pod) => replica.watch(Watched::Pod(replica.pod_change(&pod, false))),
         }
@@ -58,20 +65,6 @@ pub async fn client_orders(replica: Arc<Replica>) -> anyhow::Result<()> {
     loop {
         let orders = contents_or_default(stored.next().await);
         replica.watch(Watched::ClientOrders(orders));
-    }
-}
-
-/// The mutating webhook configuration says whether Sparkyard is switched on, and since when: an
-/// install creates it, an upgrade keeps it, and `sparkyard release` deletes it.
-pub async fn install(replica: Arc<Replica>) -> anyhow::Result<()> {
-    let api = Api::all(replica.client.clone());
-    let mut webhooks = WatchOne::<MutatingWebhookConfiguration>::new(&replica.controller, api, INSTALL_NAME);
-    loop {
-        let created = webhooks.next().await.and_then(|found| found.metadata.creation_timestamp);
-        if created.is_none() {
-            info!("the webhooks are not installed, so no pod is adopted, deleted or evicted");
-        }
-        replica.watch(Watched::Installed(created.map(|stamp| Time(stamp.0.as_millisecond()))));
     }
 }
 

@@ -13,15 +13,17 @@ use super::read::from_yaml;
 use super::text::quoted;
 
 /// The keys that may be empty, since they restrict nothing. Each has its parent key where that matters.
-const MAY_BE_EMPTY: [(Option<&str>, &str); 16] = [
+const MAY_BE_EMPTY: [(Option<&str>, &str); 18] = [
     (None, "defaultPriority"),
     (None, "keptRoom"),
     (None, "minimumAllocation"),
     (None, "ordering"),
     (None, "priority"),
+    (None, "queueOrdering"),
     (None, "queues"),
     (None, "requests"),
     (None, "scoring"),
+    (None, "sparkConf"),
     (None, "tolerations"),
     (Some("images"), "aliases"),
     (Some("images"), "byVersion"),

@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::problem::Position;
 use super::values::{
-    Amounts, Capacity, Factor, FactorOrUnlimited, MinExecutors, Percent, Span, SpanOrUnlimited, Text,
+    Amounts, Capacity, Factor, FactorOrUnlimited, MinExecutors, Money, Percent, Span, SpanOrNever,
+    SpanOrUnlimited, Text,
 };
 use crate::resources::{CPU, MEMORY, is_extended};
 
@@ -69,8 +70,12 @@ levels! {
         images: At<Images>,
         /// Requests and limits to add to pods, and the largest pod allowed.
         resources: RoleResources,
+        /// Spark settings that `sparkyard submit` gives a job which lacks them. Whoever may submit can read them.
+        spark_conf: At<BTreeMap<Text, At<Text>>>,
         /// The order of applications inside a leaf queue.
         ordering: Ordering,
+        /// The order of the queues below a parent: by the part of its guarantee that each has, or by its memory (`fair`) or its largest share of a resource (`drf`) for each unit of weight.
+        queue_ordering: QueueOrdering,
         /// Whether pods fill up busy nodes or go to empty ones.
         scoring: Scoring,
         /// For how many executors room is held before a driver starts.
@@ -89,8 +94,14 @@ levels! {
         max_priority: i32,
         /// Whether pods may be evicted to give another queue its guarantee.
         preemptible: bool,
+        /// When a queue takes room back, and how its own pods give it up.
+        preemption: At<Preemption>,
         /// The partition of an application that names none.
         default_partition: At<Text>,
+        /// Which pods run on spot nodes.
+        spot: Spot,
+        /// Whether the pods of a job stay in one zone.
+        zones: Zones,
         /// How long a pod on a node may fail to start.
         start_timeout: Span,
         /// How long a granted pod may stay unschedulable or untried before its room is taken back.
@@ -133,8 +144,6 @@ levels! {
         pub minimum_allocation: Option<Amounts>,
         /// How much free room a queue keeps from later ones while its next pod does not fit.
         pub kept_room: Option<KeptRoom>,
-        /// How starved queues take room back.
-        pub preemption: Option<Preemption>,
         /// Rules that choose a job's queue; the first match wins.
         pub placement: Option<At<Vec<At<Rule>>>>,
         /// Which nodes take Spark pods.
@@ -145,6 +154,12 @@ levels! {
         pub users: Option<BTreeMap<Text, User>>,
         /// The user names of Spark operators, whose pods count as those of whoever applied the resource.
         pub trusted_submitters: Option<Vec<At<Text>>>,
+        /// The user names of gateways, each with the people for whom it may submit with `--proxy-user`.
+        pub proxy_users: Option<BTreeMap<Text, At<Audience>>>,
+        /// Addresses to show with each job. They may have `{appId}`, `{namespace}`, `{name}`, `{user}`, `{queue}`, `{driverPod}`, `{submitted}` and `{ended}`.
+        pub links: Option<Links>,
+        /// What an hour of each resource costs, for the bill.
+        pub prices: Option<Prices>,
     }
 
     /// A queue, or the template of created queues.
@@ -153,6 +168,8 @@ levels! {
         pub name: Option<At<Text>>,
         /// The guarantee: a percentage, a weight, or one of those or an amount for each resource.
         pub capacity: Option<At<Capacity>>,
+        /// With a weight as its capacity: amounts that it is guaranteed at least.
+        pub min_capacity: Option<At<Amounts>>,
         /// The most it may use: a percentage of its parent's maximum, or amounts.
         pub max_capacity: Option<At<Capacity>>,
         /// Among siblings on the same side of their guarantees, the higher priority goes first.
@@ -192,6 +209,35 @@ section! {
         /// Secrets to add to the pod's `imagePullSecrets`.
         pull_secrets: Vec<At<Text>>,
     }
+    struct Links {
+        /// The Spark UI of a job that runs.
+        ui: At<Text>,
+        /// A job's page in the History Server.
+        history: At<Text>,
+        /// A job's logs in a log store.
+        logs: At<Text>,
+    }
+    struct Prices {
+        core_hour: Money,
+        gib_hour: Money,
+        gpu_hour: Money,
+        /// The prices that differ on spot nodes.
+        spot: SpotPrices,
+        /// The prices that differ in a partition.
+        partitions: BTreeMap<Text, At<PartitionPrices>>,
+    }
+    struct PartitionPrices {
+        core_hour: Money,
+        gib_hour: Money,
+        gpu_hour: Money,
+        /// The prices that differ on this partition's spot nodes.
+        spot: SpotPrices,
+    }
+    struct SpotPrices {
+        core_hour: Money,
+        gib_hour: Money,
+        gpu_hour: Money,
+    }
     struct RoleResources {
         driver: At<PodResources>,
         executor: At<PodResources>,
@@ -218,15 +264,30 @@ section! {
     }
     struct PartitionShare {
         capacity: At<Capacity>,
+        min_capacity: At<Amounts>,
         max_capacity: At<Capacity>,
     }
     struct Preemption {
+        /// Only at the top level.
         mode: PreemptionMode,
-        /// How long a queue is starved before anything is evicted.
-        after: Span,
+        /// Only at the top level.
         drivers: DriverPreemption,
-        /// The most pods evicted in a second, unless one application's hold needs more.
+        /// Only at the top level: the most pods evicted in a second, unless one application's hold needs more.
         max_per_round: std::num::NonZeroU32,
+        /// How long a queue waits below its guarantee before anything is evicted.
+        after: SpanOrNever,
+        /// How long it waits below its `minCapacity`.
+        min_capacity_after: SpanOrNever,
+        /// How long it waits below its fair share, which counts only the queues that have work.
+        fair_share_after: SpanOrNever,
+        /// The part of a fair share that is won back, by a queue or inside it.
+        fair_share_threshold: Percent,
+        /// For whom executors are evicted inside a queue: a higher priority, or a user or job below its share.
+        within_queue: WithinQueue,
+        /// A pod of the queue is not preempted until it has run this long.
+        min_run_time: Span,
+        /// The least grace period of a preempted executor whose job has decommissioning on.
+        decommission_time: Span,
     }
     struct Rule {
         /// Patterns for the submitting user.
@@ -255,13 +316,19 @@ section! {
         exclude: Vec<Text>,
         /// How long a node may be NotReady before the room of its Spark pods goes back to their queues.
         lost_after: Span,
+        /// How long to wait for an autoscaler's nodes; 0s says that there is no autoscaler.
+        wait_for: Span,
+        /// Labels that each mark a spot node, beside those of EKS, GKE, AKS and Karpenter.
+        spot_labels: BTreeMap<Text, At<Text>>,
+        /// The keys of further taints on spot nodes.
+        spot_taints: Vec<At<Text>>,
     }
     struct Partition {
         /// The labels of the partition's nodes.
         node_selector: BTreeMap<Text, Text>,
         /// Added to the partition's pods.
         tolerations: Vec<At<Toleration>>,
-        /// The size to which an autoscaler can grow the partition.
+        /// The most that an autoscaler may grow the partition to. Percentages are then of this size.
         scales_to: Amounts,
     }
     struct Toleration {
@@ -318,8 +385,8 @@ fn nobody_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
 /// Declares an enum that is read from one of a few words, padded or not.
 macro_rules! choice {
     ($($name:ident { $($variant:ident = $word:literal),+ })+) => {$(
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),+ }
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema, strum::Display)]
+        pub enum $name { $(#[serde(rename = $word)] #[strum(to_string = $word)] $variant),+ }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -331,12 +398,17 @@ macro_rules! choice {
 
 choice! {
     Ordering { Fifo = "fifo", Fair = "fair" }
+    QueueOrdering { Guarantee = "guarantee", Fair = "fair", Drf = "drf" }
     Scoring { Pack = "pack", Spread = "spread" }
+    // In these two, each choice allows fewer nodes than the one before it.
+    Spot { Any = "any", Executors = "executors", Borrowed = "borrowed", Never = "never" }
+    Zones { Any = "any", One = "one" }
     State { Running = "running", Stopped = "stopped" }
     Calculator { Dominant = "dominant", Memory = "memory" }
     KeptRoom { Request = "request", Headroom = "headroom" }
     PreemptionMode { Enforce = "enforce", Observe = "observe", Disabled = "disabled" }
     DriverPreemption { Never = "never", LastResort = "lastResort" }
+    WithinQueue { Never = "never", Priority = "priority", Users = "users", Jobs = "jobs" }
     IfMissing { Skip = "skip", Refuse = "refuse", Default = "default" }
     TolerationOperator { Equal = "Equal", Exists = "Exists" }
     TaintEffect { NoSchedule = "NoSchedule", PreferNoSchedule = "PreferNoSchedule", NoExecute = "NoExecute" }

@@ -12,7 +12,7 @@ struct Layer<V> {
     above: Inherited<V>,
 }
 
-impl<V: Copy> Inherited<V> {
+impl<V: Clone> Inherited<V> {
     /// Lays a queue's own entries over these.
     pub fn overlay(&mut self, own: BTreeMap<String, V>) {
         if !own.is_empty() {
@@ -22,7 +22,7 @@ impl<V: Copy> Inherited<V> {
 
     pub fn get(&self, key: &str) -> Option<V> {
         let layer = self.0.as_ref()?;
-        layer.own.get(key).copied().or_else(|| layer.above.get(key))
+        layer.own.get(key).cloned().or_else(|| layer.above.get(key))
     }
 
     /// A copy of every entry that counts.

@@ -4,26 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::{Calculator, DriverPreemption, KeptRoom, PreemptionMode};
+use super::format::{Calculator, KeptRoom, Spot};
 use super::images::AUTO;
+use super::links::Links;
 use super::partitions::{Labels, Partition, selects};
+use super::preemption::ClusterPreemption;
+use super::prices::Prices;
 use super::problem::Problem;
-use super::queue::{Lineage, Queue};
+use super::queue::{Lineage, People, Queue};
 use super::refusal::Refusal;
 use super::role::Role;
 use super::rule::Rule;
+use super::spot::SpotNodes;
 use super::terms::{self, PriorityRule, Terms};
 use super::text;
 use super::values::Part;
 use crate::resources::Resources;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct PreemptionSettings {
-    pub mode: PreemptionMode,
-    pub after: Duration,
-    pub drivers: DriverPreemption,
-    pub max_per_round: u32,
-}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct User {
@@ -38,16 +34,22 @@ pub struct Policy {
     pub calculator: Calculator,
     pub minimum_allocation: Resources,
     pub kept_room: KeptRoom,
-    pub preemption: PreemptionSettings,
+    pub preemption: ClusterPreemption,
     /// The default partition comes first.
     pub partitions: Vec<Partition>,
     pub node_lost_after: Duration,
+    /// How long an autoscaler gets to add a node. Zero says that there is none.
+    pub wait_for_nodes: Duration,
+    pub spot_nodes: Arc<SpotNodes>,
+    pub links: Links,
+    pub prices: Prices,
     pub warnings: Vec<Problem>,
     pub(super) included_nodes: Option<Vec<String>>,
     pub(super) excluded_nodes: Vec<String>,
     pub(super) placement: Vec<Rule>,
     pub(super) users: BTreeMap<String, User>,
     pub(super) trusted_submitters: Vec<String>,
+    pub(super) proxy_users: BTreeMap<String, People>,
 }
 
 impl Policy {
@@ -77,6 +79,11 @@ impl Policy {
         self.trusted_submitters.iter().any(|trusted| trusted == user)
     }
 
+    /// The people for whom this user may submit, if it is a gateway.
+    pub fn clients_of(&self, gateway: &str) -> Option<&People> {
+        self.proxy_users.get(gateway)
+    }
+
     pub fn trusts_anyone(&self) -> bool {
         !self.trusted_submitters.is_empty()
     }
@@ -95,6 +102,21 @@ impl Policy {
     pub fn takes_node(&self, name: &str) -> bool {
         self.included_nodes.as_ref().is_none_or(|patterns| text::matches_any(patterns, name))
             && !text::matches_any(&self.excluded_nodes, name)
+    }
+
+    /// Whether some queue sends executors to spot nodes.
+    pub fn uses_spot(&self) -> bool {
+        let queues = self.root.descendants();
+        let templates = queues.iter().filter_map(|queue| queue.template.as_ref());
+        let mut settings =
+            queues.iter().map(|queue| &queue.settings).chain(templates.map(|queue| &queue.settings));
+        settings.any(|settings| matches!(settings.spot, Spot::Executors | Spot::Borrowed))
+    }
+
+    /// The index of the partition with this name. One that has left the policy has returned its nodes to
+    /// the default one.
+    pub fn partition_named(&self, name: &str) -> usize {
+        self.partitions.iter().position(|partition| partition.name == name).unwrap_or(0)
     }
 
     /// The index of the partition that these labels select: the most specific, then the first by name.
@@ -147,7 +169,7 @@ impl Policy {
                 .unwrap_or_default(),
             max_lifetime_millis: settings.max_lifetime.and_then(|limit| limit.as_millis().try_into().ok()),
             priority: Some(settings.priority_rule()).filter(|rule| *rule != PriorityRule::NONE),
-            adopted: false,
+            ..Terms::default()
         }
     }
 }

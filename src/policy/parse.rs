@@ -1,10 +1,15 @@
 //! Turns a policy's text into a checked [`Policy`], or into the list of its errors.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::{self, Calculator, DriverPreemption, KeptRoom, PreemptionMode, strings};
-use super::model::{Policy, PreemptionSettings, User};
+use super::format::{self, Calculator, KeptRoom, PreemptionMode, strings};
+use super::links::Links;
+use super::model::{Policy, User};
+use super::preemption::ClusterPreemption;
+use super::prices::Prices;
 use super::problem::{Findings, Position, Problem, Problems};
+use super::spot::SpotNodes;
 use super::{empty, partitions, read, tree};
 
 const VERSION: u32 = 1;
@@ -61,15 +66,9 @@ impl Policy {
     }
 
     fn build(file: &format::File, found: &mut Findings) -> Self {
-        let (no_preemption, no_nodes) = Default::default();
-        let (preemption, nodes) =
-            (file.preemption.as_ref().unwrap_or(&no_preemption), file.nodes.as_ref().unwrap_or(&no_nodes));
-        let preemption = PreemptionSettings {
-            mode: preemption.mode.unwrap_or(PreemptionMode::Enforce),
-            after: preemption.after.map_or(Duration::from_secs(15), |span| span.0),
-            drivers: preemption.drivers.unwrap_or(DriverPreemption::Never),
-            max_per_round: preemption.max_per_round.map_or(50, u32::from),
-        };
+        let no_nodes = format::Nodes::default();
+        let nodes = file.nodes.as_ref().unwrap_or(&no_nodes);
+        let preemption = ClusterPreemption::of(file.common().preemption.map(|file| &file.value));
         let calculator = file.resource_calculator.unwrap_or(Calculator::Dominant);
         let partitions = partitions::build(&file.partitions, found);
         let preempts = preemption.mode == PreemptionMode::Enforce;
@@ -81,16 +80,30 @@ impl Policy {
         for name in trusted.clone().filter(|name| name.value.0.contains(['*', '?'])) {
             found.error(name.at, "a trusted submitter is no pattern; write the operator's whole user name");
         }
+        let gateways = file.proxy_users.iter().flatten();
+        for (_, people) in gateways.clone().filter(|(name, _)| name.0.contains(['*', '?'])) {
+            found.error(people.at, "a key of proxyUsers is no pattern; write the gateway's whole user name");
+        }
+        let spot_nodes = Arc::new(SpotNodes::build(nodes, found));
         Self {
             trusted_submitters: trusted.map(|name| name.value.0.clone()).collect(),
+            proxy_users: gateways.map(|(name, people)| (name.0.clone(), (&people.value).into())).collect(),
             root: tree::TreeBuilder { partitions: &partitions, calculator, preempts, found, count: 0 }
                 .root(file),
             calculator,
             minimum_allocation: file.minimum_allocation.iter().flat_map(|step| step.0.clone()).collect(),
             kept_room: file.kept_room.unwrap_or(KeptRoom::Request),
             preemption,
+            prices: file
+                .prices
+                .as_ref()
+                .map(|file| Prices::build(file, &partitions, found))
+                .unwrap_or_default(),
             partitions,
             node_lost_after: nodes.lost_after.map_or(Duration::from_mins(5), |span| span.0),
+            wait_for_nodes: nodes.wait_for.map_or(Duration::from_mins(3), |span| span.0),
+            spot_nodes,
+            links: file.links.as_ref().map(|links| Links::build(links, found)).unwrap_or_default(),
             warnings: Vec::new(),
             included_nodes: nodes.include.is_some().then(|| strings(&nodes.include)),
             excluded_nodes: strings(&nodes.exclude),

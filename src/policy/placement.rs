@@ -50,7 +50,9 @@ impl Policy {
                 }
             };
             let existing = names.iter().find_map(|name| self.find_leaf(name, exists).ok());
-            let first = names.first().map(|name| self.find_leaf(name, &|path| rule.create || exists(path)));
+            let mut made = names.iter().map(|name| self.find_leaf(name, &|path| rule.create || exists(path)));
+            let first =
+                made.next().map(|first| first.or_else(|refusal| made.find_map(Result::ok).ok_or(refusal)));
             match (existing.map(Ok).or(first), rule.if_missing) {
                 (Some(Ok(path)), _) => return Ok(path),
                 (_, IfMissing::Skip) => {}

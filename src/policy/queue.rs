@@ -40,6 +40,12 @@ impl Queue {
         std::iter::once(self).chain(self.children.values().flat_map(|child| child.descendants())).collect()
     }
 
+    /// Whether `minUserShare` limits anyone in this queue, in one below it or in a created one.
+    pub(super) fn limits_users(&self) -> bool {
+        self.settings.min_user_share < 1.0
+            || self.children.values().chain(&self.template).any(|below| below.limits_users())
+    }
+
     pub fn open_partitions(&self) -> impl Iterator<Item = &str> {
         let others = self.shares.iter().map(|(name, _)| name).filter(|name| *name != DEFAULT_PARTITION);
         std::iter::once(DEFAULT_PARTITION).chain(others)
@@ -72,23 +78,30 @@ impl People {
         self.users.contains("*") || self.groups.contains("*")
     }
 
+    pub fn names(&self, user: &str) -> bool {
+        self.users.contains(user)
+    }
+
     pub fn include(&self, user: &str, groups: &[String]) -> bool {
-        self.is_everyone()
-            || self.users.contains(user)
-            || groups.iter().any(|group| self.groups.contains(group))
+        self.is_everyone() || self.names(user) || groups.iter().any(|group| self.groups.contains(group))
+    }
+}
+
+impl From<&Audience> for People {
+    fn from(audience: &Audience) -> Self {
+        match audience {
+            Audience::Everyone(()) => Self { users: ["*".to_owned()].into(), groups: BTreeSet::new() },
+            Audience::Listed(listed) => Self {
+                users: strings(&listed.users).into_iter().collect(),
+                groups: strings(&listed.groups).into_iter().collect(),
+            },
+        }
     }
 }
 
 impl From<&format::Acl> for Acl {
     fn from(file: &format::Acl) -> Self {
-        let people = |audience: &Audience| match audience {
-            Audience::Everyone(()) => People { users: ["*".to_owned()].into(), groups: BTreeSet::new() },
-            Audience::Listed(listed) => People {
-                users: strings(&listed.users).into_iter().collect(),
-                groups: strings(&listed.groups).into_iter().collect(),
-            },
-        };
-        Self { submit: file.submit.as_ref().map(people), admin: file.admin.as_ref().map(people) }
+        Self { submit: file.submit.as_ref().map(People::from), admin: file.admin.as_ref().map(People::from) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Every reason to refuse a request. Each is one sentence with the rule, the value and the remedy.
 
+use super::format::Spot;
 use super::role::Role;
 use super::text::quoted;
 
@@ -38,6 +39,21 @@ pub enum Refusal {
         quoted(user)
     )]
     NotPermitted { user: String, queue: String },
+    #[error(
+        "proxyUsers does not let {} act for user {}; ask an administrator to list that user{hint}",
+        quoted(gateway),
+        quoted(user)
+    )]
+    ProxyNotPermitted { gateway: String, user: String, hint: String },
+    #[error(
+        "the pod names more than one proxy user; give --proxy-user once, and set no SPARK_USER or arguments in the job's settings or pod template"
+    )]
+    ProxyAmbiguous,
+    #[error(
+        "a Spark pod cannot act for user {}, even with a gateway's account; submit from the gateway",
+        quoted(user)
+    )]
+    ProxyFromJob { user: String },
     #[error(
         "queue {queue} has its maxApps of {max} applications already; submit again when one has ended, or use another queue"
     )]
@@ -87,6 +103,10 @@ pub enum Refusal {
     NodeNamePreset { node: String },
     #[error("the annotation {} is Sparkyard's to write; remove it{hint}", quoted(key))]
     ReservedAnnotation { key: String, hint: String },
+    #[error(
+        "the {role} selects spot nodes with {label}, but its job has spot: {setting}; remove that selector"
+    )]
+    SpotSelected { role: Role, label: String, setting: Spot },
     #[error("the annotation {key} is wrong: {problem}")]
     BadAnnotation { key: &'static str, problem: String },
     #[error("{what} changed after Sparkyard had set it; make the other mutating webhooks leave it alone")]
@@ -108,6 +128,8 @@ pub enum Refusal {
     NotLive,
     #[error("an earlier order to this application is still under way; try again in a few seconds")]
     OrderUnderWay,
+    #[error("the pod that would carry the order is being evicted; try again in a few seconds")]
+    PodIsLeaving,
     #[error(
         "user {} neither owns this application nor is in acl.admin of queue {queue}; ask its owner or an administrator",
         quoted(user)
@@ -127,6 +149,10 @@ pub enum Refusal {
         "Sparkyard has been released from the cluster, and changes no job; use kubectl, or install it again"
     )]
     Released,
+    #[error(
+        "namespace {namespace} is not enforced, so Sparkyard changes none of its jobs; use kubectl, or label it sparkyard.io/mode=enforce"
+    )]
+    NotEnforced { namespace: String },
     #[error("its driver is in no queue; the driver will replace it")]
     DriverInNoQueue,
     #[error("it was created while Sparkyard was down, and {what}; its driver will replace it")]
@@ -172,6 +198,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// A refusal's sentence for someone who chooses the queue with `--queue`.
+    pub fn with_queue_flag(sentence: &str) -> String {
+        sentence.replace(SET_LABEL, "set --queue to")
+    }
+
     /// The sentence, with `action` as the way to choose another queue, as in "move it to".
     pub(super) fn with_queue_action(&self, action: &str) -> String {
         match self {

@@ -5,11 +5,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::{Common, Ordering, Scoring};
+use super::format::{Common, Ordering, QueueOrdering, Scoring, Spot, Zones};
 use super::images::{self, ImageDefaults, ImageRules};
 use super::inherited::Inherited;
 use super::partitions::DEFAULT_PARTITION;
+use super::preemption::QueuePreemption;
 use super::problem::Findings;
+use super::spark_conf::SparkDefaults;
 use super::terms::{PriorityRule, SizeSettings};
 use super::values::MinExecutors;
 
@@ -22,7 +24,9 @@ pub struct Settings {
     pub images: ImageRules,
     pub driver: SizeSettings,
     pub executor: SizeSettings,
+    pub spark_conf: SparkDefaults,
     pub ordering: Ordering,
+    pub queue_ordering: QueueOrdering,
     pub scoring: Scoring,
     pub min_executors: MinExecutors,
     pub max_driver_share: f64,
@@ -32,7 +36,10 @@ pub struct Settings {
     pub default_priority: i32,
     pub max_priority: i32,
     pub preemptible: bool,
+    pub preemption: QueuePreemption,
     pub default_partition: Arc<String>,
+    pub spot: Spot,
+    pub zones: Zones,
     pub start_timeout: Duration,
     pub schedule_timeout: Duration,
     pub hold_timeout: Duration,
@@ -47,7 +54,9 @@ impl Default for Settings {
             images: ImageRules::default(),
             driver: SizeSettings::default(),
             executor: SizeSettings::default(),
+            spark_conf: SparkDefaults::default(),
             ordering: Ordering::Fifo,
+            queue_ordering: QueueOrdering::Guarantee,
             scoring: Scoring::Pack,
             min_executors: MinExecutors::Auto,
             max_driver_share: 0.5,
@@ -57,7 +66,10 @@ impl Default for Settings {
             default_priority: PriorityRule::NONE.default,
             max_priority: PriorityRule::NONE.max,
             preemptible: true,
+            preemption: QueuePreemption::default(),
             default_partition: DEFAULT_PARTITION.to_owned().into(),
+            spot: Spot::Any,
+            zones: Zones::Any,
             start_timeout: Duration::from_mins(10),
             schedule_timeout: Duration::from_mins(1),
             hold_timeout: Duration::from_mins(5),
@@ -85,6 +97,7 @@ impl Settings {
     pub(super) fn overlaid(&self, own: &Common<'_>, found: &mut Findings) -> Self {
         let mut next = Self {
             ordering: own.ordering.copied().unwrap_or(self.ordering),
+            queue_ordering: own.queue_ordering.copied().unwrap_or(self.queue_ordering),
             scoring: own.scoring.copied().unwrap_or(self.scoring),
             min_executors: own.min_executors.copied().unwrap_or(self.min_executors),
             max_driver_share: own.max_driver_share.map_or(self.max_driver_share, |share| share.0),
@@ -95,9 +108,12 @@ impl Settings {
             default_priority: own.default_priority.copied().unwrap_or(self.default_priority),
             max_priority: own.max_priority.copied().unwrap_or(self.max_priority),
             preemptible: own.preemptible.copied().unwrap_or(self.preemptible),
+            preemption: own.preemption.map_or(self.preemption, |file| self.preemption.overlaid(&file.value)),
             default_partition: own
                 .default_partition
                 .map_or_else(|| self.default_partition.clone(), |name| name.value.0.clone().into()),
+            spot: own.spot.copied().unwrap_or(self.spot),
+            zones: own.zones.copied().unwrap_or(self.zones),
             start_timeout: own.start_timeout.map_or(self.start_timeout, |span| span.0),
             schedule_timeout: own.schedule_timeout.map_or(self.schedule_timeout, |span| span.0),
             hold_timeout: own.hold_timeout.map_or(self.hold_timeout, |span| span.0),
@@ -122,6 +138,9 @@ impl Settings {
             } else {
                 images::check(file, &next.image_defaults, &next.images, found);
             }
+        }
+        if let Some(file) = own.spark_conf {
+            next.spark_conf.overlay(file, found);
         }
         if let Some(resources) = own.resources {
             resources.driver.iter().for_each(|file| next.driver.overlay(file, found));

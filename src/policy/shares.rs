@@ -3,31 +3,50 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::fair_division::{Taker, divide_fairly};
 use super::partitions::{DEFAULT_PARTITION, Partition};
 use super::values::{Capacity, Part};
-use crate::resources::{Amount, Resources, is_extended, scale};
+use crate::resources::{Amount, Resources, float, is_extended, scale};
 
-/// A queue's `capacity` and `maxCapacity` in one partition.
+/// A queue's `capacity`, `minCapacity` and `maxCapacity` in one partition.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Share {
     pub capacity: Capacity,
+    pub min: Option<Resources>,
     pub max: Capacity,
 }
 
 impl Share {
     pub const WHOLE: Capacity = Capacity::Uniform(Part::Percent(1.0));
     /// The share of a queue that has no guarantee, but may borrow.
-    pub const IDLE_ROOM: Self = Self { capacity: Capacity::Uniform(Part::Percent(0.0)), max: Self::WHOLE };
+    pub const IDLE_ROOM: Self =
+        Self { capacity: Capacity::Uniform(Part::Percent(0.0)), min: None, max: Self::WHOLE };
+
+    /// Its maximum below a parent with this one.
+    pub fn maximum(&self, parent_max: &Resources) -> Resources {
+        let below = |name, max| maximum_below(max, self.max.part(name), self.minimum(name));
+        parent_max.iter().map(|(name, max)| (name, below(name, max))).collect()
+    }
+
+    pub fn minimum(&self, resource: &str) -> Amount {
+        self.min.as_ref().map_or(0, |min| min.get(resource))
+    }
+
+    /// Its weight, if it has one for all resources.
+    pub fn weight(&self) -> Option<f64> {
+        if let Capacity::Uniform(Part::Weight(weight)) = self.capacity { Some(weight) } else { None }
+    }
 
     /// Whether it comes to the same part of any resource in a cluster of any size.
     pub fn is_relative(&self) -> bool {
         matches!((&self.capacity, &self.max), (Capacity::Uniform(_), Capacity::Uniform(_)))
+            && self.min.is_none()
     }
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self { capacity: Capacity::Uniform(Part::Weight(1.0)), max: Self::WHOLE }
+        Self { capacity: Capacity::Uniform(Part::Weight(1.0)), min: None, max: Self::WHOLE }
     }
 }
 
@@ -106,7 +125,8 @@ impl Bounds {
     /// The bounds of each child; `None` is a child to which the partition is closed.
     ///
     /// For each resource, amounts come off first, percentages apply to what is left, and weights
-    /// divide the rest. Amounts or percentages that promise more than there is shrink in proportion.
+    /// divide the rest, though none gets less than its minimum. Amounts, percentages or minimums that
+    /// promise more than there is shrink in proportion.
     pub fn divide(&self, children: &[Option<&Share>]) -> Vec<Self> {
         let mut bounds = vec![Self::default(); children.len()];
         for (resource, parent_max) in self.precise[1].iter() {
@@ -117,14 +137,12 @@ impl Bounds {
             };
             let parts: Vec<_> =
                 children.iter().map(|share| share.and_then(|share| part(&share.capacity))).collect();
-            let guarantees = split(self.precise[0].get(resource), &parts);
+            let minimum = |share: &Share| share.minimum(resource) * precision;
+            let minimums: Vec<_> = children.iter().map(|share| share.map_or(0, minimum)).collect();
+            let guarantees = split(self.precise[0].get(resource), &parts, &minimums);
             for ((child, share), guarantee) in bounds.iter_mut().zip(children).zip(guarantees) {
-                let maximum = match share.map(|share| part(&share.max)) {
-                    None => 0,
-                    Some(Some(Part::Percent(fraction))) => scale(parent_max, fraction),
-                    Some(Some(Part::Absolute(amount))) => amount.min(parent_max),
-                    Some(Some(Part::Weight(_)) | None) => parent_max,
-                };
+                let maximum =
+                    share.map_or(0, |share| maximum_below(parent_max, part(&share.max), minimum(share)));
                 child.precise[0].set(resource, guarantee.min(maximum));
                 child.precise[1].set(resource, maximum);
                 child.guarantee.set(resource, guarantee.min(maximum) / precision);
@@ -133,6 +151,16 @@ impl Bounds {
         }
         bounds
     }
+}
+
+/// A minimum raises a queue's own maximum, but not its parent's.
+fn maximum_below(parent_max: Amount, max: Option<Part>, minimum: Amount) -> Amount {
+    let own = match max {
+        Some(Part::Percent(fraction)) => scale(parent_max, fraction),
+        Some(Part::Absolute(amount)) => amount,
+        Some(Part::Weight(_)) | None => parent_max,
+    };
+    own.max(minimum).min(parent_max)
 }
 
 /// The sums of the absolute amounts, percentages and weights among siblings.
@@ -144,7 +172,7 @@ pub(super) fn totals(parts: impl IntoIterator<Item = Part>) -> (Amount, f64, f64
     })
 }
 
-fn split(whole: Amount, parts: &[Option<Part>]) -> Vec<Amount> {
+fn split(whole: Amount, parts: &[Option<Part>], minimums: &[Amount]) -> Vec<Amount> {
     let (amounts, percents, weights) = totals(parts.iter().flatten().copied());
     let after_amounts = (whole - amounts).max(0);
     let after_percents = (after_amounts - scale(after_amounts, percents)).max(0);
@@ -155,5 +183,17 @@ fn split(whole: Amount, parts: &[Option<Part>]) -> Vec<Amount> {
         Some(Part::Weight(weight)) if weight > 0.0 => scale(after_percents, weight / weights),
         Some(Part::Weight(_)) | None => 0,
     };
-    parts.iter().map(guarantee).collect()
+    if minimums.iter().all(|minimum| *minimum == 0) {
+        return parts.iter().map(guarantee).collect();
+    }
+    let weight =
+        |part: &Option<Part>| if let Some(Part::Weight(weight)) = *part { Some(weight) } else { None };
+    let taker = |(part, minimum): (_, &Amount)| Taker {
+        weight: weight(part).unwrap_or(0.0),
+        floor: float(*minimum),
+        ceiling: float(after_percents),
+    };
+    let takers: Vec<_> = parts.iter().zip(minimums).map(taker).collect();
+    let shares = parts.iter().zip(divide_fairly(float(after_percents), &takers));
+    shares.map(|(part, share)| weight(part).map_or_else(|| guarantee(part), |_| scale(1, share))).collect()
 }

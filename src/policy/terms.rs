@@ -2,16 +2,19 @@
 //! pod is admitted, and stored on it for the job's executors.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{self, At};
+use super::format::{self, At, Spot};
 use super::images::{AUTO, ImageRules};
 use super::inherited::Inherited;
 use super::partitions::NodePool;
 use super::problem::Findings;
 use super::refusal::Refusal;
 use super::role::Role;
+use super::spot::SpotNodes;
+use super::tags::Tags;
 use super::text;
 use super::values::Amounts;
 use crate::resources::{Amount, CPU, Resources, format_amount, is_extended, scale};
@@ -172,6 +175,16 @@ pub struct Terms {
     /// Whether the job was adopted without passing the webhook, and so counts as its service account's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// The gateway that submitted the job for its user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// The job's tags, as admission checked them.
+    #[serde(skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+    /// The job's `spot` setting, and what marks spot nodes. The pods store the first in an annotation
+    /// of its own, and the second follows the policy.
+    #[serde(skip)]
+    pub spot: Option<(Spot, Arc<SpotNodes>)>,
 }
 
 impl Terms {

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::format::{self, At, Calculator, Common, State};
+use super::format::{self, At, Calculator, Common, QueueOrdering, State, WithinQueue};
 use super::names::{LONGEST_NAME, ROOT, is_queue_name};
 use super::partitions::{DEFAULT_PARTITION, Partition};
+use super::preemption::ClusterPreemption;
 use super::problem::{Findings, Position};
 use super::queue::{Acl, Limits, MAX_DEPTH, People, Queue};
 use super::settings::Settings;
-use super::shares::{Share, Shares, totals};
+use super::share_keys::ShareKeys;
+use super::shares::{Shares, totals};
 use super::text::{quoted, some_of};
 use super::values::{Capacity, Part, Percent, Text};
-use crate::resources::{CPU, MEMORY, format_amount, is_extended};
+use crate::resources::{MEMORY, format_amount};
 
 pub const MAX_QUEUES: usize = 10_000;
 const DEFAULT_MAX_CREATED: u32 = 1000;
@@ -102,6 +104,12 @@ impl TreeBuilder<'_> {
                 format!("{cause}; name the administrators, and open the queue with acl.submit"),
             );
         }
+        if let Some(file) = own.preemption.filter(|file| file.value.within_queue == Some(WithinQueue::Users))
+            && !queue.limits_users()
+        {
+            let cause = "with minUserShare at 100%, no user takes room from another";
+            self.found.warn(file.at, format!("{cause}; lower it to share a queue among its users"));
+        }
         if queue.is_leaf() {
             self.check_leaf(&queue, own.default_partition.map_or(level.at, |name| name.at), level.fractions);
         }
@@ -132,7 +140,7 @@ impl TreeBuilder<'_> {
                 self.found.error(*name_at, format!("{} cannot name a queue; {remedy}", quoted(name)));
                 continue;
             }
-            let level = self.level(file, *at, name, parent, &listed);
+            let level = self.level(file, *at, name, parent, &listed, settings.queue_ordering);
             if children.insert(name.clone(), self.queue(level, settings)).is_some() {
                 self.found
                     .error(*name_at, format!("{} has two queues named {name}; rename one", parent.path));
@@ -143,7 +151,10 @@ impl TreeBuilder<'_> {
             if file.name.is_some() || file.queues.is_some() {
                 self.found.error(*at, "a childTemplate cannot have `name` or `queues`; remove them");
             }
-            let level = UnbuiltQueue { children: &[], ..self.level(file, *at, "*", parent, &listed) };
+            let level = UnbuiltQueue {
+                children: &[],
+                ..self.level(file, *at, "*", parent, &listed, settings.queue_ordering)
+            };
             self.queue(level, settings)
         });
         (children, template)
@@ -158,9 +169,15 @@ impl TreeBuilder<'_> {
         name: &str,
         parent: &UnbuiltQueue<'_>,
         listed: &BTreeSet<&str>,
+        ordering: QueueOrdering,
     ) -> UnbuiltQueue<'f> {
         let path = format!("{}.{name}", parent.path);
-        let share = self.share(&file.capacity, &file.max_capacity, at);
+        if let Some(own) = file.common().preemption {
+            ClusterPreemption::refuse_below_root(own, self.found);
+        }
+        let (capacity, min, max) =
+            (file.capacity.as_ref(), file.min_capacity.as_ref(), file.max_capacity.as_ref());
+        let share = ShareKeys { at, capacity, min, max }.read(self.calculator, ordering, self.found);
         let mut shares = BTreeMap::new();
         for (Text(name), own) in file.partitions.iter().flatten() {
             if name == DEFAULT_PARTITION {
@@ -174,7 +191,14 @@ impl TreeBuilder<'_> {
                     format!("partition {} is not declared or not open to {}", quoted(name), parent.path);
                 self.found.error(own.at, format!("{cause}; add it there, or use one of {open}"));
             } else {
-                shares.insert(name.clone(), self.share(&own.value.capacity, &own.value.max_capacity, own.at));
+                let format::PartitionShare { capacity, min_capacity: min, max_capacity: max } = &own.value;
+                let keys = ShareKeys {
+                    at: own.at,
+                    capacity: capacity.as_ref(),
+                    min: min.as_ref(),
+                    max: max.as_ref(),
+                };
+                shares.insert(name.clone(), keys.read(self.calculator, ordering, self.found));
             }
         }
         let fractions = match (parent.fractions, &share.capacity, &share.max) {
@@ -213,62 +237,6 @@ impl TreeBuilder<'_> {
             common: file.common(),
             children,
         }
-    }
-
-    fn share(&mut self, capacity: &Option<At<Capacity>>, max: &Option<At<Capacity>>, at: Position) -> Share {
-        for At { value, at } in capacity.iter().chain(max) {
-            for (name, _) in
-                value.named().filter(|(name, _)| ![CPU, MEMORY].contains(name) && !is_extended(name))
-            {
-                self.found.error(
-                    *at,
-                    format!("queues share cpu, memory and extended resources, not {name}; remove it"),
-                );
-            }
-            for (name, _) in value.named().filter(|(name, _)| !self.calculator.counts(name)) {
-                self.found.warn(
-                    *at,
-                    format!(
-                        "{name} has no effect with resourceCalculator: memory; remove it, or use dominant"
-                    ),
-                );
-            }
-        }
-        let default = Share::default();
-        let share = Share {
-            capacity: capacity.as_ref().map_or(default.capacity, |file| file.value.clone()),
-            max: max.as_ref().map_or(default.max, |file| file.value.clone()),
-        };
-        let (capacity_at, max_at) =
-            (capacity.as_ref().map_or(at, |file| file.at), max.as_ref().map_or(at, |file| file.at));
-        for name in [CPU, MEMORY]
-            .into_iter()
-            .filter(|name| self.calculator.counts(name) && share.capacity.part(name).is_none())
-        {
-            self.found.error(
-                capacity_at,
-                format!("this capacity guarantees no {name}, which every pod needs; add it"),
-            );
-        }
-        if share
-            .max
-            .named()
-            .map(|(_, part)| part)
-            .chain(share.max.part(CPU))
-            .any(|part| matches!(part, Part::Weight(_)))
-        {
-            self.found.error(max_at, "a maxCapacity cannot be a weight; write a percentage or amounts");
-        }
-        for (name, part) in share.capacity.named() {
-            if matches!((part, share.max.part(name)), (Part::Absolute(own), Some(Part::Absolute(max))) if own > max)
-            {
-                self.found.error(
-                    max_at,
-                    format!("maxCapacity is below capacity for {name}; raise the one or lower the other"),
-                );
-            }
-        }
-        share
     }
 
     fn check_sums(&mut self, parent: &UnbuiltQueue<'_>, children: &BTreeMap<String, Arc<Queue>>) {

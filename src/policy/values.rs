@@ -110,6 +110,23 @@ impl FromStr for Factor {
 }
 scalar!(Factor, {"type": ["number", "string"], "exclusiveMinimum": 0});
 
+/// An amount of money, in whatever currency the policy's author uses.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Money(pub f64);
+
+impl FromStr for Money {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        number(text).filter(|value| *value <= 1e9).map(Self).ok_or_else(|| {
+            format!(
+                "{} is not a price; write a number with a point and no currency, such as 0.04",
+                quoted(text)
+            )
+        })
+    }
+}
+scalar!(Money, {"type": ["number", "string"], "minimum": 0});
+
 /// A length of time, such as `15s` or `1h 30m`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Span(pub Duration);
@@ -125,6 +142,23 @@ impl FromStr for Span {
     }
 }
 scalar!(Span, {"type": "string"});
+
+/// A length of time, or the word `never`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct SpanOrNever(pub Option<Duration>);
+
+impl FromStr for SpanOrNever {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "never" => Ok(Self(None)),
+            _ => {
+                text.parse().map(|Span(span)| Self(Some(span))).map_err(|error| format!("{error}, or never"))
+            }
+        }
+    }
+}
+scalar!(SpanOrNever, {"type": "string"});
 
 /// A value, or the word `unlimited`.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::forecast::Forecast;
+use super::observation::Observation;
 use super::shared::shared;
 use super::waits::WaitView;
-use crate::allocator::{AppKey, Moment, Name, Outcome, Problem, Source, Spent, StoredHistory, Summary, Time};
+use crate::allocator::{
+    AppKey, Exits, Moment, Name, Outcome, Problem, Source, Spent, StoredHistory, Summary, Time,
+    client_run_name,
+};
+use crate::policy::{Links, Tags};
 use crate::resources::Resources;
 
 /// YARN's application states.
@@ -92,10 +98,15 @@ pub struct AppView {
     pub namespace: Name,
     pub id: Name,
     pub name: Name,
+    /// The name as its author wrote it, where Spark rewrote that for the label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<Name>,
     pub user: Name,
     pub queue: Name,
     pub partition: Name,
     pub priority: i32,
+    #[serde(skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
     pub client_mode: bool,
     pub driver_pod: Option<Name>,
     /// The operator's resource that it runs for.
@@ -107,11 +118,21 @@ pub struct AppView {
     pub wait: Option<WaitView>,
     #[serde(rename = "trouble")]
     pub problem: Option<Problem>,
+    /// Set if its namespace is only observed. `queue` is then the one that it would get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Arc<Observation>>,
+    #[serde(skip_serializing_if = "Exits::is_empty")]
+    pub exits: Exits,
+    /// An ended application keeps those of the policy that it ended under.
+    #[serde(skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
 
     pub submitted: Time,
     pub granted: Option<Time>,
     pub started: Option<Time>,
     pub ended: Option<Time>,
+    #[serde(flatten)]
+    pub forecast: Forecast,
     pub wait_seconds: u64,
     pub run_seconds: u64,
     #[serde(flatten)]
@@ -149,6 +170,11 @@ impl AppView {
                 && overlaps(other, self)
     }
 
+    /// The same as [`AppKey::run_name`].
+    pub fn run_name(&self) -> Name {
+        if self.client_mode { client_run_name(&self.namespace, &self.id) } else { self.uid.clone() }
+    }
+
     /// How it ended, if that is known.
     pub fn outcome(&self) -> Option<Outcome> {
         match self.final_status {
@@ -172,13 +198,78 @@ impl AppView {
             driver_pod: self.driver_pod.clone(),
             driver_size: self.driver_size.clone(),
             moments: self.moments.clone(),
+            display_name: self.display_name.clone(),
+            exits: self.exits.clone(),
         }
+    }
+
+    /// Fills in the policy's templates. A job has no pages before it starts, and no Spark UI after its end.
+    pub fn with_links(self, templates: &Links) -> Self {
+        let mut links = templates.filled(|placeholder| {
+            Some(match placeholder {
+                "appId" => self.id.to_string(),
+                "namespace" => self.namespace.to_string(),
+                "name" => self.name.to_string(),
+                "user" => self.user.to_string(),
+                "queue" => self.queue.to_string(),
+                "driverPod" => self.driver_pod.as_ref()?.to_string(),
+                "submitted" => self.submitted.0.to_string(),
+                "ended" => self.ended.map_or("now".to_owned(), |ended| ended.0.to_string()),
+                _ => return None,
+            })
+        });
+        links.ui.take_if(|_| self.state != AppState::Running);
+        let has_run = self.started.is_some() || self.exits.driver.is_some();
+        Self { links: if has_run { links } else { Links::default() }, ..self }
+    }
+
+    /// Adds a forecast, unless the application has started or ended since that was made.
+    pub fn with_forecast(self, forecast: Option<&Forecast>, now: Time) -> Self {
+        let applies = |forecast: &&Forecast| {
+            !self.state.has_ended() && (self.granted.is_none() || forecast.expected_start.is_none())
+        };
+        Self {
+            forecast: forecast.filter(applies).map(|forecast| forecast.as_of(now)).unwrap_or_default(),
+            ..self
+        }
+    }
+
+    /// The forecast as a labelled line, if there is one.
+    pub fn expectation(&self, now: Time) -> Option<(&'static str, String)> {
+        Some((
+            if self.granted.is_none() { "Expected start" } else { "Expected end" },
+            self.forecast.sentence(now)?,
+        ))
+    }
+
+    /// The percentage of its expected run time that has passed. It is 100 only once it has ended.
+    pub fn progress(&self, now: Time) -> f64 {
+        let share = |(granted, end): (Time, Time)| now.since(granted).div_duration_f64(end.since(granted));
+        let share =
+            self.granted.zip(self.forecast.expected_end).filter(|(granted, end)| granted < end).map(share);
+        if self.state.has_ended() { 100.0 } else { (share.unwrap_or(0.0).min(0.99) * 1000.0).round() / 10.0 }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        *self.name == *name || self.display_name.as_deref() == Some(name)
     }
 
     /// A copy that has nothing and waits for nothing.
     pub fn without_pods(&self) -> Self {
-        let (wait, problem, used, held, waiting, granted_pods, waiting_pods) = Default::default();
-        Self { wait, problem, used, held, waiting, granted_pods, waiting_pods, ..self.clone() }
+        let (wait, problem, used, held, waiting, granted_pods, waiting_pods, forecast) = Default::default();
+        let links = Links { ui: None, ..self.links.clone() };
+        Self {
+            links,
+            wait,
+            problem,
+            used,
+            held,
+            waiting,
+            granted_pods,
+            waiting_pods,
+            forecast,
+            ..self.clone()
+        }
     }
 }
 
@@ -194,10 +285,12 @@ impl From<Summary> for AppView {
             namespace: job.namespace.clone(),
             id: job.id.clone(),
             name: job.name.clone(),
+            display_name: history.display_name,
             user: job.user.clone(),
             queue: summary.queue,
             partition: summary.partition,
             priority: summary.priority,
+            tags: job.terms.as_deref().map(Tags::in_terms).unwrap_or_default(),
             client_mode: matches!(job.key, AppKey::Client(_)),
             driver_pod: history.driver_pod,
             source: job.source.clone(),
@@ -206,10 +299,14 @@ impl From<Summary> for AppView {
             diagnostics: history.ending.as_ref().map(ToString::to_string),
             wait: None,
             problem: None,
+            observed: None,
+            exits: history.exits,
+            links: Links::default(),
             submitted,
             granted: history.granted,
             started: history.started,
             ended: history.ended,
+            forecast: Forecast::default(),
             wait_seconds: history.granted.unwrap_or(end).since(submitted).as_secs(),
             run_seconds: history.granted.map_or(0, |granted| end.since(granted).as_secs()),
             spent: summary.spent,

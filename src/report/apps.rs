@@ -87,7 +87,8 @@ fn app_of<'a>(ledger: &'a Ledger, view: &AppView) -> Option<&'a App> {
         let job = &app.job;
         app.is_client()
             && (&job.namespace, &job.user) == (&view.namespace, &view.user)
-            && (job.queue == view.queue || app.uid() == view.uid)
+            // Adoption gives an observed job another queue if its own does not exist.
+            && (job.queue == view.queue || app.uid() == view.uid || view.observed.is_some())
             // A later run can have the same id.
             && view.ended.is_none_or(|ended| app.arrival.created <= ended)
     })

@@ -1,23 +1,22 @@
-//! The applications that have ended, in a ring of segments, and what they cost.
+//! The applications that have ended, in a ring of segments.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::app_view::AppView;
-use crate::allocator::{Name, Spent, Summary, Time};
+use crate::allocator::{Name, Spent, Summary};
+use crate::policy::Links;
 
 pub const SEGMENTS: u64 = 20;
 pub const SEGMENT_APPS: usize = 500;
-/// Past this many rows of usage the oldest month goes, and at last new users are lumped together.
-const MAX_USAGE_ROWS: usize = 5000;
-const OTHERS: &str = "(others)";
 
-/// What one user's runs in one queue cost, of those that ended in one month.
+/// What one user's runs in one queue cost, of those that ended in one month before the bill had a
+/// journal. These totals are kept as they are, and readers add them to the bill.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Usage {
+pub struct EndedUsage {
     /// As `2026-12`, in UTC.
     pub month: String,
     pub queue: Name,
@@ -34,8 +33,8 @@ pub struct Segment {
     pub number: u64,
     /// In the order in which they ended.
     pub apps: Vec<Arc<AppView>>,
-    /// The totals up to its last application. They are written with it, so none counts twice.
-    pub usage: Vec<Usage>,
+    /// Those of the latest segment count.
+    pub usage: Arc<Vec<EndedUsage>>,
 }
 
 impl Segment {
@@ -52,33 +51,10 @@ impl Segment {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Totals(BTreeMap<(String, Name, Name), (u64, Spent)>);
-
-impl Totals {
-    fn add(&mut self, app: &AppView, at: Time) {
-        let month: String = at.to_string().chars().take(7).collect();
-        let mut key = (month, app.queue.clone(), app.user.clone());
-        if !self.0.contains_key(&key) && self.0.len() >= MAX_USAGE_ROWS {
-            match self.0.keys().next().map(|(month, ..)| month.clone()).filter(|oldest| *oldest < key.0) {
-                Some(oldest) => self.0.retain(|(month, ..), _| *month != oldest),
-                None => (key.1, key.2) = (OTHERS.into(), OTHERS.into()),
-            }
-        }
-        let (runs, spent) = self.0.entry(key).or_default();
-        (*runs, *spent) = (runs.saturating_add(1), spent.plus(app.spent));
-    }
-
-    fn rows(&self) -> Vec<Usage> {
-        let row = |((month, queue, user), (runs, spent))| Usage { month, queue, user, runs, spent };
-        self.0.clone().into_iter().map(row).collect()
-    }
-}
-
-#[derive(Debug, Clone, Default)]
 pub struct History {
-    /// Oldest first. Only one that is full and not yet saved has its `usage`.
+    /// Oldest first.
     segments: VecDeque<Segment>,
-    totals: Totals,
+    usage: Arc<Vec<EndedUsage>>,
     uids: HashSet<Name>,
     /// The first segment that has changed since it was saved.
     unsaved: Option<u64>,
@@ -87,11 +63,12 @@ pub struct History {
 impl History {
     pub fn new(mut segments: Vec<Segment>) -> Self {
         segments.sort_by_key(|segment| segment.number);
-        let rows = segments.iter_mut().map(|segment| std::mem::take(&mut segment.usage)).last();
-        let totals =
-            rows.into_iter().flatten().map(|row| ((row.month, row.queue, row.user), (row.runs, row.spent)));
         Self {
-            totals: Totals(totals.collect()),
+            usage: segments
+                .iter_mut()
+                .map(|segment| std::mem::take(&mut segment.usage))
+                .last()
+                .unwrap_or_default(),
             uids: segments.iter().flat_map(|segment| &segment.apps).map(|app| app.uid.clone()).collect(),
             segments: segments.into(),
             unsaved: None,
@@ -108,10 +85,10 @@ impl History {
     }
 
     /// Adds those of these ended applications that it does not have yet. The oldest must come first.
-    pub fn add_ended(&mut self, ended: &[Arc<Summary>]) {
+    pub fn add_ended(&mut self, ended: &[Arc<Summary>], templates: &Links) {
         for summary in ended {
             if !self.uids.contains(&summary.uid) {
-                self.add(&Arc::new(AppView::from((**summary).clone())));
+                self.add(&Arc::new(AppView::from((**summary).clone()).with_links(templates)));
             }
         }
     }
@@ -123,19 +100,13 @@ impl History {
         {
             return;
         }
-        let last = self.segments.back_mut();
-        if last.as_ref().is_none_or(|last| !last.is_open()) {
-            let number = last.map_or(0, |full| {
-                if self.unsaved.is_some() {
-                    full.usage = self.totals.rows();
-                }
-                full.number.saturating_add(1)
-            });
+        let last = self.segments.back();
+        if last.is_none_or(|last| !last.is_open()) {
+            let number = last.map_or(0, |full| full.number.saturating_add(1));
             self.segments.push_back(Segment { number, ..Segment::default() });
             self.segments.retain(|segment| number - segment.number < SEGMENTS);
             self.uids = self.apps().chain([app]).map(|app| app.uid.clone()).collect();
         }
-        self.totals.add(app, app.ended.unwrap_or(app.submitted));
         if let Some(segment) = self.segments.back_mut() {
             segment.apps.push(app.clone());
             self.unsaved.get_or_insert(segment.number);
@@ -145,27 +116,20 @@ impl History {
     /// The oldest segment that has to be saved.
     pub fn unsaved(&self) -> Option<Segment> {
         let first = self.unsaved?;
-        let index = self.segments.iter().position(|segment| segment.number >= first)?;
-        let mut segment = self.segments.get(index)?.clone();
-        if index + 1 == self.segments.len() {
-            segment.usage = self.totals.rows();
-        }
-        Some(segment)
+        let segment = self.segments.iter().find(|segment| segment.number >= first)?;
+        Some(Segment { usage: self.usage.clone(), ..segment.clone() })
     }
 
     pub fn mark_saved(&mut self, saved: &Segment) {
-        let last = self.segments.back().map(|last| last.number);
         let is_saved =
-            |segment: &&mut Segment| (segment.number, segment.apps.len()) == (saved.number, saved.apps.len());
-        if let Some(segment) = self.segments.iter_mut().find(is_saved) {
-            segment.usage = Vec::new();
-            self.unsaved = (last > Some(saved.number)).then(|| saved.number + 1);
+            |segment: &Segment| (segment.number, segment.apps.len()) == (saved.number, saved.apps.len());
+        if self.segments.iter().any(is_saved) {
+            let has_later = self.segments.back().is_some_and(|last| last.number > saved.number);
+            self.unsaved = has_later.then(|| saved.number + 1);
         }
     }
 
-    pub(super) fn usage_with<'a>(&self, live: impl Iterator<Item = &'a AppView>, now: Time) -> Vec<Usage> {
-        let mut totals = self.totals.clone();
-        live.for_each(|app| totals.add(app, now));
-        totals.rows()
+    pub fn usage(&self) -> &[EndedUsage] {
+        &self.usage
     }
 }

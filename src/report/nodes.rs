@@ -30,6 +30,7 @@ pub struct NodeView {
     pub foreign: Resources,
     /// Kept for executors to come, and for pods on their way here.
     pub held: Resources,
+    /// What Spark can still get here, which is nothing unless the node is `Ready`.
     pub free: Resources,
     pub spark_pods: i64,
 }
@@ -52,7 +53,7 @@ pub fn node_view(allocator: &Allocator, name: &str) -> Option<NodeView> {
         used: shared(&entry.spark),
         foreign: shared(&entry.foreign),
         held: shared(&entry.reserved),
-        free: shared(&entry.free),
+        free: if state == NodeState::Ready { shared(&entry.free) } else { Resources::default() },
         spark_pods: entry.spark.get(PODS) as i64,
     })
 }

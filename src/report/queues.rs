@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::shared::shared;
-use crate::allocator::ledger::{Ledger, QueueId};
+use crate::allocator::ledger::QueueId;
 use crate::allocator::limits::apps::driver_limit;
 use crate::allocator::{Allocator, Name, Origin};
 use crate::resources::{PODS, Resources};
@@ -18,6 +18,9 @@ pub struct QueueView {
     pub origin: Origin,
     /// Whether it, or a queue above it, takes no new jobs.
     pub stopped: bool,
+    /// Whether it is a leaf that waits for room which its guarantee covers.
+    #[serde(default)]
+    pub starved: bool,
     pub guarantee: Resources,
     pub maximum: Resources,
     /// The requests of granted pods.
@@ -36,12 +39,13 @@ pub struct QueueView {
 pub fn queue_views(allocator: &Allocator) -> Vec<QueueView> {
     let ledger = allocator.ledger();
     let of_partition = |partition| {
-        ledger.queues().downward().into_iter().filter_map(move |id| queue_view(ledger, id, partition))
+        ledger.queues().downward().into_iter().filter_map(move |id| queue_view(allocator, id, partition))
     };
     (0..ledger.policy().partitions.len()).flat_map(of_partition).collect()
 }
 
-fn queue_view(ledger: &Ledger, id: QueueId, partition: usize) -> Option<QueueView> {
+fn queue_view(allocator: &Allocator, id: QueueId, partition: usize) -> Option<QueueView> {
+    let ledger = allocator.ledger();
     let (queues, account) = (ledger.queues(), ledger.account(id, partition));
     let (queue, name) = (&queues[id], &ledger.policy().partitions[partition].name);
     let is_shown = queue.share(name).is_some() || !account.used.is_zero() || !account.demand.is_zero();
@@ -51,6 +55,7 @@ fn queue_view(ledger: &Ledger, id: QueueId, partition: usize) -> Option<QueueVie
         leaf: queue.is_leaf,
         origin: queue.origin,
         stopped: queues.upward(id).any(|id| queues[id].spec.stopped),
+        starved: queue.is_leaf && allocator.guarantee(&queue.path, name).is_some_and(|(_, starved)| starved),
         guarantee: account.bounds.guarantee.clone(),
         maximum: account.bounds.maximum.clone(),
         used: shared(&(&account.used - &account.held)),

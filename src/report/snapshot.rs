@@ -1,13 +1,17 @@
 //! The report that every reader gets: the status and the history together.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::app_view::AppView;
-use super::history::{History, Usage};
+use super::history::History;
 use super::nodes::NodeView;
-use super::status::{QueueReport, Status};
-use crate::allocator::{Name, Time};
+use super::status::{QueueReport, Status, users_of};
+use crate::allocator::{Name, Origin, Time};
+use crate::policy::names::is_within;
+
+const HOLDING_SHOWN: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -20,8 +24,6 @@ pub struct Report {
     /// The live ones, then those that have ended, each newest first. The runs of an operator's
     /// resource are one entry: the latest, with its `earlier_attempts`.
     pub apps: Vec<Arc<AppView>>,
-    /// By month, queue and user. What is live counts in the present month.
-    pub usage: Vec<Usage>,
     /// How many live applications did not fit into the stored status.
     pub omitted: usize,
 }
@@ -42,7 +44,6 @@ impl Report {
             at: status.at,
             queues: status.queues.clone(),
             nodes: status.nodes.clone(),
-            usage: history.usage_with(live.into_iter().map(|app| &**app), status.at),
             omitted: status.omitted,
             apps,
         }
@@ -63,5 +64,37 @@ impl Report {
 
     pub fn queue(&self, path: &str, partition: &str) -> Option<&QueueReport> {
         self.queues.iter().find(|queue| *queue.view.path == *path && queue.view.partition == partition)
+    }
+
+    /// The applications that have not ended and count against this queue.
+    fn live_in<'a>(&'a self, queue: &'a QueueReport) -> impl Iterator<Item = &'a Arc<AppView>> {
+        let view = &queue.view;
+        self.apps.iter().filter(move |app| {
+            !app.state.has_ended()
+                && *app.partition == *view.partition
+                && if view.leaf { app.queue == view.path } else { is_within(&app.queue, &view.path) }
+        })
+    }
+
+    /// A copy of the queue in which a parent has its users too.
+    pub fn with_users(&self, queue: &QueueReport) -> QueueReport {
+        let users = if queue.view.leaf { queue.users.clone() } else { users_of(self.live_in(queue)) };
+        QueueReport { users, ..queue.clone() }
+    }
+
+    /// The applications for which the queue holds the most room.
+    pub fn held_for(&self, queue: &QueueReport) -> Vec<Arc<AppView>> {
+        let mut apps: Vec<_> = self.live_in(queue).filter(|app| !app.held.is_zero()).cloned().collect();
+        apps.sort_by_key(|app| Reverse(app.held.cpu()));
+        apps.truncate(HOLDING_SHOWN);
+        apps
+    }
+
+    /// The other leaves that take jobs in this application's partition.
+    pub fn other_leaves<'a>(&'a self, app: &'a AppView) -> impl Iterator<Item = &'a Name> {
+        let open = self.queues.iter().map(|queue| &queue.view).filter(|view| {
+            view.leaf && !view.stopped && view.origin != Origin::Draining && *view.partition == *app.partition
+        });
+        open.map(|view| &view.path).filter(|path| **path != app.queue)
     }
 }

@@ -22,7 +22,7 @@ pub struct Status {
     pub omitted: usize,
 }
 
-/// Sums over the live applications of a queue and all below it, or of one user in a leaf.
+/// Sums over the live applications of a queue and all below it, or of one user in it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Tally {
@@ -33,6 +33,9 @@ pub struct Tally {
     pub granted_pods: i64,
     /// The requests of granted drivers.
     pub drivers: Resources,
+    /// What the observed applications use that would be here. They count in no other figure.
+    #[serde(skip_serializing_if = "Resources::is_zero")]
+    pub observed: Resources,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Tally {
 pub struct UserReport {
     pub name: Name,
     pub used: Resources,
+    #[serde(skip_serializing_if = "Resources::is_zero")]
+    pub held: Resources,
     pub waiting: Resources,
     #[serde(flatten)]
     pub tally: Tally,
@@ -53,12 +58,15 @@ pub struct QueueReport {
     pub tally: Tally,
     /// What it uses and holds above its guarantee.
     pub borrowed: Resources,
-    /// By name; only in a leaf.
+    /// By name. A status has them only for a leaf.
     pub users: Vec<UserReport>,
 }
 
 impl Tally {
     fn count(&mut self, app: &AppView) {
+        if app.observed.is_some() {
+            return self.observed += &app.used;
+        }
         self.granted_pods += app.granted_pods;
         if app.state.has_ended() {
             return;
@@ -72,28 +80,39 @@ impl Tally {
     }
 }
 
+/// What each user has of these applications, by name.
+pub(super) fn users_of<'a>(apps: impl IntoIterator<Item = &'a Arc<AppView>>) -> Vec<UserReport> {
+    let mut users = BTreeMap::<&Name, UserReport>::new();
+    for app in apps.into_iter().filter(|app| app.observed.is_none()) {
+        let user = users.entry(&app.user).or_default();
+        user.name = app.user.clone();
+        user.used += &app.used;
+        user.held += &app.held;
+        user.waiting += &app.waiting;
+        user.tally.count(app);
+    }
+    users.into_values().collect()
+}
+
 impl Status {
     pub fn new(at: Time, queues: Vec<QueueView>, nodes: Vec<NodeView>, apps: Vec<Arc<AppView>>) -> Self {
         let mut tallies: HashMap<(&str, &str, bool), Tally> = HashMap::new();
-        let mut users: HashMap<(&str, &str), BTreeMap<&Name, UserReport>> = HashMap::new();
+        let mut by_leaf: HashMap<(&str, &str), Vec<&Arc<AppView>>> = HashMap::new();
         for app in &apps {
             let parents = app.queue.match_indices('.').map(|(end, _)| (&app.queue[..end], false));
-            for (path, is_leaf) in parents.chain([(&*app.queue, true)]) {
+            // A leaf that has become a parent drains below that parent, which has the same path.
+            for (path, is_leaf) in parents.chain([(&*app.queue, false), (&*app.queue, true)]) {
                 tallies.entry((path, &app.partition, is_leaf)).or_default().count(app);
             }
-            let user = users.entry((&app.queue, &app.partition)).or_default().entry(&app.user).or_default();
-            user.name = app.user.clone();
-            user.used += &app.used;
-            user.waiting += &app.waiting;
-            user.tally.count(app);
+            by_leaf.entry((&app.queue, &app.partition)).or_default().push(app);
         }
         let report = |view: QueueView| QueueReport {
             tally: tallies.get(&(&*view.path, &*view.partition, view.leaf)).cloned().unwrap_or_default(),
             borrowed: (&(&view.used + &view.held) - &view.guarantee)
                 .only(|name| view.maximum.get(name) > 0)
                 .at_least_zero(),
-            users: (users.get(&(&*view.path, &*view.partition)).filter(|_| view.leaf))
-                .map(|users| users.values().cloned().collect())
+            users: (by_leaf.get(&(&*view.path, &*view.partition)).filter(|_| view.leaf))
+                .map(|apps| users_of(apps.iter().copied()))
                 .unwrap_or_default(),
             view,
         };

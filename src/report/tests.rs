@@ -106,18 +106,16 @@ fn the_runs_of_one_resource_are_attempts_of_one_application() {
         report.find("uid-1").chain(report.find("nightly")).filter(|app| *app.uid == *"uid-3").count(),
         2
     );
-    assert_eq!(report.usage.iter().map(|row| row.spent.core_seconds).sum::<i64>(), 40);
 }
 
 #[test]
-fn the_history_is_bounded_and_its_totals_are_not() {
-    let mut history = History::default();
+fn the_history_is_bounded_and_keeps_the_totals_of_version_1() {
+    let stored: Segment = serde_json::from_value(recorded("stored/history-1")).unwrap();
+    let mut history = History::new(vec![Segment { apps: Vec::new(), ..stored.clone() }]);
     (0..10_600).for_each(|number| history.add(&ended(number)));
     let report = Report::new(&Status::default(), &history);
     assert_eq!((report.apps.len(), &*report.apps[0].uid), (9_600, "uid-10599"));
-    let rows: Vec<_> =
-        report.usage.iter().map(|row| (&*row.month, &*row.user, row.runs, row.spent.gpu_seconds)).collect();
-    assert_eq!(rows, [("2026-12", "user0", 5300, 5300), ("2026-12", "user1", 5300, 5300)]);
+    assert_eq!((stored.usage.len(), history.unsaved().unwrap().usage), (1, stored.usage));
 }
 
 proptest! {
@@ -142,7 +140,6 @@ proptest! {
             }
             let report = Report::new(&Status::default(), &history);
             prop_assert_eq!(report.apps.len(), count);
-            prop_assert_eq!(report.usage.iter().map(|row| row.spent.core_seconds).sum::<i64>(), 10 * count as i64);
         }
     }
 }

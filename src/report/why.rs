@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 use super::app_view::{AppState, AppView, FinalStatus};
+use super::failure::describe_exits;
+use super::forecast::Forecast;
 use super::snapshot::Report;
 use super::waits::LinePosition;
 use crate::allocator::{Moment, Name, Problem, ProblemReason, Rivals, Time};
@@ -28,8 +30,13 @@ pub struct Why {
     pub more_holders: usize,
     /// What else is wrong, where the application also waits.
     pub also: Option<String>,
+    /// For a job in an observed namespace, what the queues would have done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<String>,
     /// What would let it start.
     pub remedy: Option<String>,
+    #[serde(flatten)]
+    pub forecast: Forecast,
     /// The timeline of all its attempts.
     pub timeline: Vec<Moment>,
 }
@@ -89,6 +96,7 @@ impl Why {
         };
         let more = (self.more_holders > 0).then(|| format!("and {} more", self.more_holders));
         let mut lines = Vec::new();
+        lines.extend(self.observed.clone().map(|observed| ("Observed", observed)));
         lines.extend(self.key.clone().map(|key| ("Policy key", key)));
         lines.extend(self.usage.clone().map(|usage| ("In use", usage)));
         lines.extend(
@@ -123,14 +131,27 @@ impl Report {
                 ..Why::default()
             },
         };
+        // A kill has its own cause, and the driver's exit code is only the result of it.
+        let mut exits = app.exits.clone();
+        exits.driver.take_if(|_| app.state == AppState::Killed && app.diagnostics.is_some());
+        let summary =
+            describe_exits(&exits).iter().fold(why.summary, |start, rest| format!("{start}; {rest}"));
         let runs = app.earlier_attempts.iter().map(|run| &**run).chain([app]);
-        Why { timeline: runs.flat_map(timeline).collect(), ..why }
+        let observed = app.observed.as_ref().map(|observation| observation.sentence());
+        Why {
+            timeline: runs.flat_map(timeline).collect(),
+            observed,
+            summary,
+            forecast: app.forecast.clone(),
+            ..why
+        }
     }
 
     fn holders(&self, app: &AppView, Rivals { queue, user }: &Rivals) -> Why {
         let scope = self.queue(queue, &app.partition).map(|queue| &queue.view);
         let is_rival = |other: &&AppView| {
             other.granted_pods > 0
+                && other.observed.is_none()
                 && other.partition == app.partition
                 && is_within(&other.queue, queue)
                 && user.as_ref().is_none_or(|user| other.user == *user)
@@ -181,6 +202,12 @@ fn describe_state(app: &AppView) -> String {
     // A stored view has the cause only as a sentence. That of an order already says that it was killed.
     let by_whom = cause.filter(|cause| cause.starts_with("it was killed"));
     let how = match (app.state, app.final_status) {
+        (state, _) if app.observed.is_some() && !state.has_ended() => {
+            return format!(
+                "{} of its pods have a node, and {} have none yet",
+                app.granted_pods, app.waiting_pods
+            );
+        }
         (AppState::Submitted | AppState::Accepted | AppState::Running, _) if app.waiting_pods > 0 => {
             return format!("{} of its pods wait, and Sparkyard has not said why yet", app.waiting_pods);
         }

@@ -1,4 +1,4 @@
-//! The geometry of the report's charts over time. The template draws them.
+//! The geometry of the report's charts. The template draws them.
 
 const LEFT: f64 = 44.0;
 const RIGHT: f64 = 504.0;
@@ -22,7 +22,8 @@ pub(super) struct Chart {
     pub across: Vec<Tick>,
     pub up: Vec<Tick>,
     pub figures: Vec<Polyline>,
-    seconds: i64,
+    /// The value at the right end of the axis.
+    end: i64,
     top: f64,
 }
 
@@ -33,24 +34,39 @@ pub(super) struct Series {
     pub until: i64,
 }
 
+/// The smallest of 1, 2, 5, 10 and so on of which five steps reach `most`.
+fn round_step(most: f64) -> f64 {
+    let mut steps = (0..12).flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * 10_f64.powi(power)));
+    steps.find(|step| step * 5.0 >= most - 1e-6).unwrap_or(most)
+}
+
 impl Chart {
-    /// A chart of so many seconds, with room for values up to `most`.
-    pub fn new(title: String, seconds: i64, most: f64, unit: &str) -> Self {
-        let steps = (0..12).flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * 10_f64.powi(power)));
-        let step = steps.into_iter().find(|step| step * 5.0 >= most - 1e-6).unwrap_or(most);
+    /// A chart with room for values up to `most`, and no ticks across yet.
+    fn empty(title: String, end: i64, most: f64, unit: &str) -> Self {
+        let step = round_step(most);
         let count = (most / step - 1e-6).ceil().max(1.0);
-        let mut chart = Self {
-            title,
-            across: Vec::new(),
-            up: Vec::new(),
-            figures: Vec::new(),
-            seconds,
-            top: step * count,
-        };
+        let mut chart =
+            Self { title, across: Vec::new(), up: Vec::new(), figures: Vec::new(), end, top: step * count };
         let up = (0..=count as u32).map(|index| f64::from(index) * step);
         chart.up = up
             .map(|value| Tick { at: format!("{:.1}", chart.y(value)), label: format!("{value}{unit}") })
             .collect();
+        chart
+    }
+
+    /// A chart from no nodes to so many.
+    pub fn over_nodes(title: String, nodes: u32, most: f64, unit: &str) -> Self {
+        let mut chart = Self::empty(title, nodes.max(1).into(), most, unit);
+        let across = (0..=chart.end).step_by(round_step(nodes.into()) as usize);
+        chart.across = across
+            .map(|count| Tick { at: format!("{:.1}", chart.x(count)), label: count.to_string() })
+            .collect();
+        chart
+    }
+
+    /// A chart of so many seconds.
+    pub fn new(title: String, seconds: i64, most: f64, unit: &str) -> Self {
+        let mut chart = Self::empty(title, seconds, most, unit);
         let units =
             [(1, "s", &[1, 5, 15][..]), (60, "m", &[1, 2, 5, 15, 30]), (3600, "h", &[1, 2, 4, 6, 12])];
         let usual = units
@@ -69,8 +85,8 @@ impl Chart {
         chart
     }
 
-    fn x(&self, second: i64) -> f64 {
-        LEFT + (RIGHT - LEFT) * second as f64 / self.seconds as f64
+    fn x(&self, value: i64) -> f64 {
+        LEFT + (RIGHT - LEFT) * value as f64 / self.end as f64
     }
 
     fn y(&self, value: f64) -> f64 {
@@ -88,8 +104,15 @@ impl Chart {
             }
         }
         corners.push((series.until, 0.0));
-        let points =
-            corners.into_iter().map(|(second, value)| format!("{:.1},{:.1} ", self.x(second), self.y(value)));
+        self.join(class, label, corners);
+    }
+
+    /// Adds a line through these points. What is too high for the chart runs along its top.
+    pub fn join(&mut self, class: String, label: String, corners: impl IntoIterator<Item = (i64, f64)>) {
+        let point = |(across, value): (i64, f64)| {
+            format!("{:.1},{:.1} ", self.x(across), self.y(value.min(self.top)))
+        };
+        let points = corners.into_iter().map(point);
         self.figures.push(Polyline { class, label, points: points.collect() });
     }
 }

@@ -4,33 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::workload::{Workload, WorkloadJob};
+use super::workload::{Fate, WorkloadJob};
 use crate::allocator::Name;
 use crate::policy::text::quoted;
 use crate::resources::{CPU, Resources};
 
 /// The row that sums up a partition.
 pub(super) const ALL: &str = "root";
+/// The row of the jobs that found no queue. It sorts after every path.
+pub(super) const NO_QUEUE: &str = "unplaced";
 const CAUSES_SHOWN: usize = 5;
-
-const NOT_MODELLED: [&str; 5] = [
-    "Stages, skew and dynamic allocation: a job asks for all its executors at once, and its work divides evenly among those it has.",
-    "The cost of preemption: a victim leaves at once, and none of its work is lost.",
-    "Kubernetes' own delays: a granted pod runs at once, on the node that was reserved for it, or on one that an autoscaler has ready.",
-    "Other pods, ResourceQuotas, node failures, selectors, taints, nodes.include and nodes.exclude, and the policy's images and default requests.",
-    "People and pipelines: a job is submitted at its time whatever became of earlier ones, and a refused job is not submitted again.",
-];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Fate {
-    Finished,
-    Refused,
-    Killed,
-    /// The job could not go on, and no other job was left whose end could make room for it.
-    Stuck,
-}
 
 /// Times are seconds after the start.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -103,18 +86,19 @@ impl QueueHistory {
     }
 }
 
+/// `None` is never: the job at that rank did not start, or did not finish.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Spread {
-    pub median: i64,
-    pub p95: i64,
-    pub max: i64,
+    pub median: Option<i64>,
+    pub p95: Option<i64>,
+    pub max: Option<i64>,
 }
 
 impl Spread {
     /// Takes the percentiles by nearest rank, so each is a value that occurred.
-    fn of(values: impl Iterator<Item = i64>) -> Option<Self> {
+    pub(super) fn of(values: impl Iterator<Item = Option<i64>>) -> Option<Self> {
         let mut values: Vec<_> = values.collect();
-        values.sort_unstable();
+        values.sort_unstable_by_key(|value| value.unwrap_or(i64::MAX));
         let rank =
             |percent: usize| values.get((values.len() * percent).div_ceil(100).checked_sub(1)?).copied();
         Some(Self { median: rank(50)?, p95: rank(95)?, max: rank(100)? })
@@ -149,8 +133,47 @@ pub struct QueueFigures {
     pub points: Vec<Point>,
 }
 
-/// One workload under one policy.
+/// The workload on one count of nodes.
 #[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    pub nodes: u32,
+    pub delay_p95_seconds: Option<i64>,
+    pub unfinished: usize,
+    pub node_hours: f64,
+    /// `None` unless the policy has prices.
+    pub cost: Option<f64>,
+}
+
+/// How the count of nodes in one partition was sought.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSearch {
+    pub partition: String,
+    pub max_delay_seconds: i64,
+    /// From the fewest nodes on.
+    pub trials: Vec<Trial>,
+}
+
+/// How well the expected starts matched the starts. The errors are medians over the `answered` jobs.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Accuracy {
+    pub waited: usize,
+    pub checked: usize,
+    /// Those that were given a time.
+    pub answered: usize,
+    pub within_range: usize,
+    pub median_error_seconds: i64,
+    pub median_range_seconds: i64,
+    /// That of answering with the median of the earlier waits in the job's queue.
+    pub baseline_error_seconds: i64,
+    /// The same, but of the earlier jobs that had to wait.
+    pub waiting_baseline_error_seconds: i64,
+}
+
+/// One workload under one policy.
+#[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     pub policy: String,
@@ -158,6 +181,15 @@ pub struct Figures {
     pub seconds: i64,
     #[serde(skip)]
     pub step_seconds: i64,
+    pub node_hours: f64,
+    /// `None` unless the policy has prices.
+    pub cost: Option<f64>,
+    /// `None` unless the count was sought, and some count suffices.
+    pub nodes_needed: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_search: Option<NodeSearch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Accuracy>,
     pub queues: Vec<QueueFigures>,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -178,7 +210,7 @@ impl Figures {
             notes.push(format!("Jobs whose queue it lacks, left to its placement rules: {replaced}."));
         }
         let mut figures =
-            Self { policy: name.to_owned(), seconds, step_seconds, queues: Vec::new(), notes, jobs };
+            Self { policy: name.to_owned(), seconds, step_seconds, notes, jobs, ..Self::default() };
         histories.sort_by(|a, b| (&a.partition, &a.queue).cmp(&(&b.partition, &b.queue)));
         for histories in histories.chunk_by(|a, b| a.partition == b.partition) {
             let mut all = QueueHistory {
@@ -220,11 +252,12 @@ impl Figures {
             partition: history.partition.clone(),
             jobs: history.jobs.len(),
             unfinished: jobs().filter(|job| job.fate != Fate::Finished).count(),
-            wait_seconds: Spread::of(jobs().filter_map(|job| Some(job.started? - job.submitted))),
-            delay_seconds: Spread::of(jobs().filter_map(|job| job.delay_seconds)),
+            wait_seconds: Spread::of(jobs().map(|job| Some(job.started? - job.submitted))),
+            delay_seconds: Spread::of(jobs().map(|job| job.delay_seconds)),
             utilisation: (sum.used.get(resource) as f64 / size / self.seconds as f64 * 1e4).round() / 1e4,
             resource: resource.to_owned(),
-            below_guarantee_seconds: (&*history.queue != ALL).then_some(sum.below_guarantee),
+            below_guarantee_seconds: (![ALL, NO_QUEUE].contains(&&*history.queue))
+                .then_some(sum.below_guarantee),
             preemptions: jobs().map(|job| job.preemptions).sum(),
             points: history.steps.iter().zip(0..).map(point).collect(),
         }
@@ -253,40 +286,4 @@ fn unfinished(jobs: &[JobFigures]) -> Vec<String> {
     shown
         .chain((others > 0).then(|| format!("Unfinished for other reasons, which --jobs lists: {others}.")))
         .collect()
-}
-
-/// One workload under one or two policies.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Comparison {
-    pub workload: String,
-    pub jobs: usize,
-    pub nodes: Vec<String>,
-    pub notes: Vec<String>,
-    pub runs: Vec<Figures>,
-    pub not_modelled: [&'static str; NOT_MODELLED.len()],
-}
-
-impl Comparison {
-    pub fn new(name: &str, workload: &Workload, runs: Vec<Figures>) -> Self {
-        let nodes = workload.nodes.iter().map(|group| match group.partition.as_str() {
-            crate::policy::DEFAULT_PARTITION => format!("{} x ({})", group.count, group.size),
-            partition => format!("{} x ({}) in {partition}", group.count, group.size),
-        });
-        Self {
-            workload: name.to_owned(),
-            jobs: workload.jobs.len(),
-            nodes: nodes.collect(),
-            notes: workload.notes.clone(),
-            runs,
-            not_modelled: NOT_MODELLED,
-        }
-    }
-
-    /// Each partition and queue that has a row under any policy.
-    pub(super) fn queues(&self) -> Vec<(&str, &str)> {
-        let rows = self.runs.iter().flat_map(|run| &run.queues);
-        let names: std::collections::BTreeSet<_> = rows.map(|row| (&*row.partition, &*row.queue)).collect();
-        names.into_iter().collect()
-    }
 }

@@ -158,6 +158,7 @@ impl JobSeries {
                 executor: executor.clone(),
                 executors,
                 work: (varied(runs).round() as i64).max(1) * i64::from(executors.max(1)),
+                yarn_wait: None,
             });
             at += varied(every);
         }

@@ -3,8 +3,9 @@
 use askama::Template;
 
 use super::chart::{Chart, Series};
-use super::figures::{ALL, Comparison, Figures, Point, QueueFigures};
-use super::table::{COLUMNS, Column, label, span};
+use super::comparison::Comparison;
+use super::figures::{ALL, Figures, NO_QUEUE, Point, QueueFigures, Trial};
+use super::table::{COLUMNS, Column, label, or_never, span};
 
 /// The report has this many colours for queues; the others share a grey.
 const COLOURS: usize = 7;
@@ -17,6 +18,8 @@ const BAR_WIDTH: f64 = 300.0;
 struct Page<'a> {
     comparison: &'a Comparison,
     columns: &'a [Column],
+    /// Delay and cost against nodes, if their count was sought.
+    curves: Vec<Chart>,
     bars: Vec<Bars>,
     stacks: Vec<Stack>,
     queues: Vec<Chart>,
@@ -56,6 +59,7 @@ impl Comparison {
         };
         let (partitions, mut leaves): (Vec<_>, Vec<_>) =
             self.queues().into_iter().partition(|(_, queue)| *queue == ALL);
+        leaves.retain(|(_, queue)| *queue != NO_QUEUE);
         leaves.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         let stacks = partitions.iter().map(|(partition, _)| self.stack(partition, &leaves)).collect();
         let uncharted = leaves.len().saturating_sub(MOST_CHARTED);
@@ -66,7 +70,43 @@ impl Comparison {
             self.bars("Delay in finishing", &leaves, |row| row.delay_seconds),
         ];
         let queues = leaves.iter().flat_map(|(partition, queue)| self.charts(partition, queue)).collect();
-        Page { comparison: self, columns: &COLUMNS, bars, stacks, queues, uncharted }.render()
+        Page { comparison: self, columns: &COLUMNS, curves: self.curves(), bars, stacks, queues, uncharted }
+            .render()
+    }
+
+    fn curves(&self) -> Vec<Chart> {
+        let searches = || self.runs.iter().filter_map(|run| run.node_search.as_ref());
+        let trials = || searches().flat_map(|search| &search.trials);
+        let (Some(nodes), Some(limit)) = (
+            trials().map(|trial| trial.nodes).max(),
+            searches().next().map(|search| search.max_delay_seconds),
+        ) else {
+            return Vec::new();
+        };
+        let chart = |title: &str, unit, most: f64, value: &dyn Fn(&Trial) -> f64| {
+            let mut chart = Chart::over_nodes(title.to_owned(), nodes, most, unit);
+            for (index, (run, search)) in self.runs.iter().zip(searches()).enumerate() {
+                let points = search.trials.iter().map(|trial| (trial.nodes.into(), value(trial)));
+                chart.join(format!("line p{index}"), run.policy.clone(), points);
+                if let Some(count) = run.nodes_needed.map(i64::from) {
+                    let upright = [(count, 0.0), (count, f64::INFINITY)];
+                    chart.join(format!("line dashed p{index}"), format!("{count} nodes are needed"), upright);
+                }
+            }
+            chart
+        };
+        // A few nodes too few can cost days, which would hide all that happens near the limit.
+        let longest = trials().filter_map(|trial| trial.delay_p95_seconds).max().unwrap_or(0);
+        let minutes = |seconds: i64| seconds as f64 / 60.0;
+        let delay = |trial: &Trial| trial.delay_p95_seconds.map_or(f64::INFINITY, minutes);
+        let top = minutes(longest.clamp(limit, 10 * limit.max(60)));
+        let mut delays = chart("95th percentile of delay against nodes", "m", top, &delay);
+        let level = [0, nodes.into()].map(|count| (count, minutes(limit)));
+        delays.join("line dashed others".to_owned(), format!("the limit of {}", span(limit)), level);
+        let is_priced = trials().all(|trial| trial.cost.is_some());
+        let title = if is_priced { "Cost against nodes" } else { "Cost in node-hours against nodes" };
+        let cost = |trial: &Trial| trial.cost.filter(|_| is_priced).unwrap_or(trial.node_hours);
+        vec![delays, chart(title, "", trials().map(cost).fold(0.0, f64::max), &cost)]
     }
 
     fn seconds(&self) -> i64 {
@@ -82,14 +122,17 @@ impl Comparison {
         let spreads = |(partition, queue): &(&str, &str)| -> Vec<_> {
             self.runs.iter().map(|run| run.queue(partition, queue).and_then(spread)).collect()
         };
-        let longest =
-            leaves.iter().flat_map(spreads).flatten().map(|spread| spread.p95).max().unwrap_or(0).max(1);
-        let width = |seconds: i64| (seconds as f64 / longest as f64 * BAR_WIDTH).round().max(1.0);
+        let all = leaves.iter().flat_map(spreads).flatten();
+        let longest = all.filter_map(|spread| spread.p95.or(spread.median)).max().unwrap_or(0).max(1);
+        let width = |seconds: Option<i64>| {
+            seconds
+                .map_or(BAR_WIDTH, |seconds| (seconds as f64 / longest as f64 * BAR_WIDTH).round().max(1.0))
+        };
         let bar = |spread: Option<super::figures::Spread>| match spread {
             Some(spread) => Bar {
                 median: width(spread.median),
                 p95: width(spread.p95),
-                label: format!("{} / {}", span(spread.median), span(spread.p95)),
+                label: format!("{} / {}", or_never(spread.median), or_never(spread.p95)),
             },
             None => Bar { median: 0.0, p95: 0.0, label: "no jobs".to_owned() },
         };

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::workload::{MAX_JOBS, Workload};
+use super::workload::{MAX_JOBS, Timing, Workload};
 use super::{handwritten, trace};
 use crate::resources::Resources;
 
@@ -10,13 +10,13 @@ const MAX_PODS: u64 = 100_000_000;
 
 impl Workload {
     /// Tells the kinds of file apart by their content. `largest` bounds the executors of YARN's applications.
-    pub fn read(text: &str, largest: &Resources) -> anyhow::Result<Self> {
+    pub fn read(text: &str, largest: &Resources, timing: Timing) -> anyhow::Result<Self> {
         let start = text.trim_start();
         ensure!(
             !start.starts_with('<'),
             "this is XML or a web page; ask for JSON, as with curl -H 'Accept: application/json'"
         );
-        let mut workload = match trace::read(text, largest)? {
+        let mut workload = match trace::read(text, largest, timing)? {
             Some(trace) => trace,
             None => handwritten::read(text)?,
         };
@@ -24,6 +24,6 @@ impl Workload {
         let pods: u64 = workload.jobs.iter().map(|job| u64::from(job.executors) + 1).sum();
         ensure!(pods <= MAX_PODS, "its jobs have more than {MAX_PODS} pods in all; take a shorter time");
         workload.jobs.sort_by_key(|job| job.at);
-        Ok(workload)
+        Ok(Self { timing, ..workload })
     }
 }

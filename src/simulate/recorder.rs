@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::figures::{Fate, Figures, JobFigures, QueueHistory, QueueUsage};
-use super::workload::Workload;
+use super::cluster::Listener;
+use super::figures::{Figures, JobFigures, NO_QUEUE, QueueHistory, QueueUsage};
+use super::workload::{Fate, Workload};
 use crate::allocator::{Allocator, Name, Pod};
 use crate::policy::{PathKind, Policy};
 use crate::resources::Resources;
@@ -41,7 +42,7 @@ impl QueueRecord {
 
 pub(super) struct Recorder<'a> {
     workload: &'a Workload,
-    jobs: Vec<JobFigures>,
+    pub jobs: Vec<JobFigures>,
     record_of: Vec<Option<usize>>,
     records: Vec<QueueRecord>,
     by_name: HashMap<(Name, Name), usize>,
@@ -86,7 +87,9 @@ impl<'a> Recorder<'a> {
         Some(record)
     }
 
-    pub fn place(&mut self, job: usize, queue: &Name, partition: &Name, ledger: &Allocator) {
+    /// A job that found no queue is counted too.
+    pub fn place(&mut self, job: usize, found: Option<&Name>, partition: &Name, ledger: &Allocator) {
+        let queue = &found.cloned().unwrap_or_else(|| NO_QUEUE.into());
         let index = *self.by_name.entry((queue.clone(), partition.clone())).or_insert_with(|| {
             let history = QueueHistory {
                 queue: queue.clone(),
@@ -99,44 +102,11 @@ impl<'a> Recorder<'a> {
             self.records.len() - 1
         });
         self.records[index].history.jobs.push(job);
-        (self.record_of[job], self.jobs[job].queue) = (Some(index), Some(queue.clone()));
+        (self.record_of[job], self.jobs[job].queue) = (Some(index), found.cloned());
     }
 
     pub fn admit(&mut self, job: usize, now: i64) {
         self.touch(job).into_iter().for_each(|record| record.waiting_jobs += 1);
-        self.last_activity = now;
-    }
-
-    /// Adds a pod (`sign` 1) or takes it off (-1).
-    pub fn count(&mut self, job: usize, pod: &Pod, sign: i8) {
-        let Some(record) = self.touch(job) else { return };
-        record.pods += i64::from(sign);
-        if pod.bound.is_some() {
-            record.used.charge(&pod.shape.requests, sign);
-        }
-    }
-
-    /// One of the job's pods has started.
-    pub fn start(&mut self, job: usize, now: i64) {
-        self.last_activity = now;
-        if self.jobs[job].started.is_none() {
-            self.starts += 1;
-            (self.jobs[job].started, self.jobs[job].start_order) = (Some(now), Some(self.starts));
-            self.touch(job).into_iter().for_each(|record| record.waiting_jobs -= 1);
-        }
-    }
-
-    pub fn preempt(&mut self, job: usize) {
-        self.jobs[job].preemptions += 1;
-    }
-
-    pub fn end(&mut self, job: usize, fate: Fate, cause: Option<String>, now: i64) {
-        if fate != Fate::Refused && self.jobs[job].started.is_none() {
-            self.touch(job).into_iter().for_each(|record| record.waiting_jobs -= 1);
-        }
-        let (figures, best) = (&mut self.jobs[job], self.workload.jobs[job].best_seconds());
-        figures.delay_seconds = (fate == Fate::Finished).then(|| now - figures.submitted - best);
-        (figures.fate, figures.cause, figures.ended) = (fate, cause, Some(now));
         self.last_activity = now;
     }
 
@@ -203,5 +173,39 @@ impl<'a> Recorder<'a> {
         let sizes =
             policy.partitions.iter().map(|partition| partition.name.as_str().into()).zip(sizes).collect();
         Figures::new(name, (seconds, self.step), &sizes, histories, self.jobs, replaced)
+    }
+}
+
+impl Listener for Recorder<'_> {
+    fn count(&mut self, job: usize, pod: &Pod, sign: i8) {
+        let Some(record) = self.touch(job) else { return };
+        record.pods += i64::from(sign);
+        if pod.bound.is_some() {
+            record.used.charge(&pod.shape.requests, sign);
+        }
+    }
+
+    fn start(&mut self, job: usize, now: i64) {
+        self.last_activity = now;
+        if self.jobs[job].started.is_none() {
+            self.starts += 1;
+            (self.jobs[job].started, self.jobs[job].start_order) = (Some(now), Some(self.starts));
+            self.touch(job).into_iter().for_each(|record| record.waiting_jobs -= 1);
+        }
+    }
+
+    fn preempt(&mut self, job: usize) {
+        self.jobs[job].preemptions += 1;
+    }
+
+    fn end(&mut self, job: usize, fate: Fate, cause: Option<String>, now: i64) {
+        if fate != Fate::Refused && self.jobs[job].started.is_none() {
+            self.touch(job).into_iter().for_each(|record| record.waiting_jobs -= 1);
+        }
+        let (figures, best) =
+            (&mut self.jobs[job], self.workload.jobs[job].best_seconds(self.workload.timing));
+        figures.delay_seconds = (fate == Fate::Finished).then(|| now - figures.submitted - best);
+        (figures.fate, figures.cause, figures.ended) = (fate, cause, Some(now));
+        self.last_activity = now;
     }
 }

@@ -7,8 +7,10 @@ use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::workload::{MAX_EXECUTORS, MAX_SECONDS, Submitter, Workload, WorkloadJob, pod};
-use crate::allocator::Name;
+use super::workload::{
+    MAX_EXECUTORS, MAX_SECONDS, Submitter, Timing, Workload, WorkloadJob, executor_seconds, pod,
+};
+use crate::allocator::{Name, Spent};
 use crate::policy::MinExecutors;
 use crate::policy::text::quoted;
 use crate::report::AppState;
@@ -18,7 +20,7 @@ use crate::resources::{Amount, CPU, MEMORY, MIB, Resources};
 const YARN_DRIVER: [f64; 2] = [1000.0, 2048.0];
 
 /// Reads a trace. Returns `None` if the text is not one.
-pub(super) fn read(text: &str, largest: &Resources) -> anyhow::Result<Option<Workload>> {
+pub(super) fn read(text: &str, largest: &Resources, timing: Timing) -> anyhow::Result<Option<Workload>> {
     // YAML may start with a brace too, but seldom with a quoted key.
     if !text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
         return Ok(None);
@@ -27,7 +29,7 @@ pub(super) fn read(text: &str, largest: &Resources) -> anyhow::Result<Option<Wor
     let (found, note) = if keys.contains_key("items") {
         let list: RecordedApps = parse(text, "export it with `sparkyard apps --state all -o json`")?;
         let note = "Each job asks for the most executors that it had, and ends when it has used as many core-seconds as it did.".to_owned();
-        (list.items.into_iter().map(Recorded::job).collect::<Vec<_>>(), note)
+        (list.items.into_iter().map(|app| app.job(timing)).collect::<Vec<_>>(), note)
     } else if keys.contains_key("apps") {
         let reply: YarnReply = parse(text, "save the reply of /ws/v1/cluster/apps as it is")?;
         let note = format!(
@@ -90,7 +92,7 @@ fn gather(found: Vec<TraceJob>, note: String) -> anyhow::Result<Workload> {
             "Still running, and cut to their work so far: {unfinished} of {all} applications."
         ));
     }
-    Ok(Workload { nodes: Vec::new(), jobs, notes })
+    Ok(Workload { jobs, notes, ..Workload::default() })
 }
 
 fn submitter(user: Name, namespace: Name, app: &Name, queue: Name) -> Arc<Submitter> {
@@ -120,8 +122,8 @@ struct Recorded {
     state: String,
     submitted: i64,
     run_seconds: u32,
-    core_seconds: u64,
-    memory_mib_seconds: u64,
+    core_seconds: i64,
+    memory_mib_seconds: i64,
     partition: Option<Name>,
     priority: Option<i32>,
     driver_size: Option<Resources>,
@@ -130,7 +132,7 @@ struct Recorded {
 }
 
 impl Recorded {
-    fn job(self) -> TraceJob {
+    fn job(self, timing: Timing) -> TraceJob {
         let sized =
             |size: Option<Resources>| size.filter(|size| size.cpu() > 0 || size.memory() > 0).map(pod);
         let (driver, executor) = (sized(self.driver_size), sized(self.executor_size));
@@ -140,12 +142,14 @@ impl Recorded {
             return None;
         }
         let executor = executor.unwrap_or_default();
-        let (name, spent) = match executor.cpu() {
-            0 => (MEMORY, self.memory_mib_seconds as f64 * MIB as f64),
-            _ => (CPU, self.core_seconds as f64 * 1000.0),
+        let (core_seconds, memory_mib_seconds) = (self.core_seconds, self.memory_mib_seconds);
+        let spent = Spent { core_seconds, memory_mib_seconds, ..Spent::default() };
+        let had_room = match executors {
+            0 => run,
+            _ => executor_seconds(spent, run, &driver.clone().unwrap_or_default(), &executor),
         };
-        let by_driver = driver.as_ref().map_or(0, |driver| driver.get(name)) as f64 * run;
-        let work = if executors == 0 { run } else { (spent - by_driver) / executor.get(name) as f64 };
+        // The recorded time includes the start of each pod, which the simulation adds again.
+        let work = had_room - timing.pod_start as f64 * f64::from(executors.max(1));
         let job = WorkloadJob {
             submitter: submitter(self.user, self.namespace, &self.name, self.queue),
             name: self.name,
@@ -157,6 +161,7 @@ impl Recorded {
             executor,
             executors,
             work: (work.round() as i64).max(1),
+            yarn_wait: None,
         };
         Some((job, has_ended(&self.state)))
     }
@@ -233,6 +238,7 @@ impl YarnApp {
             executor: size(rest.map(|amount| amount / f64::from(executors.max(1)))),
             executors,
             work: (run * f64::from(executors.max(1))) as i64,
+            yarn_wait: self.launch_time.filter(|launched| *launched > 0).map(|_| waited / 1000),
         };
         Some((job, has_ended(&self.state)))
     }

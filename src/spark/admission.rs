@@ -2,18 +2,21 @@
 //!
 //! Nothing is charged to a queue here, because the API server may still refuse to store the pod.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
+use serde::de::DeserializeOwned;
 
 use super::annotations::{self, Requester};
+use super::modes::Modes;
 use super::pod::{self, annotation, label};
 use super::reserved::{has_reserved_annotation, is_reserved, reserved_annotation};
-use super::{client_mode, observe, terms, workloads};
+use super::{client_mode, observe, proxy_user, terms, workloads};
 use crate::allocator::{Allocator, AppKey, ClientKey, Constraints, Job};
 use crate::policy::names::refers_to;
 use crate::policy::text::quoted;
-use crate::policy::{MinExecutors, Policy, Refusal, Role, Submission, Terms};
+use crate::policy::{MinExecutors, Policy, Refusal, Role, Spot, Submission, Tags, Terms, Zones};
 
 /// The result of looking for an executor's driver.
 pub enum DriverLookup {
@@ -41,6 +44,7 @@ pub struct Installation<'a> {
     /// The name of the kube-scheduler that Sparkyard's pods are sent to.
     pub scheduler: Option<&'a str>,
     pub has_policy: bool,
+    pub modes: &'a Modes,
 }
 
 /// The application that a pod is admitted to, and the terms that the pod must keep.
@@ -49,6 +53,8 @@ pub struct Admission {
     pub queue: String,
     pub user: String,
     pub partition: String,
+    pub spot: Spot,
+    pub zones: Zones,
     pub terms: Terms,
     /// For an executor in cluster mode, the UID of its driver.
     pub driver: Option<String>,
@@ -59,8 +65,13 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn following(job: &Arc<Job>, policy: &Policy) -> Self {
-        let terms = terms::executor_terms(job, policy);
+    /// An executor whose partition is closed to its queue is not refused, which could end its job. It waits
+    /// in its driver's partition.
+    pub fn following(job: &Arc<Job>, policy: &Policy, executor: &Pod) -> Self {
+        let own =
+            matches!(job.key, AppKey::Driver(_)).then(|| terms::of_executor(job, policy, executor).ok());
+        let (partition, terms) =
+            own.flatten().unwrap_or_else(|| (job.partition.to_string(), terms::executor_terms(job, policy)));
         let (driver, executor_terms) = match &job.key {
             AppKey::Driver(uid) => (Some(uid.to_string()), None),
             AppKey::Client(_) => (None, Some(terms.clone())),
@@ -68,7 +79,9 @@ impl Admission {
         Self {
             queue: job.queue.to_string(),
             user: job.user.to_string(),
-            partition: job.partition.to_string(),
+            partition,
+            spot: job.spot,
+            zones: job.zones,
             terms,
             driver,
             executor_terms,
@@ -135,12 +148,40 @@ pub fn decide(
     // by then, so it must not be refused for its own place.
     let app_limits =
         if ledger.pod(&observe::uid(pod)).is_some() { AppLimits::Ignored } else { AppLimits::Checked };
-    let admission = admit(ledger, pod, role, requester, driver, app_limits);
+    let admission = match driver {
+        Some(job) => Ok(Admission::following(job, ledger.policy(), pod)),
+        None => admit_sent(ledger, pod, role, requester, app_limits),
+    };
     // A running job has its terms on its pods, so its executors need no policy.
     if !installation.has_policy && !admission.as_ref().is_ok_and(|admission| admission.joins.is_some()) {
         return Err(Refusal::NoPolicy);
     }
     Ok(Decision::Admitted(Box::new(admission?)))
+}
+
+/// Admits a pod without a driver as that of its proven sender, or of the person for whom a gateway sent it.
+pub fn admit_sent(
+    ledger: &Allocator,
+    pod: &Pod,
+    role: Role,
+    sender: &Requester,
+    app_limits: AppLimits,
+) -> Result<Admission, Refusal> {
+    let admit_as = |person: &Requester| {
+        let mut admission = admit(ledger, pod, role, person, None, app_limits)?;
+        if let Some(terms) = admission.executor_terms.as_mut().filter(|_| person.user != sender.user) {
+            terms.gateway = Some(sender.user.clone());
+        }
+        Ok(admission)
+    };
+    // A change of `proxyUsers` must not refuse the executors of a job that runs.
+    for earlier in proxy_user::earlier_users(ledger, pod, role, sender) {
+        let verdict = admit_as(&earlier);
+        if matches!(verdict, Ok(Admission { joins: Some(_), .. }) | Err(Refusal::Ended { .. })) {
+            return verdict;
+        }
+    }
+    admit_as(proxy_user::acted_for(ledger, pod, role, sender)?.as_ref().unwrap_or(sender))
 }
 
 /// Puts a pod into its driver's application, a client-mode application that it continues, or a new one.
@@ -154,7 +195,7 @@ pub fn admit(
 ) -> Result<Admission, Refusal> {
     let policy = ledger.policy();
     if let Some(job) = driver {
-        return Ok(Admission::following(job, policy));
+        return Ok(Admission::following(job, policy, pod));
     }
     check_settable(pod)?;
     let (user, namespace) = (requester.user.as_str(), pod.metadata.namespace.as_deref().unwrap_or_default());
@@ -174,7 +215,7 @@ pub fn admit(
             *key.user == *user && (is_asked_for(&key.queue) || is_asked_for(queue))
         };
         if let Some(job) = client_mode::job_of(ledger, pod, is_own)? {
-            return Ok(Admission::following(&job, policy));
+            return Ok(Admission::following(&job, policy, pod));
         }
     }
     let queue = placed?;
@@ -186,12 +227,20 @@ pub fn admit(
     }
     let partition = choose_partition(policy, &queue, pod)?;
     let version = label(pod, annotations::VERSION_LABEL).unwrap_or_default();
-    let terms = policy.terms(&queue, &partition, role, version);
+    let settings = &policy.lineage(&queue).queue.settings;
+    let spot = choose_within(pod, annotations::SPOT, settings.spot, &queue)?;
+    let zones = choose_within(pod, annotations::ZONES, settings.zones, &queue)?;
+    let terms = Terms {
+        spot: Some((spot, policy.spot_nodes.clone())),
+        ..policy.terms(&queue, &partition, role, version)
+    };
     let executor_terms = terms::first_executor_terms(policy, (&queue, &partition), pod, role);
     Ok(Admission {
         queue,
         user: user.to_owned(),
         partition,
+        spot,
+        zones,
         terms,
         driver: None,
         executor_terms: Some(executor_terms),
@@ -206,6 +255,9 @@ fn check_settable(pod: &Pod) -> Result<(), Refusal> {
         let problem = format!("{} is not a priority; write a whole number, such as 10", quoted(text));
         return Err(Refusal::BadAnnotation { key: annotations::PRIORITY, problem });
     }
+    if let Some(Err(problem)) = annotation(pod, annotations::TAGS).map(str::parse::<Tags>) {
+        return Err(Refusal::BadAnnotation { key: annotations::TAGS, problem });
+    }
     let min_executors =
         annotation(pod, annotations::MIN_EXECUTORS).map(|text| text.trim().parse::<MinExecutors>());
     min_executors
@@ -214,15 +266,26 @@ fn check_settable(pod: &Pod) -> Result<(), Refusal> {
         .map_err(|problem| Refusal::BadAnnotation { key: annotations::MIN_EXECUTORS, problem })
 }
 
+/// The job's own choice for a setting, which must allow no nodes that its queue's `setting` does not.
+fn choose_within<T>(pod: &Pod, key: &'static str, setting: T, queue: &str) -> Result<T, Refusal>
+where
+    T: DeserializeOwned + Ord + Display,
+{
+    let own = annotation(pod, key).map(pod::choice::<T>).transpose();
+    match own.map_err(|problem| Refusal::BadAnnotation { key, problem })? {
+        Some(own) if own < setting => {
+            let problem =
+                format!("{own} allows more nodes than queue {queue} does with {setting}; remove it");
+            Err(Refusal::BadAnnotation { key, problem })
+        }
+        own => Ok(own.unwrap_or(setting)),
+    }
+}
+
 /// The partition that the pod names, else the one that its node selector picks, else its queue's.
 fn choose_partition(policy: &Policy, queue: &str, pod: &Pod) -> Result<String, Refusal> {
-    let spec = policy.lineage(queue).queue;
-    let selected = Some(policy.partition_for(&pod::constraints(pod).selector)).filter(|index| *index != 0);
-    let selected = selected.map(|index| policy.partitions[index].name.as_str());
-    let partition = annotation(pod, annotations::PARTITION)
-        .map(str::trim)
-        .or(selected)
-        .unwrap_or(&spec.settings.default_partition);
+    let usual = &policy.lineage(queue).queue.settings.default_partition;
+    let partition = terms::chosen_partition(policy, pod).unwrap_or(usual);
     policy.check_partition(queue, partition).map(|()| partition.to_owned())
 }
 
@@ -237,7 +300,14 @@ pub fn check_not_forged(
 ) -> Result<(), Refusal> {
     let is_plausible = |key: &str, value: &str| match key {
         annotations::USER => {
-            value == requester.user || admission.is_none_or(|admission| value == admission.user)
+            // The earlier call may have gone to a replica that knows of an adopted client-mode job.
+            let was_adopted =
+                |admission: &Admission| admission.driver.is_none() && client_mode::is_account_of(pod, value);
+            value == requester.user
+                || admission.is_none_or(|admission| {
+                    value == admission.user
+                        || pod::role(pod) == Some(Role::Executor) && was_adopted(admission)
+                })
         }
         annotations::DRIVER => admission.is_none_or(|admission| admission.driver.as_deref() == Some(value)),
         annotations::CREATOR => has_creator,
@@ -246,7 +316,7 @@ pub fn check_not_forged(
         | annotations::QUEUE_PATH
         | annotations::EXECUTOR_TERMS
         | annotations::UNSETTLED => true,
-        annotations::SEAL => true,
+        annotations::SEAL | annotations::ENFORCED_SINCE | annotations::PREVIEW => true,
         annotations::DEFERRED => pod::is_deferred(pod),
         annotations::ORDER => admission.is_some_and(|admission| admission.is_amended()),
         _ => !is_reserved(key),

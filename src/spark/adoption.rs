@@ -1,7 +1,8 @@
 //! The rules for Spark pods that missed the webhook. Adopting one changes only its labels and annotations.
 //!
-//! A job from before the install stays free of rules that it never met. An executor from an outage
-//! is held to its job's rules, and is evicted if it breaks one; its driver then asks for another.
+//! A job from before the install, or from before its namespace was enforced, stays free of rules that
+//! it never met. An executor from an outage is held to its job's rules, and is evicted if it breaks
+//! one; its driver then asks for another.
 //!
 //! Nobody saw who sent such a pod. Its owner reference can be believed all the same, because the
 //! API server lets an executor past a webhook that is down only if its sender is that owner, and
@@ -19,7 +20,7 @@ use super::driver_lookup::{Known, MustRead, ReadPod};
 use super::{client_mode, observe, patch, pod, terms, workloads};
 use crate::allocator::{Allocator, AppKey, Job, Time};
 use crate::policy::text::quoted;
-use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Submission, Terms};
+use crate::policy::{DEFAULT_PARTITION, Refusal, Role, Spot, Submission, Terms, Zones};
 use crate::report;
 
 /// How long an executor from an outage gets to find a node by itself.
@@ -57,7 +58,7 @@ pub fn judge(known: Known<'_>, pod: &Pod, role: Role, now: Time) -> Result<Adopt
 
 fn judge_executor(known: Known<'_>, pod: &Pod, now: Time) -> Result<Adoption, MustRead> {
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
-    let is_older = known.ledger.governed_since().is_none_or(|since| observe::created(pod) <= since);
+    let is_older = known.is_from_before(namespace, observe::created(pod));
     let lookup = match pod::owning_pod(&pod.metadata) {
         Some(owner) => {
             let is_owner = |found: &Pod| found.metadata.uid.as_ref() == Some(&owner.uid);
@@ -94,7 +95,7 @@ fn judge_executor(known: Known<'_>, pod: &Pod, now: Time) -> Result<Adoption, Mu
             Err(refusal) => return Ok(Adoption::Evict(refusal)),
         },
     };
-    let admission = Admission::following(&job, known.ledger.policy());
+    let admission = Admission::following(&job, known.ledger.policy(), pod);
     let is_spared = is_older || known.ledger.predates_install(&job.key);
     Ok(if is_spared { adopt(pod, &admission) } else { checked(known.ledger, pod, &admission, now) })
 }
@@ -190,10 +191,12 @@ fn from_an_outage(ledger: &Allocator, pod: &Pod) -> Result<Admission, Refusal> {
     Ok(admission)
 }
 
-/// Nobody recorded the submitter, so the job counts as its service account's.
-fn from_before_the_install(Known { ledger, unadmitted, .. }: Known<'_>, pod: &Pod, role: Role) -> Admission {
-    let Requester { user, groups, .. } = account_of(pod);
+/// A job that was observed keeps its user and queue. Any other counts as its service account's.
+fn from_before_the_install(known: Known<'_>, pod: &Pod, role: Role) -> Admission {
+    let (Known { ledger, unadmitted, .. }, Requester { user, groups, .. }) = (known, account_of(pod));
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
+    let observed = known.observed.job_named(namespace, id);
+    let user = observed.map_or(user, |job| job.user.to_string());
     let (policy, app) = (ledger.policy(), pod::label(pod, APP_NAME_LABEL).unwrap_or_default());
     let groups = policy.groups_of(&user, &groups);
     let place = |requested| {
@@ -202,7 +205,9 @@ fn from_before_the_install(Known { ledger, unadmitted, .. }: Known<'_>, pod: &Po
         })
     };
     // A job that is running cannot be refused. If no rule takes it, it drains on idle room.
-    let queue = place(observe::queue_name(pod))
+    let queue = observed
+        .and_then(|job| policy.find_leaf(&job.queue, &|_| true).ok())
+        .map_or_else(|| place(observe::queue_name(pod)), Ok)
         .or_else(|_| place(None))
         .unwrap_or_else(|_| "root.default".to_owned());
     // Its later executors have to go where its present ones are, which need not be where its driver is.
@@ -216,6 +221,8 @@ fn from_before_the_install(Known { ledger, unadmitted, .. }: Known<'_>, pod: &Po
         queue,
         user,
         partition,
+        spot: Spot::Any,
+        zones: Zones::Any,
         terms: terms.clone(),
         driver: None,
         executor_terms: Some(terms),

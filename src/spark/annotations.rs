@@ -14,6 +14,11 @@ pub const APP_NAME_LABEL: &str = "spark-app-name";
 pub const VERSION_LABEL: &str = "spark-version";
 pub const QUEUE_LABEL: &str = "sparkyard.io/queue";
 
+/// On a namespace, its [`super::modes::Mode`].
+pub const MODE_LABEL: &str = "sparkyard.io/mode";
+/// On the MutatingWebhookConfiguration, the mode of the namespaces without that label.
+pub const DEFAULT_MODE: &str = "sparkyard.io/default-mode";
+
 /// Kueue's label for the queue of a job that it manages.
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
@@ -29,8 +34,14 @@ pub const PREFIX: &str = "sparkyard.io/";
 pub const PRIORITY: &str = "sparkyard.io/priority";
 pub const MIN_EXECUTORS: &str = "sparkyard.io/min-executors";
 pub const PARTITION: &str = "sparkyard.io/partition";
+pub const SPOT: &str = "sparkyard.io/spot";
+pub const ZONES: &str = "sparkyard.io/zones";
+pub const TAGS: &str = "sparkyard.io/tags";
 /// The annotations that a job may set itself.
-pub const SETTABLE: [&str; 3] = [PRIORITY, MIN_EXECUTORS, PARTITION];
+pub const SETTABLE: [&str; 6] = [PRIORITY, MIN_EXECUTORS, PARTITION, SPOT, ZONES, TAGS];
+/// What keeps Cluster Autoscaler and Karpenter from evicting a pod to remove its node.
+pub const AGAINST_SCALE_DOWN: [(&str, &str); 2] =
+    [("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), ("karpenter.sh/do-not-disrupt", "true")];
 
 pub const USER: &str = "sparkyard.io/user";
 /// When the pod was admitted, to the microsecond.
@@ -50,6 +61,8 @@ pub const UNSETTLED: &str = "sparkyard.io/unsettled";
 pub const DEFERRED: &str = "sparkyard.io/deferred";
 /// The pod's [`crate::allocator::Grant`].
 pub const GRANTED: &str = "sparkyard.io/granted";
+/// On a pod that was tied to spot or to on-demand nodes when it lost its gate.
+pub const PINNED: &str = "sparkyard.io/pinned";
 /// The [`crate::allocator::Source`] of a driver that an operator made.
 pub const SOURCE: &str = "sparkyard.io/source";
 /// A person writes an [`crate::allocator::Order`] here, and admission stores the [`crate::allocator::Amendment`].
@@ -57,10 +70,31 @@ pub const ORDER: &str = "sparkyard.io/order";
 /// As an annotation, the fields of an executor that `/mutate` has checked. As a label, it says that the
 /// pod has that annotation.
 pub const SEAL: &str = "sparkyard.io/seal";
+/// The [`super::preview::Preview`] in the answer to a dry run. No stored pod has it.
+pub const PREVIEW: &str = "sparkyard.io/preview";
 /// Changes whenever kube-scheduler should try the pod again.
 pub const WOKEN: &str = "sparkyard.io/woken";
-/// Set by `sparkyard release`: the extender lets the pod through without asking.
+/// Set by `sparkyard release`, or when a namespace stops being enforced: the extender lets the pod through without asking.
 pub const RELEASED: &str = "sparkyard.io/released";
+/// In a namespace that had another mode, the proof that Sparkyard wrote the pod's other annotations.
+pub const ENFORCED_SINCE: &str = "sparkyard.io/enforced-since";
+/// The annotations of a pod that Sparkyard writes and later believes.
+pub const WRITTEN: [&str; 14] = [
+    PINNED,
+    USER,
+    SUBMITTED,
+    QUEUE_PATH,
+    DRIVER,
+    EXECUTOR_TERMS,
+    CREATOR,
+    UNSETTLED,
+    DEFERRED,
+    GRANTED,
+    SOURCE,
+    ORDER,
+    SEAL,
+    RELEASED,
+];
 
 const VERSION: u32 = 1;
 
@@ -73,6 +107,9 @@ pub struct Requester {
     /// The pod to which the request's token is bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<BoundPod>,
+    /// The [`ENFORCED_SINCE`] of the request's namespace, which proves a stored copy to be Sparkyard's.
+    #[serde(default, rename = "enforcedSince", skip_serializing_if = "Option::is_none")]
+    pub enforced_since: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -85,7 +122,11 @@ impl Requester {
     /// A service account, with the groups that Kubernetes gives it.
     pub fn account(namespace: &str, name: &str) -> Self {
         let groups = ["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
-        Self { user: format!("system:serviceaccount:{namespace}:{name}"), groups: groups.into(), pod: None }
+        Self {
+            user: format!("system:serviceaccount:{namespace}:{name}"),
+            groups: groups.into(),
+            ..Self::default()
+        }
     }
 
     /// The account's name, if the requester is a service account of this namespace.

@@ -5,12 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::annotations::{WAITING_CONDITION, decode};
+pub use super::exit::ending;
+use super::exit::termination;
 use super::{observe, pod};
 use crate::allocator::{
-    self, AppKey, Ending, History, Name, Observed, Order, Outcome, Spent, Summary, Time, Uid, Wait,
+    self, AppKey, Ending, History, NO_PREEMPTION, Name, NodeLack, Observed, Order, Outcome, STARVED,
+    STARVED_FOR_GOOD, Spent, Summary, Time, Uid, Wait,
 };
 use crate::policy::{PriorityRule, Role, Terms};
 use crate::report::{AppState, AppView, WaitView, shared};
@@ -139,36 +142,6 @@ fn outcome(driver: &Pod, facts: &allocator::Pod) -> Option<Outcome> {
     }
 }
 
-fn termination(pod: &Pod) -> Option<&ContainerStateTerminated> {
-    let (_, container) = pod::spark_container(pod, pod::role(pod)?)?;
-    let mut statuses = pod.status.as_ref()?.container_statuses.iter().flatten();
-    statuses.find(|status| status.name == container.name)?.state.as_ref()?.terminated.as_ref()
-}
-
-/// How a pod ended, as in `exit code 137 (OOMKilled)`. The container's message is left out, because it
-/// can be the end of its log.
-pub fn ending(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    let exit = |end: &ContainerStateTerminated| match end.reason.as_deref() {
-        None | Some("Error" | "Completed") => format!("exit code {}", end.exit_code),
-        Some(reason) => format!("exit code {} ({reason})", end.exit_code),
-    };
-    let failed_init = status.init_container_statuses.iter().flatten().find_map(|init| {
-        let end = init.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
-        Some(format!("{} in init container {}", exit(end), init.name))
-    });
-    let disruption = observe::condition(pod, "DisruptionTarget").filter(|found| found.status == "True");
-    let (reason, message) = disruption
-        .filter(|_| status.reason.is_none())
-        .map_or((&status.reason, &status.message), |found| (&found.reason, &found.message));
-    let cause = reason.as_ref().map(|reason| match message {
-        Some(message) => format!("{reason}: {}", message.trim().chars().take(300).collect::<String>()),
-        None => reason.clone(),
-    });
-    let parts: Vec<_> = termination(pod).map(exit).or(failed_init).into_iter().chain(cause).collect();
-    (!parts.is_empty()).then(|| parts.join("; "))
-}
-
 fn wait(pod: &Pod) -> Option<WaitView> {
     let condition = observe::condition(pod, WAITING_CONDITION).filter(|found| found.status == "True")?;
     let (reason, message) = (condition.reason.clone()?, condition.message.clone()?);
@@ -187,30 +160,59 @@ fn wait(pod: &Pod) -> Option<WaitView> {
 /// only a reason and a message. Where several kinds share a reason, the message names the policy key.
 fn wait_from_condition(reason: &str, message: &str) -> Option<Wait> {
     let (queue, user, amount) = (Name::default, Name::default, || Resources::default().portion(CPU));
+    let no_node = |lack, fits_in| Wait::NoSuchNode { partition: String::new(), lack, fits_in };
+    // Each of these has words that no other kind with its reason says.
+    let marked = [
+        (" has the room;", no_node(NodeLack::NoneMatches { pod: "" }, Some(String::new()))),
+        (" matches the selectors ", no_node(NodeLack::NoneMatches { pod: "" }, None)),
+        (" could hold its ", no_node(NodeLack::TooSmall { pod: "", size: String::new() }, None)),
+        (" has no guarantee ", Wait::NoGuarantee { queue: queue(), resource: String::new() }),
+        (
+            " at most ",
+            Wait::TooLargeForUser { queue: queue(), user: user(), needs: String::new(), limit: amount() },
+        ),
+        (" together with ", Wait::NodesFullForGang { queue: queue(), pods: String::new() }),
+    ];
     let all = [
         Wait::Sizing,
         Wait::OtherGate,
         Wait::DriverGone,
         Wait::Unschedulable,
         Wait::NotScheduled,
-        Wait::TooLarge { queue: queue(), needs: String::new(), limit: String::new() },
-        Wait::NoSuchNode { partition: String::new(), needs: String::new() },
+        Wait::TooLarge { queue: queue(), needs: String::new(), limit: String::new(), is_gang: false },
+        no_node(NodeLack::TooFew { pods: String::new() }, None),
         Wait::RunningAppsOfUser { queue: queue(), user: user(), max: 0 },
         Wait::RunningApps { queue: queue(), max: 0 },
         Wait::DriversAtGuarantee { queue: queue(), limit: amount() },
         Wait::DriverShare { queue: queue(), limit: amount() },
         Wait::UserLimit { queue: queue(), user: user(), key: "minUserShare", limit: amount() },
         Wait::UserLimit { queue: queue(), user: user(), key: "userLimitFactor", limit: amount() },
-        Wait::QueueFull { queue: queue(), needs: amount(), limit: amount() },
-        Wait::ClusterFull { queue: queue(), needs: amount(), size: amount() },
+        Wait::QueueFull { queue: queue(), needs: amount(), executors: 0, limit: amount(), is_reached: true },
+        Wait::ClusterFull {
+            queue: queue(),
+            needs: amount(),
+            executors: 0,
+            size: amount(),
+            is_reached: true,
+            capacity_helps: false,
+        },
         Wait::Quota { quota: String::new() },
         Wait::NodesFull { queue: queue(), needs: String::new() },
         Wait::Preempting { queue: queue() },
-        Wait::Behind { queue: queue() },
+        Wait::Behind { queue: queue(), priority_helps: false },
+        Wait::NewNode { since: Time(0) },
     ];
     let mut kinds = all.iter().filter(|wait| wait.reason() == reason);
     let is_named = |wait: &&Wait| wait.key().is_some_and(|key| message.contains(&format!(" {key} ")));
-    kinds.clone().find(is_named).or(kinds.next_back()).cloned()
+    let by_words = marked.iter().find(|(words, wait)| wait.reason() == reason && message.contains(words));
+    let cause = Box::new(
+        by_words.map(|(_, wait)| wait).or(kinds.clone().find(is_named)).or(kinds.next_back())?.clone(),
+    );
+    Some(match [STARVED_FOR_GOOD, NO_PREEMPTION, STARVED].into_iter().find(|words| message.contains(words)) {
+        Some(STARVED) => Wait::Starved { cause },
+        Some(words) => Wait::NoPreemption { cause, is_starved: words == STARVED_FOR_GOOD },
+        None => *cause,
+    })
 }
 
 #[cfg(test)]
@@ -238,6 +240,16 @@ mod tests {
             Wait::UserLimit { queue: queue(), user: user(), key: "minUserShare", limit: limit() },
             Wait::UserLimit { queue: queue(), user: user(), key: "userLimitFactor", limit: limit() },
             Wait::DriverGone,
+            Wait::NoGuarantee { queue: queue(), resource: CPU.to_owned() },
+            Wait::NoSuchNode {
+                partition: "a".into(),
+                lack: NodeLack::NoneMatches { pod: "it" },
+                fits_in: Some("b".into()),
+            },
+            Wait::NoPreemption {
+                cause: Wait::NodesFull { queue: queue(), needs: "1".into() }.into(),
+                is_starved: true,
+            },
         ] {
             let kind = wait_from_condition(wait.reason(), &wait.to_string()).unwrap();
             assert_eq!((kind.key(), kind.remedy()), (wait.key(), wait.remedy()), "{wait}");
@@ -262,6 +274,22 @@ mod tests {
             annotations.extend(requested.map(|priority: i32| (PRIORITY.to_owned(), priority.to_string())));
             assert_eq!(apps([&driver], Time(0))[0].priority, expected, "{queue} {requested:?}");
             assert_eq!(policy.lineage(queue).queue.settings.priority(requested), expected);
+        }
+    }
+
+    /// Were it to count as failed, `submit` would run it again.
+    #[test]
+    fn a_driver_that_was_stopped_has_not_failed() {
+        let mut raw = recorded("spark-4.3.0/status.driver-succeeded");
+        raw["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 143.into();
+        for (deadline, phase, expected) in [
+            (1, "Running", AppState::Running),
+            (1, "Failed", AppState::Killed),
+            (3600, "Failed", AppState::Failed),
+        ] {
+            raw["spec"]["activeDeadlineSeconds"] = deadline.into();
+            raw["status"]["phase"] = phase.into();
+            assert_eq!(apps([&Pod::deserialize(&raw).unwrap()], Time(0))[0].state, expected);
         }
     }
 

@@ -69,20 +69,29 @@ fn resumed(
     amendment: Option<Arc<Amendment>>,
 ) -> Arc<Job> {
     let terms = terms::first_executor_terms(ledger.policy(), (&key.queue, partition), pod, Role::Executor);
+    let (own, settings) =
+        (observe::job(pod, Role::Executor), &ledger.policy().lineage(&key.queue).queue.settings);
     Arc::new(Job {
+        spot: own.spot.max(settings.spot),
+        zones: own.zones.max(settings.zones),
         user: key.user.clone(),
         queue: amendment.as_ref().map_or(&key.queue, |last| &last.queue).clone(),
         partition: partition.clone(),
         terms: Some(encode(&terms).into()),
         amendment,
         key: AppKey::Client(key),
-        ..observe::job(pod, Role::Executor)
+        ..own
     })
 }
 
 /// Whether the job was adopted under the service account that this pod runs as. Letting the pod join is
 /// safe, since whoever can create it can act as that account anyway.
 fn is_adopted_as_account_of(job: &Job, pod: &Pod) -> bool {
-    *job.user == Requester::account(&job.namespace, pod::account(pod)).user
+    is_account_of(pod, &job.user)
         && job.terms.as_deref().and_then(decode::<Terms>).is_some_and(|terms| terms.adopted)
+}
+
+/// Whether this user is the service account that the pod runs as.
+pub fn is_account_of(pod: &Pod, user: &str) -> bool {
+    user == Requester::account(pod.metadata.namespace.as_deref().unwrap_or_default(), pod::account(pod)).user
 }

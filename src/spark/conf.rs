@@ -67,7 +67,7 @@ impl SparkConf {
         self.text(key).map(|text| parse(text).ok_or_else(|| BadSetting { key: key.to_owned() })).transpose()
     }
 
-    fn is_on(&self, key: &str) -> bool {
+    pub fn is_on(&self, key: &str) -> bool {
         self.text(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 

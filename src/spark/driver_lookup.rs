@@ -11,9 +11,10 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::admission::{self, Decision, DriverLookup, Installation};
 use super::annotations::Requester;
+use super::observed_jobs::ObservedJobs;
 use super::unadmitted::Unadmitted;
 use super::{observe, pod};
-use crate::allocator::{Allocator, AppKey, Job, Name, Uid};
+use crate::allocator::{Allocator, AppKey, Job, Name, Time, Uid};
 use crate::policy::names::is_object_name;
 use crate::policy::{Refusal, Role};
 
@@ -42,11 +43,32 @@ pub type ReadPods = HashMap<Name, ReadPod>;
 pub struct Known<'a> {
     pub ledger: &'a Allocator,
     pub unadmitted: &'a Unadmitted,
+    pub observed: &'a ObservedJobs,
     pub installation: Installation<'a>,
     pub read: &'a ReadPods,
 }
 
 impl Known<'_> {
+    /// Whether a pod of this age is from before the webhooks applied to its namespace.
+    pub fn is_from_before(&self, namespace: &str, created: Time) -> bool {
+        self.ledger.ledger().governed_since_in(namespace).is_none_or(|since| created <= since)
+    }
+
+    /// Whether this executor's job runs in client mode, and is about to be adopted. Such a job must
+    /// not be judged as a new one.
+    fn awaits_adoption(&self, executor: &Pod) -> bool {
+        let (namespace, id) =
+            (executor.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(executor));
+        let mut siblings = self.unadmitted.of_app(namespace, id, Role::Executor);
+        self.ledger.jobs_named(namespace, id).next().is_none()
+            && siblings.any(|found| {
+                !found.is_unsettled
+                    && !found.names_other_scheduler
+                    && !found.is_terminating
+                    && self.is_from_before(namespace, found.created)
+            })
+    }
+
     pub fn pod_named(&self, name: &str) -> Result<&ReadPod, MustRead> {
         if is_object_name(name) {
             self.read.get(name).ok_or_else(|| MustRead(name.into()))
@@ -112,7 +134,12 @@ impl Known<'_> {
         role: Role,
         requester: &Requester,
     ) -> Result<Result<Decision, Refusal>, MustRead> {
-        let lookup = self.driver_of(pod, role, requester)?;
+        let lookup = match self.driver_of(pod, role, requester)? {
+            DriverLookup::None if role == Role::Executor && self.awaits_adoption(pod) => {
+                DriverLookup::Unadmitted
+            }
+            lookup => lookup,
+        };
         Ok(admission::decide(self.ledger, self.installation, pod, role, requester, &lookup))
     }
 }

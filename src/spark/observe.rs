@@ -11,13 +11,24 @@ use k8s_openapi::jiff::Timestamp;
 use super::annotations::{self, decode};
 use super::pod::{self, annotation, label};
 use crate::allocator::{
-    self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, Observed, Outcome,
-    Problem, ProblemReason, Shape, Startup, Taint, Time, Uid,
+    self, Amendment, AppKey, Arrival, Barrier, ClientKey, ConfSource, Grant, Job, Name, NodeVeto, Observed,
+    Outcome, Problem, ProblemReason, Shape, Startup, Taint, Time, Uid,
 };
-use crate::policy::{DEFAULT_PARTITION, Role, Terms, names};
+use crate::policy::{DEFAULT_PARTITION, Role, Spot, Terms, Zones, names};
+
+/// The `activeDeadlineSeconds` with which Sparkyard stops a pod: the least that Kubernetes takes.
+pub const STOP_DEADLINE: i64 = 1;
 
 /// The reasons that the kubelet gives for a container that is starting normally.
 const NORMAL_WAITING_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+/// How the keys of the taints begin with which autoscalers and clouds announce that a node will go.
+const REMOVAL_TAINTS: [&str; 4] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/",
+];
 
 fn time(stamp: &meta::Time) -> Time {
     Time(stamp.0.as_millisecond())
@@ -27,7 +38,7 @@ pub fn uid(pod: &Pod) -> Uid {
     pod.metadata.uid.as_deref().unwrap_or_default().into()
 }
 
-fn phase(pod: &Pod) -> Option<&str> {
+pub(super) fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
@@ -61,6 +72,15 @@ pub fn is_released(pod: &Pod) -> bool {
 
 pub fn is_live_spark_pod(pod: &Pod) -> bool {
     pod::role(pod).is_some() && pod.metadata.deletion_timestamp.is_none() && !has_finished(pod)
+}
+
+pub fn is_stopped(pod: &Pod) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(STOP_DEADLINE))
+}
+
+/// Whether it was deleted or stopped, so that its exit code says nothing about its work.
+pub(super) fn is_told_to_end(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some() || is_stopped(pod)
 }
 
 pub fn has_finished(pod: &Pod) -> bool {
@@ -137,6 +157,10 @@ pub fn job(pod: &Pod, role: Role) -> Job {
         user,
         queue,
         partition: annotation(pod, annotations::PARTITION).unwrap_or(DEFAULT_PARTITION).into(),
+        spot: annotation(pod, annotations::SPOT).and_then(|text| pod::choice(text).ok()).unwrap_or(Spot::Any),
+        zones: annotation(pod, annotations::ZONES)
+            .and_then(|text| pod::choice(text).ok())
+            .unwrap_or(Zones::Any),
         priority,
         min_executors: annotation(pod, annotations::MIN_EXECUTORS).and_then(|text| text.trim().parse().ok()),
         account: pod::account(pod).into(),
@@ -185,11 +209,16 @@ fn unschedulable(pod: &Pod) -> Option<&PodCondition> {
     })
 }
 
+/// kube-scheduler gives its reasons only as text, and does not call the extender if no node is left.
+fn tells_of_full_node(message: &str) -> bool {
+    ["Insufficient ", "Too many pods", NodeVeto::Held.message()].iter().any(|reason| message.contains(reason))
+}
+
 /// The event for a pod that has finished or been deleted.
 pub fn gone(pod: &Pod) -> Observed {
     let outcome = match phase(pod) {
         Some("Succeeded") => Outcome::Succeeded,
-        Some("Failed") if pod.metadata.deletion_timestamp.is_none() => Outcome::Failed,
+        Some("Failed") if !is_told_to_end(pod) => Outcome::Failed,
         _ => Outcome::Killed,
     };
     Observed::Gone { uid: uid(pod), outcome: Some(outcome) }
@@ -245,14 +274,24 @@ fn startup(pod: &Pod) -> Startup {
     }
 }
 
+/// With `spark.decommission.enabled`, Spark gives an executor a hook that runs a script before it stops.
+fn decommission_grace(pod: &Pod, role: Role) -> Option<u32> {
+    let (_, container) = pod::spark_container(pod, role).filter(|_| role == Role::Executor)?;
+    container.lifecycle.as_ref()?.pre_stop.as_ref()?.exec.as_ref()?;
+    let seconds = pod.spec.as_ref()?.termination_grace_period_seconds.unwrap_or(0);
+    Some(u32::try_from(seconds).unwrap_or(u32::MAX))
+}
+
 pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::Pod {
     let created = created(pod);
     let spec = pod.spec.as_ref();
+    let is_filtered = scheduler.is_some()
+        && spec.and_then(|spec| spec.scheduler_name.as_deref()) == scheduler
+        && !is_released(pod);
     let barrier = match pod::gates(pod).collect::<Vec<_>>().as_slice() {
         [annotations::GATE] => Barrier::Gate,
         [_, ..] => Barrier::OtherGate,
-        [] if is_released(pod) || scheduler.is_none() => Barrier::None,
-        [] if spec.and_then(|spec| spec.scheduler_name.as_deref()) == scheduler => Barrier::Filter,
+        [] if is_filtered => Barrier::Filter,
         [] => Barrier::None,
     };
     let scheduled = condition(pod, "PodScheduled");
@@ -266,11 +305,10 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         .or(pod.status.as_ref().and_then(|status| status.start_time.as_ref()));
     let has_started = phase(pod) == Some("Running") || running.is_some() || terminated.is_some();
     let is_final = spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Never")
-        && pod.metadata.deletion_timestamp.is_none()
+        && !is_told_to_end(pod)
         && pod::is_spark_container_certain(pod, role);
     // A grant that this release cannot read is still a grant.
-    let grant = annotation(pod, annotations::GRANTED)
-        .map(|text| decode(text).unwrap_or(Grant { at: created, hold: None }));
+    let grant = annotation(pod, annotations::GRANTED).map(|text| decode(text).unwrap_or(Grant::at(created)));
     allocator::Pod {
         uid: uid(pod),
         name: pod.metadata.name.as_deref().unwrap_or_default().into(),
@@ -279,14 +317,21 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         arrival: Arrival { created, micros: submitted(pod).map_or(0, Timestamp::as_microsecond) },
         shape: Shape::new(pod::requests(pod), pod::constraints(pod)),
         barrier,
+        is_filtered,
+        is_pinned: annotation(pod, annotations::PINNED).is_some(),
         deferral: annotation(pod, annotations::DEFERRED).filter(|_| pod::is_deferred(pod)).and_then(decode),
         grant: grant.filter(|_| !pod::is_gated(pod)),
         bound: pod::node_name(pod).map(|node| (node.into(), bound_at)),
         unschedulable: unschedulable(pod).is_some(),
+        lacks_room: unschedulable(pod)
+            .and_then(|condition| condition.message.as_deref())
+            .is_some_and(tells_of_full_node),
         startup: if has_started { Startup::default() } else { startup(pod) },
         started: has_started.then(|| started_at.map_or(bound_at, time)),
         missed_webhook: annotation(pod, annotations::SUBMITTED).is_none(),
         terminating: pod.metadata.deletion_timestamp.as_ref().map(time),
+        decommission_grace: decommission_grace(pod, role),
+        is_stopping: is_stopped(pod),
         outcome: terminated
             .filter(|_| is_final)
             .map(|end| if end.exit_code == 0 { Outcome::Succeeded } else { Outcome::Failed }),
@@ -299,6 +344,8 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
 pub fn node(node: &Node) -> allocator::Node {
     let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
     let taints = spec.into_iter().flat_map(|spec| spec.taints.iter().flatten());
+    let is_being_removed = node.metadata.deletion_timestamp.is_some()
+        || taints.clone().any(|taint| REMOVAL_TAINTS.iter().any(|start| taint.key.starts_with(start)));
     let ready = status
         .and_then(|status| status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
     // A node whose condition has no time is unusable, but never counts as lost.
@@ -316,7 +363,7 @@ pub fn node(node: &Node) -> allocator::Node {
             })
             .collect(),
         allocatable: pod::amounts(status.and_then(|status| status.allocatable.as_ref())).collect(),
-        cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+        cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)) || is_being_removed,
         not_ready_since: ready.filter(|ready| ready.status != "True").map(since),
         ready_since: ready
             .filter(|ready| ready.status == "True")

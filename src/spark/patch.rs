@@ -9,24 +9,23 @@ use serde_json::{Value, json};
 
 use super::admission::Admission;
 use super::annotations::{self, GATE, Requester, encode};
-use super::{executor_conf, observe, pod};
-use crate::allocator::AppKey;
+use super::{affinity, executor_conf, observe, pod, spot};
+use crate::allocator::{self, AppKey, Barrier, Grant, Pin};
 use crate::json::{append, entry};
 use crate::policy::names::label_value;
-use crate::policy::{DEFAULT_PARTITION, Labels, NodePool, Refusal, Role, Terms};
+use crate::policy::{DEFAULT_PARTITION, NodePool, Refusal, Role, Spot, SpotNodes, Terms, Zones};
 use crate::resources::format_amount;
 
 /// A submission time this recent is taken to be from an earlier webhook call for the same request.
 const SAME_REQUEST: SignedDuration = SignedDuration::from_secs(60);
 
-/// Node affinity keeps a pod off other partitions, and each partition with several labels multiplies its
-/// terms. Above this many terms the affinity is left as it is, and only the extender's filter keeps the
-/// pod off.
-const MAX_AFFINITY_TERMS: usize = 32;
-
 /// Writes all that admission has decided onto the pod.
 pub fn apply_admission(raw: &mut Value, pod: &Pod, role: Role, admission: &Admission) -> Result<(), Refusal> {
     apply_identity(raw, pod, admission);
+    let lacks = |key| role == Role::Driver && pod::annotation(pod, key).is_none();
+    for (key, value) in annotations::AGAINST_SCALE_DOWN.into_iter().filter(|(key, _)| lacks(*key)) {
+        annotate(raw, key, Some(value.to_owned()));
+    }
     if let Some(terms) = admission.executor_terms.as_ref().filter(|_| role == Role::Driver) {
         let containers =
             raw.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
@@ -54,12 +53,14 @@ pub fn apply_identity(raw: &mut Value, pod: &Pod, admission: &Admission) {
         annotations::ORDER,
         client.and_then(|job| Some(encode(&job.amendment.as_ref()?.announced()))),
     );
+    annotate(raw, annotations::SPOT, (admission.spot != Spot::Any).then(|| admission.spot.to_string()));
+    annotate(raw, annotations::ZONES, (admission.zones != Zones::Any).then(|| admission.zones.to_string()));
     if admission.partition != DEFAULT_PARTITION || pod::annotation(pod, annotations::PARTITION).is_some() {
         annotate(raw, annotations::PARTITION, Some(admission.partition.clone()));
     }
 }
 
-fn annotate(raw: &mut Value, key: &str, value: Option<String>) {
+pub fn annotate(raw: &mut Value, key: &str, value: Option<String>) {
     match value {
         Some(value) => *entry(raw, &["metadata", "annotations", key]) = value.into(),
         None => drop(
@@ -111,7 +112,8 @@ pub fn apply_terms(raw: &mut Value, pod: &Pod, role: Role, terms: &Terms) -> Res
         append(entry(spec, &["imagePullSecrets"]), json!({"name": name}));
     }
     complete_size(spec, pod, role, terms);
-    join_pool(spec, pod, &terms.pool)
+    join_pool(spec, pod, &terms.pool)?;
+    terms.spot.iter().try_for_each(|(setting, nodes)| spot::apply(spec, pod, role, *setting, nodes))
 }
 
 fn complete_size(spec: &mut Value, pod: &Pod, role: Role, terms: &Terms) {
@@ -152,40 +154,38 @@ fn join_pool(spec: &mut Value, pod: &Pod, pool: &NodePool) -> Result<(), Refusal
     {
         append(entry(spec, &["tolerations"]), json!(toleration));
     }
-    pool.avoid.iter().for_each(|selector| avoid(spec, selector));
+    // A node is outside another partition if it lacks any one of that partition's labels.
+    for selector in &pool.avoid {
+        let lacking = selector.iter().map(|(key, value)| vec![affinity::expression(key, "NotIn", value)]);
+        affinity::require(spec, &lacking.collect::<Vec<_>>());
+    }
     Ok(())
-}
-
-/// Narrows the required node affinity to nodes that lack at least one of these labels.
-fn avoid(spec: &mut Value, selector: &Labels) {
-    const PATH: [&str; 4] =
-        ["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"];
-    let own = PATH.iter().try_fold(&*spec, |parent, key| parent.get(key)).and_then(Value::as_array);
-    let ways: Vec<_> = selector
-        .iter()
-        .map(|(key, value)| json!({"key": key, "operator": "NotIn", "values": [value]}))
-        .collect();
-    let mut terms = Vec::new();
-    for term in own.cloned().unwrap_or_else(|| vec![json!({})]) {
-        if term["matchExpressions"]
-            .as_array()
-            .is_some_and(|own| own.iter().any(|expression| ways.contains(expression)))
-        {
-            terms.push(term);
-            continue;
-        }
-        for way in &ways {
-            let mut narrowed = term.clone();
-            append(entry(&mut narrowed, &["matchExpressions"]), way.clone());
-            terms.push(narrowed);
-        }
-    }
-    if terms.len() <= MAX_AFFINITY_TERMS {
-        *entry(spec, &PATH) = terms.into();
-    }
 }
 
 /// The `spec` of a strategic merge patch that removes Sparkyard's gate and no other.
 pub fn gate_removal() -> Value {
     json!({"schedulingGates": [{"$patch": "delete", "name": GATE}]})
+}
+
+/// A merge patch that records a pod's grant, or that it has none. With a `pin`, the pod is about to
+/// lose its gate, and this is the last moment at which its nodes can be narrowed.
+pub fn grant(
+    pod: &allocator::Pod,
+    grant: Option<&Grant>,
+    pin: Option<&Pin>,
+    spot_nodes: &SpotNodes,
+) -> Value {
+    let mut patch =
+        json!({"metadata": {"uid": pod.uid, "annotations": {annotations::GRANTED: grant.map(encode)}}});
+    if let Some(pin) = pin.filter(|_| pod.barrier == Barrier::Gate) {
+        patch["spec"] = spot::pinned(&pod.shape.constraints, pin, spot_nodes);
+        if let Some(is_spot) = pin.spot {
+            annotate(
+                &mut patch,
+                annotations::PINNED,
+                Some(if is_spot { "spot" } else { "on-demand" }.to_owned()),
+            );
+        }
+    }
+    patch
 }

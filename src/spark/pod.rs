@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::annotations::{CONNECT_SERVER, GATE, KUEUE_QUEUE_LABEL, QUEUE_LABEL, QUOTA_GATE, ROLE_LABEL};
-use crate::allocator::{Constraints, Requirement};
+use crate::allocator::{Constraints, Placement, Requirement};
 use crate::policy::{ContainerSize, Refusal, Role, Toleration};
 use crate::resources::{Amount, PODS, QuantityError, Resources, parse_amount};
 
@@ -24,6 +24,11 @@ pub fn label<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
 
 pub fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
     pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// Reads an annotation's value as one of the words that the policy has for a setting.
+pub fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    T::deserialize(Value::from(text)).map_err(|problem| problem.to_string())
 }
 
 /// The pod's role, or `None` if it is not a Spark pod.
@@ -238,7 +243,13 @@ pub fn constraints(pod: &Pod) -> Constraints {
             && toleration.toleration_seconds != Some(DEFAULT_TOLERATION_SECONDS)
     });
     let seconds = stays.map(|toleration| toleration.toleration_seconds.unwrap_or(i64::MAX)).max();
+    let repelled = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
+    let mut repelled =
+        repelled.into_iter().flat_map(|terms| &terms.required_during_scheduling_ignored_during_execution);
+    let mut ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
     Constraints {
+        keeps_apart: repelled.any(|terms| !terms.is_empty()) || ports.any(|port| port.host_port > Some(0)),
+        placement: Placement::default(),
         selector: spec.node_selector.clone().unwrap_or_default(),
         affinity,
         tolerations: tolerations(pod).filter(|toleration| !is_default(toleration)).collect(),

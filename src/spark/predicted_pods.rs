@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::annotations::{APP_ID_LABEL, APP_NAME_LABEL, ROLE_LABEL, VERSION_LABEL};
 use super::conf::SparkConf;
+use super::proxy_user::SPARK_USER;
 use super::sizing;
-use crate::json::entry;
+use crate::json::{append, entry};
 use crate::policy::names::app_name_label;
 use crate::policy::{Role, from_yaml};
 use crate::resources::{MEMORY, is_extended};
@@ -18,6 +19,8 @@ pub struct PredictedPods<'a> {
     pub settings: &'a BTreeMap<String, String>,
     pub spark_version: &'a str,
     pub id: &'a str,
+    /// The user that Spark will name as the job's: see [`super::proxy_user`].
+    pub proxy_user: Option<&'a str>,
 }
 
 impl PredictedPods<'_> {
@@ -50,6 +53,13 @@ impl PredictedPods<'_> {
         }
         if let Some(own) = pod["spec"]["containers"].as_array_mut().and_then(|list| list.last_mut()) {
             complete(own, role, &conf);
+            match (role, self.proxy_user) {
+                (_, None) => {}
+                (Role::Driver, Some(user)) => own["args"] = json!(["driver", "--proxy-user", user]),
+                (Role::Executor, Some(user)) => {
+                    append(&mut own["env"], json!({"name": SPARK_USER, "value": user}))
+                }
+            }
         }
         let account =
             |role: &str| conf.text(&format!("spark.kubernetes.authenticate.{role}.serviceAccountName"));
@@ -118,6 +128,7 @@ mod tests {
                 settings: &settings,
                 spark_version: pod::label(&real, VERSION_LABEL).unwrap(),
                 id: pod::label(&real, APP_ID_LABEL).unwrap(),
+                proxy_user: None,
             };
             let made = Pod::deserialize(predicted.pod(Role::Driver, None).unwrap()).unwrap();
             assert_eq!(pod::requests(&made), pod::requests(&real), "{name}");
@@ -131,7 +142,8 @@ mod tests {
     #[test]
     fn a_bad_setting_is_named_by_its_own_key_and_without_its_value() {
         let settings = [("spark.driver.memory".to_owned(), "hunter2".to_owned())].into();
-        let predicted = PredictedPods { settings: &settings, spark_version: "4.3.0", id: "a" };
+        let predicted =
+            PredictedPods { settings: &settings, spark_version: "4.3.0", id: "a", proxy_user: None };
         assert_eq!(
             predicted.pod(Role::Driver, None).unwrap_err(),
             "spark.driver.memory has a value that Spark would not take"

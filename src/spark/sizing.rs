@@ -4,12 +4,13 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::annotations::PARTITION;
 use super::conf::{BadSetting, SparkConf};
-use super::patch;
-use super::pod;
-use crate::allocator::{Shape, Sizing, fewest_executors};
+use super::volumes::{self, VolumeNodes};
+use super::{patch, pod, terms};
+use crate::allocator::{Job, Shape, Sizing, fewest_executors};
 use crate::json::{append, entry};
-use crate::policy::{AUTO, MinExecutors, Refusal, Role, Terms, from_yaml};
+use crate::policy::{AUTO, MinExecutors, Policy, Refusal, Role, Terms, from_yaml};
 use crate::resources::{Resources, format_amount, is_extended};
 
 pub const PROPERTIES_KEY: &str = "spark.properties";
@@ -40,25 +41,67 @@ pub fn predict(
     spark_version: &str,
     terms: &Terms,
 ) -> Result<(Pod, Sizing), SizingError> {
+    let (mut raw, written) = as_written(conf, template, spark_version)?;
+    patch::apply_terms(&mut raw, &written, Role::Executor, terms)?;
+    let executor = Pod::deserialize(&raw).map_err(|_| SizingError::Template)?;
+    let (initial, most) = conf.executor_counts()?;
+    let sizing = Sizing { initial, ..Sizing::of(shape_of(&executor), most) };
+    Ok((executor, sizing))
+}
+
+fn shape_of(executor: &Pod) -> Shape {
+    Shape::new(pod::spec_requests(executor), pod::constraints(executor))
+}
+
+/// The first executor as Spark will send it.
+fn as_written(
+    conf: &SparkConf,
+    template: Option<&str>,
+    spark_version: &str,
+) -> Result<(Value, Pod), SizingError> {
     let template =
         template.map(from_yaml::<Value>).transpose().map_err(|_| SizingError::Template)?.unwrap_or_default();
     let requests = conf.requests(Role::Executor, spark_version)?;
     let mut raw = json!({"spec": pod_spec(conf, &template["spec"], Role::Executor, &requests)});
-    let read = |raw: &Value| Pod::deserialize(raw).map_err(|_| SizingError::Template);
-    let written = read(&raw)?;
-    patch::apply_terms(&mut raw, &written, Role::Executor, terms)?;
-    let executor = read(&raw)?;
-    let (initial, most) = conf.executor_counts()?;
-    let shape = Shape::new(pod::spec_requests(&executor), pod::constraints(&executor));
-    Ok((executor, Sizing { executor: shape, initial, most, guessed: false }))
+    let partition = conf.text(&format!("spark.kubernetes.executor.annotation.{PARTITION}"));
+    if let Some(name) = partition.or(template["metadata"]["annotations"][PARTITION].as_str()) {
+        *entry(&mut raw, &["metadata", "annotations", PARTITION]) = name.into();
+    }
+    let of_template = template["spec"]["volumes"].as_array().into_iter().flatten();
+    let of_template = of_template.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+    let of_conf = conf.below("spark.kubernetes.executor.volumes.persistentVolumeClaim.");
+    let of_conf = of_conf.filter(|(key, name)| key.ends_with(".options.claimName") && *name != "OnDemand");
+    for name in of_template.chain(of_conf.map(|(_, name)| name)) {
+        let claim = json!({"claimName": name.replace("SPARK_EXECUTOR_ID", "1")});
+        append(entry(&mut raw, &["spec", "volumes"]), json!({"name": "", "persistentVolumeClaim": claim}));
+    }
+    let pod = Pod::deserialize(&raw).map_err(|_| SizingError::Template)?;
+    Ok((raw, pod))
+}
+
+/// The partition of a driver's executors and their terms there, as far as its configuration tells.
+pub fn executor_terms(
+    conf: &SparkConf,
+    template: Option<&str>,
+    job: &Job,
+    policy: &Policy,
+) -> Result<(String, Terms), Refusal> {
+    let executor = as_written(conf, template, &job.conf.spark_version).map(|(_, pod)| pod);
+    terms::of_executor(job, policy, &executor.unwrap_or_default())
+}
+
+/// A predicted executor's shape in the zones of its volumes.
+pub fn with_volumes(executor: &Pod, nodes: &VolumeNodes) -> Shape {
+    let mut raw = json!(executor);
+    volumes::apply_zones(&mut raw["spec"], nodes);
+    shape_of(Pod::deserialize(&raw).as_ref().unwrap_or(executor))
 }
 
 /// Assumes Spark's default executors, on the nodes that the driver may use, for a job whose configuration
 /// cannot be read.
 pub fn guess(driver: &Shape, terms: &Terms) -> Sizing {
     let predicted = predict(&SparkConf::default(), None, "", terms).map(|(_, sizing)| sizing);
-    let sizing =
-        predicted.unwrap_or_else(|_| Sizing { executor: driver.clone(), initial: 1, most: 1, guessed: true });
+    let sizing = predicted.unwrap_or_else(|_| Sizing::of(driver.clone(), 1));
     Sizing { executor: driver.resized(&sizing.executor.requests), guessed: true, ..sizing }
 }
 
@@ -93,7 +136,7 @@ pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resou
     let mut spec = json!({
         "initContainers": containers("initContainers"),
         "nodeName": template["nodeName"],
-        "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"]},
+        "affinity": template["affinity"],
         "tolerations": template["tolerations"],
     });
     for (name, amount) in requests.iter() {
@@ -125,8 +168,7 @@ pub fn pod_spec(conf: &SparkConf, template: &Value, role: Role, requests: &Resou
 /// A container as the API server will default it: a limit stands in for a missing request.
 fn relevant_fields(container: &Value, default_name: &str) -> Value {
     let name = container["name"].as_str().unwrap_or(default_name);
-    let mut relevant_fields =
-        json!({"name": name, "image": container["image"], "restartPolicy": container["restartPolicy"]});
+    let mut relevant_fields = json!({"name": name, "image": container["image"], "restartPolicy": container["restartPolicy"], "ports": container["ports"]});
     for (from, to) in [("limits", "limits"), ("limits", "requests"), ("requests", "requests")] {
         for (resource, amount) in container["resources"][from].as_object().into_iter().flatten() {
             *entry(&mut relevant_fields, &["resources", to, resource]) = as_text(amount);

@@ -1,5 +1,6 @@
 //! The routes under `/api/v1`, and those of them that are not about applications.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -14,9 +15,11 @@ use super::call::Call;
 use super::error::ApiError;
 use super::site::Site;
 use crate::kubernetes::now;
+use crate::policy::DEFAULT_PARTITION;
 use crate::policy::names::full_path;
 use crate::policy::text::quoted;
-use crate::policy::{DEFAULT_PARTITION, Ordering as Order};
+use crate::report::queue_settings;
+use crate::report::usage::{CSV_TYPE, UsageParameters};
 
 #[derive(Serialize)]
 struct List<T> {
@@ -31,6 +34,7 @@ pub fn router() -> Router<Arc<Site>> {
         .route("/api/v1/queues/{path}", get(queue))
         .route("/api/v1/apps", get(apps::list))
         .route("/api/v1/apps/{name}", get(apps::one))
+        .route("/api/v1/apps/{name}/queues", get(apps::move_targets))
         .route("/api/v1/apps/{name}/orders", post(apps::order))
         .route("/api/v1/nodes", get(nodes))
         .route("/api/v1/usage", get(usage))
@@ -83,22 +87,10 @@ async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, ApiErro
         ApiError::not_found(format!("partition {partition} has no queue {name}; /api/v1/queues lists them"))
     })?;
     let make = move || {
-        let policy = site.policy();
-        let spec = policy.lineage(&path).queue;
-        let (settings, limits) = (&spec.settings, spec.limits);
         json!({
-            "queue": found,
-            "settings": {
-                "ordering": if settings.ordering == Order::Fifo { "fifo" } else { "fair" },
-                "preemptible": settings.preemptible,
-                "maxDriverShare": settings.max_driver_share,
-                "minUserShare": settings.min_user_share,
-                "userLimitFactor": settings.user_limit_factor,
-                "maxRunningApps": limits.running,
-                "maxRunningAppsPerUser": limits.running_per_user,
-                "maxApps": limits.apps,
-                "maxAppsPerUser": limits.apps_per_user,
-            },
+            "queue": report.with_users(&found),
+            "heldFor": report.held_for(&found),
+            "settings": queue_settings(&site.policy(), &path),
             "trend": site.trends.lock().of(&path, &partition),
         })
     };
@@ -111,8 +103,18 @@ async fn nodes(call: Call) -> Result<Response, ApiError> {
 }
 
 async fn usage(call: Call) -> Result<Response, ApiError> {
-    let report = call.full_report().await?;
-    call.site.readers.json(move || List { items: report.usage.clone() }).await
+    call.require_viewer().await?;
+    call.site.require_serving()?;
+    let parameters = call.query::<UsageParameters>()?;
+    let query = parameters.query().map_err(ApiError::bad_request)?;
+    let _turn = call.site.usage_turn.lock().await;
+    let table = call.site.replica.usage(query).await;
+    let table = table.map_err(|error| ApiError::unavailable(format!("the bill cannot be read: {error}")))?;
+    if parameters.wants_csv() {
+        call.site.readers.text(CSV_TYPE, move || Ok::<_, Infallible>(table.csv())).await
+    } else {
+        call.site.readers.json(move || table).await
+    }
 }
 
 async fn policy(call: Call) -> Result<Response, ApiError> {

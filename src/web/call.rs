@@ -3,7 +3,7 @@
 //! The token is the only proof, on every port. A follower passes it on and the leader checks it, so
 //! a certificate for the peer port gives no right to read or to order.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -48,18 +48,26 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
 }
 
-/// The namespaces whose applications a caller may see.
-pub enum VisibleNamespaces {
-    All,
-    Only(HashSet<Name>),
+/// The applications that a caller may see.
+#[derive(Default)]
+pub struct Visible {
+    /// Those in which they see every application. `None` is all.
+    namespaces: Option<HashSet<Name>>,
+    /// The UIDs of others, to which they may give orders.
+    in_their_charge: HashSet<Name>,
 }
 
-impl VisibleNamespaces {
+impl Visible {
+    fn only(namespaces: impl IntoIterator<Item = Name>) -> Self {
+        Self { namespaces: Some(namespaces.into_iter().collect()), ..Self::default() }
+    }
+
     pub fn covers(&self, namespace: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(namespaces) => namespaces.contains(namespace),
-        }
+        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(namespace))
+    }
+
+    pub fn shows(&self, app: &AppView) -> bool {
+        self.covers(&app.namespace) || self.in_their_charge.contains(&app.uid)
     }
 }
 
@@ -128,16 +136,13 @@ impl Call {
     }
 
     /// Which of these namespaces the caller may see.
-    pub async fn visible_namespaces(
-        &self,
-        namespaces: BTreeSet<Name>,
-    ) -> Result<VisibleNamespaces, ApiError> {
+    async fn visible_namespaces(&self, namespaces: BTreeSet<Name>) -> Result<Visible, ApiError> {
         if self.sees_all().await? {
-            return Ok(VisibleNamespaces::All);
+            return Ok(Visible::default());
         }
         let (replica, who) = (&self.site.replica, self.identity().await?);
         if replica.access.allows(&who, Right::ListPods(None)).await? {
-            return Ok(VisibleNamespaces::All);
+            return Ok(Visible::default());
         }
         if namespaces.len() > MAX_NAMESPACES_ASKED {
             return Err(ApiError::bad_request(format!(
@@ -148,32 +153,47 @@ impl Call {
             .iter()
             .map(|name| replica.access.allows(&who, Right::ListPods(Some(name.to_string()))));
         let answers = try_join_all(asked).await?;
-        Ok(VisibleNamespaces::Only(
-            namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name)).collect(),
-        ))
+        Ok(Visible::only(namespaces.into_iter().zip(answers).filter_map(|(name, may)| may.then_some(name))))
+    }
+
+    /// Which of these applications the caller may see.
+    pub async fn visible(&self, apps: &[Arc<AppView>]) -> Result<Visible, ApiError> {
+        if self.sees_all().await? {
+            return Ok(Visible::default());
+        }
+        let namespaces: HashSet<_> = apps.iter().map(|app| &app.namespace).collect();
+        let mut visible = self.visible_namespaces(namespaces.into_iter().cloned().collect()).await?;
+        let (who, policy, mut answers) = (self.identity().await?, self.site.policy(), HashMap::new());
+        // An observed job takes no orders, and its user and queue are only what they would be.
+        for app in apps.iter().filter(|app| app.observed.is_none()) {
+            let answer = answers.entry((&app.user, &app.queue));
+            if *answer.or_insert_with(|| may_order(&policy, &who.requester, app)) {
+                visible.in_their_charge.insert(app.uid.clone());
+            }
+        }
+        Ok(visible)
     }
 
     /// The report, and the part of its applications that the caller may see and asks for.
-    pub async fn apps(&self) -> Result<(Arc<Report>, VisibleNamespaces), ApiError> {
-        let sees_all = self.sees_all().await?;
+    pub async fn apps(&self) -> Result<(Arc<Report>, Visible), ApiError> {
+        self.sees_all().await?;
         let report = self.report().await?;
-        let visible = match self.namespace()? {
-            Some(name) if self.visible_namespaces([name.clone()].into()).await?.covers(&name) => {
-                VisibleNamespaces::Only([name].into())
-            }
-            Some(name) => {
-                return Err(ApiError::forbidden(format!(
-                    "user {} may not list pods in namespace {name}, and so cannot see its applications",
-                    quoted(&self.identity().await?.requester.user)
-                )));
-            }
-            None if sees_all => VisibleNamespaces::All,
-            None => {
-                let namespaces: HashSet<_> = report.apps.iter().map(|app| &app.namespace).collect();
-                self.visible_namespaces(namespaces.into_iter().cloned().collect()).await?
-            }
+        let Some(name) = self.namespace()? else {
+            let visible = self.visible(&report.apps).await?;
+            return Ok((report, visible));
         };
-        Ok((report, visible))
+        if self.visible_namespaces([name.clone()].into()).await?.covers(&name) {
+            return Ok((report, Visible::only([name])));
+        }
+        let there: Vec<_> = report.apps.iter().filter(|app| app.namespace == name).cloned().collect();
+        let Visible { in_their_charge, .. } = self.visible(&there).await?;
+        if in_their_charge.is_empty() {
+            return Err(ApiError::forbidden(format!(
+                "user {} may not list pods in namespace {name}, and so cannot see its applications",
+                quoted(&self.identity().await?.requester.user)
+            )));
+        }
+        Ok((report, Visible { in_their_charge, ..Visible::only([]) }))
     }
 
     /// The one application of this name. One that the caller may not see is not found, unless `by` may
@@ -184,6 +204,7 @@ impl Call {
         by: Option<&Requester>,
     ) -> Result<(Arc<Report>, Arc<AppView>), ApiError> {
         self.sees_all().await?;
+        let has_history = self.site.replica.has_history();
         let (report, namespace, policy) = (self.report().await?, self.namespace()?, self.site.policy());
         let mut found: Vec<_> = report.find(name).cloned().collect();
         // A match by UID wins, since a user could name an application after another's UID.
@@ -191,10 +212,15 @@ impl Call {
             found.retain(|app| *app.uid == *name);
         }
         found.retain(|app| namespace.as_ref().is_none_or(|namespace| app.namespace == *namespace));
-        let visible =
-            self.visible_namespaces(found.iter().map(|app| app.namespace.clone()).collect()).await?;
-        found
-            .retain(|app| visible.covers(&app.namespace) || by.is_some_and(|by| may_order(&policy, by, app)));
+        let visible = self.visible(&found).await?;
+        found.retain(|app| visible.shows(app) || by.is_some_and(|by| may_order(&policy, by, app)));
+        if found.is_empty() && !has_history {
+            return Err(ApiError::unavailable(format!(
+                "no live application that you may see is called {}, and those that have ended \
+                 are not known until there is a leader; try again",
+                quoted(name)
+            )));
+        }
         Ok((report, only_match(name, found)?))
     }
 }

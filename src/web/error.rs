@@ -61,7 +61,8 @@ impl From<CallError> for ApiError {
 impl From<OrderError> for ApiError {
     fn from(error: OrderError) -> Self {
         let status = match &error {
-            OrderError::Failed(_) | OrderError::Refused(Refusal::NoLeader | Refusal::OrderUnderWay) => {
+            OrderError::Failed(_)
+            | OrderError::Refused(Refusal::NoLeader | Refusal::OrderUnderWay | Refusal::PodIsLeaving) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             OrderError::Refused(Refusal::NotOwner { .. } | Refusal::NotPermitted { .. }) => {

@@ -12,7 +12,6 @@ mod pages;
 mod renderer;
 mod sampler;
 mod site;
-mod trend;
 mod yarn;
 
 use std::sync::Arc;

@@ -19,7 +19,7 @@ pub fn router() -> Router<Arc<Site>> {
     let index =
         ["/", "/cluster"].map(|path| (path, "text/html; charset=utf-8", include_str!("assets/index.html")));
     let scripts = assets!("text/javascript; charset=utf-8":
-        "main.js", "dom.js", "client.js", "format.js", "parts.js", "chart.js",
+        "main.js", "dom.js", "client.js", "format.js", "parts.js", "dialog.js", "chart.js", "orders.js",
         "queues.js", "apps.js", "app.js", "nodes.js", "usage.js", "policy.js");
     let files = index
         .into_iter()

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tokio::time::MissedTickBehavior;
 
 use super::site::Site;
-use super::trend::{STEP, Trends};
 use crate::allocator::Time;
+use crate::report::{TREND_STEP, Trends};
 
 /// Takes the samples, and notes how long the applications that got room since the last one had waited.
 pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
-    let mut ticks = tokio::time::interval(STEP);
+    let mut ticks = tokio::time::interval(TREND_STEP);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut counted_until = site.started;
     loop {
@@ -28,7 +28,8 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
         let sample = move || {
             site.trends.lock().add(&report);
             let policy = site.policy();
-            for run in report.apps.iter().flat_map(|app| app.earlier_attempts.iter().chain([app])) {
+            let enforced = report.apps.iter().filter(|app| app.observed.is_none());
+            for run in enforced.flat_map(|app| app.earlier_attempts.iter().chain([app])) {
                 if let Some(granted) = run.granted.filter(|at| from < *at && *at <= until) {
                     site.replica.metrics.note_wait(&policy, &run.queue, granted.since(run.submitted));
                 }

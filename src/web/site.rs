@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 
 use super::error::ApiError;
 use super::renderer::Renderer;
-use super::trend::Trends;
 use crate::allocator::Time;
 use crate::kubernetes::{Replica, now};
 use crate::policy::Policy;
+use crate::report::Trends;
 
 /// What the handlers share.
 pub struct Site {
@@ -20,12 +20,14 @@ pub struct Site {
     /// Metrics have a renderer of their own, so that people and scrapers cannot crowd each other out.
     pub(super) scrapers: Renderer,
     pub(super) trends: Mutex<Trends>,
+    /// The bill is read from the API server, for one caller at a time.
+    pub(super) usage_turn: tokio::sync::Mutex<()>,
 }
 
 impl Site {
     pub fn new(replica: Arc<Replica>, anonymous_read: bool) -> Arc<Self> {
-        let (readers, scrapers, trends) = Default::default();
-        Arc::new(Self { replica, anonymous_read, started: now(), readers, scrapers, trends })
+        let (readers, scrapers, trends, usage_turn) = Default::default();
+        Arc::new(Self { replica, anonymous_read, started: now(), readers, scrapers, trends, usage_turn })
     }
 
     pub(super) fn policy(&self) -> Arc<Policy> {

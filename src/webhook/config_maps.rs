@@ -3,6 +3,10 @@
 //! A driver's ConfigMap is the first object that describes its executors. Refusing it is the one
 //! way to fail a job that can never run so that spark-submit exits non-zero and cleans up.
 
+mod policy_change;
+
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::operators::drivers::record_refusal;
@@ -28,10 +32,10 @@ pub async fn check(replica: &Replica, request: &Request) -> Verdict {
             return Ok(Allowed::default());
         }
         let policy = read_policy(&config_map).await.map_err(|problems| Refusal::BadPolicy { problems })?;
-        return Ok(Allowed {
-            warnings: policy.warnings.iter().map(ToString::to_string).collect(),
-            ..Allowed::default()
-        });
+        // The API server cuts a long list of warnings short, so what happens to jobs comes first.
+        let weak_spots: Vec<_> = policy.warnings.iter().map(ToString::to_string).collect();
+        let warnings = [policy_change::warnings(replica, &config_map, policy).await, weak_spots].concat();
+        return Ok(Allowed { warnings, ..Allowed::default() });
     }
     if request.operation == "CREATE"
         && let DriverLookup::Found(job) = owner(replica, request, &config_map).await
@@ -84,8 +88,14 @@ pub async fn complete(replica: &Replica, request: &Request) -> Verdict {
     let text = |name: &Option<Name>, key: &str| {
         request.object["data"][key].as_str().filter(|_| name.as_deref() == Some(&request.name))
     };
-    let properties = text(&job.conf.properties, PROPERTIES_KEY).and_then(|properties| {
+    let properties = text(&job.conf.properties, PROPERTIES_KEY);
+    // Executors that choose another partition must not get the selector of their driver's.
+    let selects_nodes = properties.is_some() && !terms.pool.selector.is_empty();
+    let own_template = if selects_nodes { read_template(replica, &job, QUICK_DEADLINE).await } else { None };
+    let properties = properties.and_then(|properties| {
         let conf = SparkConf::parse(properties);
+        let (_, terms) =
+            sizing::executor_terms(&conf, own_template.as_deref(), &job, &replica.policy()).ok()?;
         let mut settings = executor_conf::settings(&conf, &terms);
         settings.extend(quota::settings(&conf, &job.conf.spark_version, &quotas, &floor));
         executor_conf::in_properties(properties, &settings).filter(|_| !settings.is_empty())
@@ -101,29 +111,29 @@ pub async fn complete(replica: &Replica, request: &Request) -> Verdict {
     Ok(Allowed::changing(&request.object, &completed))
 }
 
+async fn read_template(replica: &Replica, job: &Job, deadline: Duration) -> Option<String> {
+    let api = replica.api::<ConfigMap>(&job.namespace);
+    let config_map = within(deadline, api.get(job.conf.template.as_ref()?)).await.ok()?;
+    sizing::template_in(&config_map).map(str::to_owned)
+}
+
 /// Refuses a job whose executors could never be admitted. If they cannot be predicted, the job is
 /// allowed.
 async fn check_executors(replica: &Replica, job: &Job, config_map: &ConfigMap) -> Result<(), Refusal> {
     let Some(conf) = sizing::conf_in(config_map) else { return Ok(()) };
-    let template = match &job.conf.template {
-        Some(name) => within(LOOKUP_DEADLINE, replica.api::<ConfigMap>(&job.namespace).get(name)).await.ok(),
-        None => None,
-    };
+    let template = read_template(replica, job, LOOKUP_DEADLINE).await;
     let (policy, driver) = replica.read(|ledger| {
         let driver = if let AppKey::Driver(uid) = &job.key { ledger.pod(uid) } else { None };
         (ledger.policy().clone(), driver.map(|driver| driver.shape.requests.clone()).unwrap_or_default())
     });
-    let terms = terms::executor_terms(job, &policy);
-    let (executor, sizing) = match sizing::predict(
-        &conf,
-        template.as_ref().and_then(sizing::template_in),
-        &job.conf.spark_version,
-        &terms,
-    ) {
-        Ok(predicted) => predicted,
-        Err(SizingError::Refused(refusal)) => return Err(refusal),
-        Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
-    };
+    let (partition, terms) = sizing::executor_terms(&conf, template.as_deref(), job, &policy)?;
+    let driver = driver.times(*partition == *job.partition);
+    let (executor, sizing) =
+        match sizing::predict(&conf, template.as_deref(), &job.conf.spark_version, &terms) {
+            Ok(predicted) => predicted,
+            Err(SizingError::Refused(refusal)) => return Err(refusal),
+            Err(SizingError::Setting(_) | SizingError::Template) => return Ok(()),
+        };
     terms::check(&executor, Role::Executor, &terms)?;
     let (least, counts) = (job.min_executors_under(&policy), (sizing.initial, sizing.most));
     sizing::check_start(&terms, &driver, &sizing.executor.requests, least, counts)?;

@@ -53,11 +53,15 @@ struct ObjectSummary {
 
 /// Whether a review at this path could need the leader. This is cheap, and does not need the body.
 pub fn may_need_leader(replica: &Replica, path: &str) -> bool {
-    path == "/validate" || path == "/mutate" && replica.read(|ledger| ledger.has_quotas())
+    matches!(path, "/validate" | "/observe")
+        || path == "/mutate" && replica.read(|ledger| ledger.has_quotas())
 }
 
 /// How long to wait for the leader's answer, or `None` if any replica can answer this review.
 pub fn needs_leader(replica: &Replica, path: &str, body: &[u8]) -> Option<LeaderTimeouts> {
+    if path == "/observe" {
+        return Some(FOR_EXECUTOR);
+    }
     let RequestSummary { operation, namespace, resource, object } =
         serde_json::from_slice::<ReviewSummary>(body).ok()?.request;
     let pod = Pod { metadata: object?.metadata, ..Pod::default() };

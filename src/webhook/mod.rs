@@ -3,7 +3,8 @@
 //!
 //! `/mutate` gives a new Spark pod its queue, user, images and size. `/validate` checks the final pod,
 //! later changes to it, and the ConfigMaps of drivers and of the policy. Both also take the resources of
-//! Spark operators. `/orders` authorises a kill, a move or a change of priority.
+//! Spark operators. `/orders` authorises a kill, a move or a change of priority. `/observe` only notes who
+//! submits a job in an observed namespace.
 //!
 //! The rules themselves are pure functions in [`crate::spark`]. The handlers here look up what those
 //! need.
@@ -16,6 +17,7 @@ mod limits;
 mod mutate;
 mod operators;
 mod orders;
+mod preview;
 mod review;
 mod seal;
 #[cfg(test)]
@@ -34,7 +36,9 @@ use axum::{Json, Router};
 pub use leader::{LeaderTimeouts, may_need_leader, needs_leader};
 
 use crate::json::{MAX_VALUES, count_values};
-use crate::kubernetes::Replica;
+use crate::kubernetes::{LOOKUP_DEADLINE, QUICK_DEADLINE, Replica};
+use crate::policy::Role;
+use crate::spark::pod::role_in;
 use crate::spark::workloads;
 use review::{Allowed, Request, Review, Verdict};
 
@@ -64,6 +68,12 @@ pub fn router(replica: Arc<Replica>) -> Router {
                     .await
             }),
         )
+        .route(
+            "/observe",
+            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
+                handle(&replica, "/observe", &body, async |request| Ok(observation(&replica, request))).await
+            }),
+        )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(replica)
 }
@@ -79,8 +89,11 @@ async fn handle(
             .into_response();
     }
     match serde_json::from_slice::<Review>(body) {
-        Ok(Review { request }) => {
-            let verdict = judge(&request).await;
+        Ok(Review { mut request }) => {
+            let is_skipped =
+                matches!(route, "/mutate" | "/validate") && !is_enforced(replica, &request).await;
+            request.set_mode(replica.mode_of(&request.namespace).unwrap_or_default());
+            let verdict = if is_skipped { Ok(Allowed::default()) } else { judge(&request).await };
             if !request.dry_run {
                 replica.metrics.note_admission(route, verdict.as_ref().err());
             }
@@ -95,6 +108,26 @@ async fn handle(
                 .into_response()
         }
     }
+}
+
+/// Allows every request as it is.
+fn observation(replica: &Replica, request: &Request) -> Allowed {
+    if let Ok(Some((pod, _))) = request.spark_pod()
+        && !request.dry_run
+    {
+        replica.update(|controller| controller.note_submitter(&pod, request.sender()));
+    }
+    Allowed::default()
+}
+
+/// The API server sends only the requests of enforced namespaces, but it may see a new mode a moment
+/// before or after this replica. A pod that is left alone then is adopted once both agree.
+async fn is_enforced(replica: &Replica, request: &Request) -> bool {
+    let is_policy =
+        request.namespace == replica.options.namespace && request.resource.resource == "configmaps";
+    let patience =
+        if role_in(&request.object) == Some(Role::Driver) { LOOKUP_DEADLINE } else { QUICK_DEADLINE };
+    is_policy || replica.enforces(&request.namespace, patience).await
 }
 
 async fn mutation(replica: &Replica, request: &Request) -> Verdict {

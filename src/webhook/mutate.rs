@@ -6,12 +6,13 @@ use serde_json::Value;
 
 use super::operators::drivers::OperatorResource;
 use super::review::{Allowed, Request, Verdict};
-use super::{identify, limits, seal};
+use super::{identify, limits, preview, seal};
 use crate::allocator::Shape;
-use crate::kubernetes::Replica;
+use crate::json::entry;
+use crate::kubernetes::{QUICK_DEADLINE, Replica, volume_nodes};
 use crate::policy::{Refusal, Role};
 use crate::spark::admission::{Admission, Decision, check_not_forged};
-use crate::spark::{annotations, patch, pod, terms, workloads};
+use crate::spark::{annotations, patch, pod, terms, volumes, workloads};
 
 pub async fn new_pod(replica: &Replica, request: &Request) -> Verdict {
     let mut raw = request.object.clone();
@@ -52,13 +53,17 @@ async fn admit(
 
     // Build the patch.
     let submitted = patch::set_submitted(&mut raw, pod, Timestamp::now());
+    request.mode.vouch_for(&mut raw);
     if let Some(name) = &replica.options.scheduler_name {
         patch::set_scheduler(&mut raw, name);
     }
+    let volume_nodes = volume_nodes(replica, &request.namespace, &volumes::claims(pod), QUICK_DEADLINE).await;
+    volumes::apply(entry(&mut raw, &["spec"]), &volume_nodes);
     match &admission {
         Some(admission) => patch::apply_admission(&mut raw, pod, role, admission)?,
         None => patch::mark_unsettled(&mut raw, requester),
     }
+    preview::apply(replica, request, &mut raw, role, admission.as_ref()).await?;
     gate_and_seal(replica, request, &mut raw, pod, admission.filter(|_| role == Role::Executor), submitted)
         .await?;
     Ok(Allowed::changing(&request.object, &raw))
@@ -91,7 +96,8 @@ async fn gate_and_seal(
 
 /// Whether an executor may go to the scheduler without a gate. Only the extender's filter holds it then,
 /// so it must stay with Sparkyard's scheduler. It keeps its gate if another webhook has changed its
-/// scheduler, or if it belongs to an operator, whose webhook is known to do that.
+/// scheduler, or if it belongs to an operator, whose webhook is known to do that. A volume may leave it
+/// few nodes, however much room there is.
 fn may_skip_gate(
     replica: &Replica,
     pod: &Pod,
@@ -104,7 +110,7 @@ fn may_skip_gate(
     };
     let is_first_call = pod::annotation(pod, annotations::SUBMITTED).is_none();
     let named = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
-    if job.source.is_some() || !is_first_call && named != Some(ours) {
+    if job.source.is_some() || !volumes::claims(pod).is_empty() || !is_first_call && named != Some(ours) {
         return false;
     }
     let shape = Shape::new(pod::spec_requests(pod), admission.constraints_of(pod));

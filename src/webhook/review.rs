@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use crate::policy::{Refusal, Role};
-use crate::spark::annotations::{BoundPod, Requester};
+use crate::spark::annotations::{BoundPod, CREATOR, Requester};
+use crate::spark::modes::NamespaceMode;
 use crate::spark::operators::ResourceKind;
 use crate::spark::pod::{role_in, typed};
 
@@ -39,6 +40,8 @@ pub struct Request {
     pub old_object: Value,
     #[serde(default)]
     pub dry_run: bool,
+    #[serde(skip)]
+    pub mode: NamespaceMode,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +73,23 @@ impl Request {
             user: self.user_info.username.clone().unwrap_or_default(),
             groups: self.user_info.groups.clone().unwrap_or_default(),
             pod: extra(POD_UID).map(|uid| BoundPod { name: extra(POD_NAME).unwrap_or_default(), uid }),
+            enforced_since: self.mode.since.map(|since| since.to_string()),
         }
+    }
+
+    /// Sets the namespace's mode, and hides each record of a creator that is from before it.
+    pub fn set_mode(&mut self, mode: NamespaceMode) {
+        self.mode = mode;
+        // A person takes over an operator's resource by changing that annotation to any text.
+        let [new, old] = [&self.object, &self.old_object].map(|it| &it["metadata"]["annotations"][CREATOR]);
+        if self.resource.resource == "pods" || new == old {
+            mode.drop_doubted_creator(&mut self.object);
+        }
+        mode.drop_doubted_creator(&mut self.old_object);
+        self.old_object
+            .pointer_mut("/spec/template")
+            .into_iter()
+            .for_each(|template| mode.drop_doubted_creator(template));
     }
 
     /// The object if it is a Spark pod, in the request's namespace.

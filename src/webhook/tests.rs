@@ -149,6 +149,40 @@ async fn every_recorded_job_is_admitted_with_its_executors() {
 }
 
 #[tokio::test]
+async fn a_client_mode_executor_passes_if_only_one_of_its_calls_knew_of_an_adoption() {
+    let sent = changed("spark-3.5.10/client-mode.executor-pod", in_queue("etl"));
+    let with = |object: Value| {
+        let mut request = sent.clone();
+        request["object"] = object;
+        request
+    };
+    let (knowing, unknowing) = (offline(POLICY), offline(POLICY));
+    let own = admit(&unknowing, &sent).await.unwrap();
+    let account = own["spec"]["serviceAccountName"].as_str().unwrap_or("default");
+    let account = format!("system:serviceaccount:{}:{account}", sent["namespace"].as_str().unwrap());
+    let mut adopted = own.clone();
+    let marks = &mut adopted["metadata"]["annotations"];
+    let mut terms: Value =
+        serde_json::from_str(marks[crate::spark::annotations::EXECUTOR_TERMS].as_str().unwrap()).unwrap();
+    terms["adopted"] = true.into();
+    marks[crate::spark::annotations::EXECUTOR_TERMS] = terms.to_string().into();
+    marks["sparkyard.io/user"] = account.clone().into();
+    store(&knowing, adopted, &"adopted".into());
+    let joined = admit(&knowing, &sent).await.unwrap();
+    assert!(outcome(&joined)[1] == account && outcome(&own)[1] != account);
+
+    for (replica, pod) in [(&knowing, &own), (&unknowing, &joined)] {
+        for is_mutating in [true, false] {
+            assert_eq!(call(replica, &with(pod.clone()), is_mutating).await.map(drop), Ok(()));
+        }
+    }
+    let mut altered = own;
+    altered["metadata"]["annotations"]["sparkyard.io/user"] = "mallory".into();
+    let refusal = call(&unknowing, &with(altered), false).await.unwrap_err();
+    assert!(refusal.contains("sparkyard.io/user changed"), "{refusal}");
+}
+
+#[tokio::test]
 async fn client_mode_executors_are_their_creators_and_keep_their_first_terms() {
     for name in ["spark-3.5.10/client-mode.executor-pod", "spark-4.3.0/client-mode-in-pod.executor-pod"] {
         let replica = offline(POLICY);
@@ -174,10 +208,13 @@ async fn the_patch_touches_only_what_it_must() {
         .collect();
     paths.sort();
     let expected = [
+        "/metadata/annotations/cluster-autoscaler.kubernetes.io~1safe-to-evict",
+        "/metadata/annotations/karpenter.sh~1do-not-disrupt",
         "/metadata/annotations/sparkyard.io~1executor-terms",
         "/metadata/annotations/sparkyard.io~1submitted",
         "/metadata/annotations/sparkyard.io~1user",
         "/metadata/labels/sparkyard.io~1queue",
+        "/spec/affinity",
         "/spec/containers/0/image",
         "/spec/containers/1/image",
         "/spec/containers/1/resources/limits/cpu",
@@ -335,6 +372,8 @@ async fn each_refusal_names_the_rule_the_value_and_the_remedy() {
         (annotation("queue", "etl"), "remove it, and set the queue as a label"),
         (annotation("priorty", "1"), "remove it, or write sparkyard.io/priority"),
         (annotation("priority", "high\n"), "\"high\\n\" is not a priority"),
+        (annotation("tags", "a,b,c,d,e,f,g,h,i,j,k"), "more than 10 tags"),
+        (annotation("tags", "a\nb"), "is no tag"),
         (annotation("min-executors", "-1"), "write auto, all or 0 to 10000"),
     ] {
         let patch: json_patch::Patch =
@@ -432,6 +471,10 @@ async fn an_order_that_was_never_stored_does_not_get_into_the_next() {
     assert_eq!(&*give(Order::Move { queue: "default".into() }).unwrap().queue, "root.default");
     assert_eq!(give(Order::Priority { priority: 0 }), Err(crate::policy::Refusal::OrderUnderWay));
     assert_eq!(&*give(Order::Kill).unwrap().queue, "root.prod.etl");
+    // A flood of calls that store nothing does not pile up.
+    let flood: Vec<_> = (0..300).map(|_| give(Order::Kill)).collect();
+    assert_eq!(flood.iter().filter(|verdict| verdict.is_ok()).count(), 254);
+    assert_eq!(flood[299], Err(crate::policy::Refusal::OrderUnderWay));
 }
 
 /// Replaces each part of a request in turn with a value of another type.
@@ -469,4 +512,107 @@ async fn no_damaged_object_causes_a_panic() {
         }
     }
     assert!(refused > 100);
+}
+
+const GATEWAY: &str = "system:serviceaccount:tools:airflow";
+const GATEWAYS: &str = "
+images: {default: r.io/spark:4}
+proxyUsers: {'system:serviceaccount:tools:airflow': {users: [ann], groups: [analysts]}, everyones: '*'}
+users: {bo: {groups: [analysts]}}
+queues: [{name: default}, {name: ops, acl: {submit: {groups: [ops]}}}]
+";
+
+/// A recorded pod, sent by a member of the group `ops`.
+fn sent_by(sender: &str, name: &str, change: impl FnOnce(&mut Value)) -> Value {
+    let mut request = changed(name, change);
+    request["userInfo"] = json!({"username": sender, "groups": ["ops"]});
+    request["object"]["metadata"]["labels"]["sparkyard.io/queue"] = "default".into();
+    request
+}
+
+async fn user_or_refusal(replica: &Replica, request: &Value) -> String {
+    admit(replica, request).await.map_or_else(|refusal| refusal, |pod| outcome(&pod)[1].to_owned())
+}
+
+#[tokio::test]
+async fn a_driver_counts_as_its_proxy_users_only_if_a_gateway_may_say_so() {
+    let replica = offline(GATEWAYS);
+    let driver = |sender: &str, args: &str| {
+        sent_by(sender, DRIVER, |pod| pod["spec"]["containers"][0]["args"] = args.split(' ').collect())
+    };
+    for (sender, args, expected) in [
+        (GATEWAY, "driver --proxy-user ann --properties-file f", "ann"),
+        (GATEWAY, "driver --proxy-user bo --properties-file f", "bo"),
+        (GATEWAY, "driver --proxy-user eve --properties-file f", "proxyUsers does not let"),
+        (GATEWAY, "driver --properties-file f a.jar --proxy-user ann", GATEWAY),
+        (GATEWAY, "driver --properties-file f a.jar driver --proxy-user ann", "the pod names more than one"),
+        (GATEWAY, "x driver --proxy-user eve --properties-file f", "proxyUsers does not let"),
+        ("everyones", "driver --proxy-user eve --properties-file f", "eve"),
+        ("everyones", "driver --proxy-user system:admin --properties-file f", "proxyUsers does not let"),
+        ("stranger", "driver --proxy-user ann --properties-file f", "stranger"),
+    ] {
+        let found = user_or_refusal(&replica, &driver(sender, args)).await;
+        assert!(found.starts_with(expected), "{sender} {args}: {found}");
+    }
+    let for_ann = driver(GATEWAY, "driver --proxy-user ann");
+    let mut in_ops = for_ann.clone();
+    in_queue("ops")(&mut in_ops["object"]);
+    assert!(user_or_refusal(&replica, &in_ops).await.starts_with("user \"ann\" is not in acl.submit"));
+
+    store(&replica, admit(&replica, &for_ann).await.unwrap(), &json!("1"));
+    let mut from_job = driver(GATEWAY, "driver --proxy-user bo");
+    from_job["userInfo"]["extra"] = json!({"authentication.kubernetes.io/pod-uid": ["1"]});
+    assert!(user_or_refusal(&replica, &from_job).await.starts_with("a Spark pod cannot act for"));
+}
+
+#[tokio::test]
+async fn a_gateways_client_mode_job_outlasts_a_change_of_proxy_users_and_no_stranger_joins_it() {
+    let (replica, unlisted) =
+        (offline(GATEWAYS), "images: {default: r.io/spark:4}\nqueues: [{name: default}]");
+    let executor = |sender: &str, id: &str, users: &[&str]| {
+        sent_by(sender, "spark-3.5.10/client-mode.executor-pod", |pod| {
+            pod["metadata"]["labels"]["spark-app-selector"] = id.into();
+            let variables = users.iter().map(|user| json!({"name": "SPARK_USER", "value": user}));
+            pod["spec"]["containers"][0]["env"] = variables.collect();
+        })
+    };
+    let judged =
+        async |sender, id, users: &[&str]| user_or_refusal(&replica, &executor(sender, id, users)).await;
+    assert_eq!(judged(GATEWAY, "a", &["airflow"]).await, GATEWAY);
+    assert!(
+        judged(GATEWAY, "a", &["root"])
+            .await
+            .ends_with("set SPARK_USER=airflow for a job of the gateway's own")
+    );
+    assert!(judged(GATEWAY, "a", &["ann", "bo"]).await.starts_with("the pod names more than one"));
+    store(&replica, admit(&replica, &executor(GATEWAY, "a", &["ann"])).await.unwrap(), &json!("1"));
+    assert_eq!(judged("stranger", "a", &["ann"]).await, "stranger");
+
+    replica.set_policy(policy(unlisted));
+    assert_eq!(judged(GATEWAY, "a", &["ann"]).await, "ann");
+    assert_eq!(judged(GATEWAY, "b", &["ann"]).await, GATEWAY);
+    store(&replica, admit(&replica, &executor(GATEWAY, "b", &["root"])).await.unwrap(), &json!("2"));
+    replica.set_policy(policy(GATEWAYS));
+    assert_eq!(judged(GATEWAY, "b", &["root"]).await, GATEWAY);
+}
+
+#[tokio::test]
+async fn only_a_dry_run_gets_a_preview_with_the_queues_inherited_settings() {
+    let replica = offline(
+        "images: {default: r.io/spark:4}\nsparkConf: {spark.a: 1, spark.b: true}\nqueues: [{name: default, sparkConf: {spark.a: 0.10}}]",
+    );
+    let mut request =
+        sent_by("ann", DRIVER, |pod| pod["metadata"]["annotations"]["sparkyard.io/preview"] = "{}".into());
+    let preview = async |request: &Value| {
+        admit(&replica, request).await.unwrap()["metadata"]["annotations"]["sparkyard.io/preview"].take()
+    };
+    assert_eq!(preview(&request).await, Value::Null);
+    request["dryRun"] = true.into();
+    assert!(
+        preview(&request)
+            .await
+            .as_str()
+            .unwrap()
+            .contains(r#""sparkConf":{"spark.a":"0.10","spark.b":"true"}"#)
+    );
 }

@@ -10,7 +10,8 @@ use crate::allocator::AppKey;
 use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role, Terms};
 use crate::resources::{MEMORY, format_amount};
-use crate::spark::admission::Decision;
+use crate::spark::admission::{Admission, Decision};
+use crate::spark::client_mode::is_account_of;
 use crate::spark::pod::typed;
 use crate::spark::pod::{self, annotation};
 use crate::spark::{annotations, observe, terms, workloads};
@@ -45,6 +46,11 @@ async fn check_new(
         let job = observe::job(pod, role);
         match decide(replica, pod, role, &requester).await? {
             Decision::LeftAlone => return Ok(Allowed::default()),
+            Decision::Admitted(admission)
+                if straddles_adoption(pod, &job.user, &admission, &requester.user) =>
+            {
+                terms::check(pod, role, &terms_of(replica, pod, role))?
+            }
             Decision::Admitted(admission) => {
                 terms::check(pod, role, &admission.terms)?;
                 // The application can be moved between `/mutate` and `/validate`. The leader relabels the
@@ -82,13 +88,25 @@ async fn check_new(
     Ok(Allowed::default())
 }
 
+/// Whether only one of `/mutate` and `/validate` knew that earlier executors of this client-mode job were
+/// adopted, under their service account. Either answer is right, and a refusal could end the job.
+fn straddles_adoption(pod: &Pod, user: &str, admission: &Admission, sender: &str) -> bool {
+    let is_client_mode = pod::role(pod) == Some(Role::Executor)
+        && admission.driver.is_none()
+        && annotation(pod, annotations::DRIVER).is_none();
+    let joins_adopted = admission.user != sender && is_account_of(pod, &admission.user);
+    is_client_mode && user != admission.user && (joins_adopted || is_account_of(pod, user))
+}
+
 /// The terms of a pod that has been admitted. An executor has those that are stored for its job.
 fn terms_of(replica: &Replica, pod: &Pod, role: Role) -> Terms {
     let job = observe::job(pod, role);
     replica.read(|ledger| match (role, &job.key) {
         (Role::Driver, _) => ledger.policy().terms(&job.queue, &job.partition, role, &job.conf.spark_version),
         (Role::Executor, AppKey::Driver(uid)) => {
-            terms::executor_terms(ledger.pod(uid).map_or(&job, |driver| &driver.job), ledger.policy())
+            let job = ledger.pod(uid).map_or(&job, |driver| &driver.job);
+            let own = terms::of_executor(job, ledger.policy(), pod);
+            own.map_or_else(|_| terms::executor_terms(job, ledger.policy()), |(_, terms)| terms)
         }
         (Role::Executor, AppKey::Client(_)) => terms::executor_terms(&job, ledger.policy()),
     })

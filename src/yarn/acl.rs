@@ -7,18 +7,28 @@ use super::yaml::Yaml;
 /// Whether an ACL on the way from root lets everyone submit. Rights add up from root down.
 pub type Open = bool;
 
-/// A queue's `acl`, without what adds nothing. `above` is `None` for root.
-///
-/// Where YARN lets everyone administer, the policy only lets everyone submit: in Kubernetes, everyone
-/// includes each pod's service account.
+/// The [`write`] of a queue of the CapacityScheduler.
 pub fn read(scope: &QueueProperties<'_>, above: Option<Open>, is_enforced: bool) -> (Option<Yaml>, Open) {
-    let (properties, was_open, is_root) = (scope.properties, above.unwrap_or(false), above.is_none());
     let own = ["acl_submit_applications", "acl_administer_queue"].map(|key| scope.get(key));
     if !is_enforced {
         let reason = "yarn.acl.enable is not true, so YARN did not enforce it";
-        own.into_iter().flatten().for_each(|property| properties.skip(property, reason));
-        return (None, was_open);
+        own.into_iter().flatten().for_each(|property| scope.properties.skip(property, reason));
+        return (None, above.unwrap_or(false));
     }
+    write(own, above, scope.properties)
+}
+
+/// The `acl` for a queue's `own` lists of who submits and who administers, without what adds nothing.
+/// `above` is `None` for root.
+///
+/// Where YARN lets everyone administer, the policy only lets everyone submit: in Kubernetes, everyone
+/// includes each pod's service account.
+pub fn write(
+    own: [Option<&Property>; 2],
+    above: Option<Open>,
+    properties: &Properties,
+) -> (Option<Yaml>, Open) {
+    let (was_open, is_root) = (above.unwrap_or(false), above.is_none());
     // An ACL that is not set means everyone on root, and nobody below it.
     let [submit, admin] = own
         .map(|property| property.map_or((!is_root).then(Vec::new), |property| people(property, properties)));

@@ -75,6 +75,25 @@ fn relative(text: &str) -> Option<YarnCapacity> {
     }
 }
 
+/// Kubernetes' name for a resource that `property` names, if it has one.
+pub fn resource_name<'a>(name: &'a str, property: &Property, properties: &Properties) -> Option<&'a str> {
+    match name {
+        "memory" | "memory-mb" => Some(MEMORY),
+        "vcores" => Some(CPU),
+        "yarn.io/gpu" => {
+            properties.assume(name, "the GPUs are nvidia.com/gpu; rename it if the nodes offer another");
+            Some("nvidia.com/gpu")
+        }
+        _ if is_extended(name) => Some(name),
+        _ => {
+            let reason =
+                format!("{} is left out, as Kubernetes names such a resource vendor/name", quoted(name));
+            properties.note_on(NoteKind::Changed, property, &reason);
+            None
+        }
+    }
+}
+
 /// Reads `memory=4096,vcores=4` under Kubernetes' names.
 pub fn amounts(
     property: &Property,
@@ -88,21 +107,7 @@ pub fn amounts(
             || property.invalid("amounts such as memory=4096,vcores=4, with memory in MB or as 4Gi");
         let (name, value) =
             pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(invalid)?;
-        let resource = match name {
-            "memory" | "memory-mb" => MEMORY,
-            "vcores" => CPU,
-            "yarn.io/gpu" => {
-                properties.assume(name, "the GPUs are nvidia.com/gpu; rename it if the nodes offer another");
-                "nvidia.com/gpu"
-            }
-            _ if is_extended(name) => name,
-            _ => {
-                let reason =
-                    format!("{} is left out, as Kubernetes names such a resource vendor/name", quoted(name));
-                properties.note_on(NoteKind::Changed, property, &reason);
-                continue;
-            }
-        };
+        let Some(resource) = resource_name(name, property, properties) else { continue };
         let part = if value.ends_with(['%', 'w']) {
             if !may_be_relative {
                 return Err(property

@@ -1,46 +1,48 @@
-//! Arranges the tree for a reader: a value that most leaves share is written once, above them.
-
-use std::collections::BTreeMap;
+//! Arranges the tree for a reader: a setting is written only where it differs from the one above.
 
 use super::leaf::DEFAULTS;
 use super::queue::YarnQueue;
 use super::yaml::{Keys, Yaml};
 
-/// Writes each of the leaves' settings on the queue where it takes the fewest lines.
-pub fn hoist(root: &mut YarnQueue) {
+/// Moves each queue's settings among its keys, without those that it inherits anyway.
+pub fn write_settings(root: &mut YarnQueue) {
     for (key, default) in DEFAULTS.into_iter().rev() {
-        write_setting(root, key, &Yaml::plain(default), true);
+        write_setting(root, key, &Yaml::plain(default));
     }
 }
 
-fn setting<'a>(queue: &'a YarnQueue, key: &str) -> Option<&'a Yaml> {
-    queue.settings.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
-}
-
-fn count_values<'a>(queue: &'a YarnQueue, key: &str, counts: &mut BTreeMap<&'a Yaml, usize>) {
-    setting(queue, key).into_iter().for_each(|value| *counts.entry(value).or_default() += 1);
-    queue.children.iter().chain(queue.template.as_deref()).for_each(|child| count_values(child, key, counts));
-}
-
-fn write_setting(queue: &mut YarnQueue, key: &'static str, inherited: &Yaml, is_root: bool) {
-    let mut counts = BTreeMap::new();
-    count_values(queue, key, &mut counts);
-    // Below root, a value goes on a parent only where that saves a line.
-    let to_beat = counts.get(inherited).copied().unwrap_or(0) + usize::from(!is_root);
-    let common = counts.into_iter().max_by_key(|(_, count)| *count).filter(|(_, count)| *count > to_beat);
-    let value = setting(queue, key).or(common.map(|(value, _)| value)).unwrap_or(inherited).clone();
+fn write_setting(queue: &mut YarnQueue, key: &'static str, inherited: &Yaml) {
+    let own = queue.settings.iter().find(|(name, _)| *name == key);
+    let value = own.map_or(inherited, |(_, value)| value).clone();
     for child in queue.children.iter_mut().chain(queue.template.as_deref_mut()) {
-        write_setting(child, key, &value, false);
+        write_setting(child, key, &value);
     }
     if value != *inherited {
-        queue.keys.insert(0, (key, value));
+        let written = match key.split_once('.') {
+            Some((outer, inner)) => (outer, Yaml::map([(inner, value)])),
+            None => (key, value),
+        };
+        queue.keys.insert(0, written);
     }
+}
+
+/// Makes one map of those that stand under the same key.
+pub fn joined(keys: Keys) -> Keys {
+    let mut joined = Keys::new();
+    for (key, value) in keys {
+        match (joined.iter_mut().find(|(earlier, _)| *earlier == key), value) {
+            (Some((_, Yaml::Map(pairs))), Yaml::Map(more)) => pairs.extend(more),
+            (_, value) => joined.push((key, value)),
+        }
+    }
+    joined
 }
 
 /// A queue's `childTemplate` and `queues`.
 pub fn below(queue: &YarnQueue) -> Keys {
-    let written =
-        |queue: &YarnQueue| Yaml::map([queue.head.clone(), queue.keys.clone(), below(queue)].concat());
+    let written = |queue: &YarnQueue| {
+        Yaml::map([queue.head.clone(), joined(queue.keys.clone()), below(queue)].concat())
+    };
     let template = queue.template.as_deref().map(|template| ("childTemplate", written(template)));
     let children = (!queue.children.is_empty())
         .then(|| ("queues", Yaml::List(queue.children.iter().map(written).collect())));

@@ -11,6 +11,7 @@ use super::yaml::{Keys, Yaml, decimal, percent};
 #[derive(Clone, Default)]
 pub struct InheritedLimits {
     is_protected: bool,
+    is_protected_within: bool,
     max_lifetime: i64,
     default_lifetime: i64,
     pub label: Option<String>,
@@ -24,6 +25,9 @@ impl InheritedLimits {
         };
         let next = Self {
             is_protected: scope.get("disable_preemption").map_or(Ok(self.is_protected), Property::flag)?,
+            is_protected_within: scope
+                .get("intra-queue-preemption.disable_preemption")
+                .map_or(Ok(self.is_protected_within), Property::flag)?,
             max_lifetime: seconds("maximum-application-lifetime", self.max_lifetime)?,
             default_lifetime: seconds("default-application-lifetime", self.default_lifetime)?,
             label: scope
@@ -50,13 +54,14 @@ impl InheritedLimits {
 }
 
 /// Sparkyard's defaults for the keys that [`LeafLimits::settings`] gives, in the order to write them.
-pub const DEFAULTS: [(&str, &str); 8] = [
+pub const DEFAULTS: [(&str, &str); 9] = [
     ("ordering", "fifo"),
     ("maxDriverShare", "50%"),
     ("minUserShare", "100%"),
     ("userLimitFactor", "unlimited"),
     ("defaultPriority", "0"),
     ("preemptible", "true"),
+    ("preemption.withinQueue", "never"),
     ("maxLifetime", "unlimited"),
     ("defaultPartition", "default"),
 ];
@@ -125,6 +130,11 @@ impl<'a> LeafLimits<'a> {
             self.scope.properties.note_on(NoteKind::Warning, property, &reason);
         }
         let label = inherited.label.as_deref().filter(|label| site.has_labels && !label.is_empty());
+        let within_queue = match site.within_queue.filter(|_| !inherited.is_protected_within) {
+            None => "never",
+            Some(_) if ordering == "fair" => "jobs",
+            Some(whom) => whom,
+        };
         let values = [
             Yaml::plain(ordering),
             percent(self.driver_share * 100.0),
@@ -132,6 +142,7 @@ impl<'a> LeafLimits<'a> {
             Yaml::Plain(self.factor.map_or("unlimited".to_owned(), decimal)),
             Yaml::plain(priority),
             Yaml::plain(!inherited.is_protected),
+            Yaml::plain(within_queue),
             inherited.lifetime(),
             label.map_or(Yaml::plain("default"), |label| Yaml::text(&super::labels::partition(label))),
         ];

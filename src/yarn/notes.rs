@@ -20,7 +20,7 @@ impl SourceLine {
     }
 }
 
-/// The cause, then the remedy. One with no place is about capacity-scheduler.xml as a whole.
+/// The cause, then the remedy. One with no place is about the scheduler's file as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ImportError {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::notes::{ImportError, Note, NoteKind, SourceFile, SourceLine, printable};
-use super::source::{self, RawProperty};
+use super::source::{self, RawProperty, Source};
 use crate::policy::text::quoted;
 
 pub const PREFIX: &str = "yarn.scheduler.capacity.";
@@ -22,6 +22,11 @@ pub struct Property {
 }
 
 impl Property {
+    /// A value from elsewhere than a configuration file. Notes and errors call it `name`.
+    pub fn new(name: String, raw: String, place: SourceLine) -> Self {
+        Self { name, raw, place, is_final: false, is_used: Cell::new(false) }
+    }
+
     pub fn text(&self) -> &str {
         self.raw.trim()
     }
@@ -71,13 +76,16 @@ pub struct Properties {
 }
 
 impl Properties {
-    pub fn read(scheduler: &str, site: Option<&str>) -> Result<Self, ImportError> {
+    pub fn read(scheduler: Vec<RawProperty>, site: Option<&str>) -> Result<Self, ImportError> {
         let (scheduler_keys, site_keys, notes) = Default::default();
         let mut this = Self { scheduler: scheduler_keys, site: site_keys, has_site: site.is_some(), notes };
-        let site = source::entries(site.unwrap_or_default(), SourceFile::YarnSite)?;
-        site.into_iter()
-            .chain(source::entries(scheduler, SourceFile::Scheduler)?)
-            .for_each(|entry| this.add(entry));
+        let site = match source::read(site.unwrap_or_default(), SourceFile::YarnSite)? {
+            Source::Properties(entries) => entries,
+            Source::Allocations(file) => {
+                return Err(file.place.error("this is not yarn-site.xml; give it as the file to import"));
+            }
+        };
+        site.into_iter().chain(scheduler).for_each(|entry| this.add(entry));
         let mut budget = MAX_SUBSTITUTED_BYTES;
         let all = this.scheduler.values().chain(this.site.values());
         let values: Vec<_> =

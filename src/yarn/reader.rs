@@ -192,10 +192,7 @@ impl<'a> QueueReader<'a> {
         if level.open.is_none() {
             pod_max = self.site.pod_max.clone().into_iter().chain(pod_max).collect();
         }
-        if !pod_max.is_empty() {
-            let role = Yaml::map([("max", Yaml::map(pod_max))]);
-            keys.push(("resources", Yaml::map([("driver", role.clone()), ("executor", role)])));
-        }
+        keys.extend(site::resources(pod_max));
         let (acl, open) = acl::read(scope, level.open, self.site.has_acls);
         level.open = Some(open);
         keys.extend(acl.map(|acl| ("acl", acl)));

@@ -9,10 +9,13 @@ use super::yaml::{Keys, Yaml, amount};
 use crate::resources::{CPU, MEMORY};
 
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
+const MONITOR: &str = "yarn.resourcemanager.scheduler.monitor.enable";
 const PRIORITY: &str = "yarn.cluster.max-application-priority";
 
 /// The largest pod, by resource.
 pub type PodMax = BTreeMap<String, Yaml>;
+/// Amounts by resource, in YARN's units.
+pub type Amounts = BTreeMap<String, f64>;
 
 pub struct ClusterSettings {
     pub is_dominant: bool,
@@ -21,20 +24,14 @@ pub struct ClusterSettings {
     pub has_labels: bool,
     pub max_priority: i32,
     pub pod_max: PodMax,
+    /// The `withinQueue` of a leaf that goes by priority, if YARN preempted inside queues.
+    pub within_queue: Option<&'static str>,
     pub keys: Keys,
 }
 
 impl ClusterSettings {
     pub fn read(properties: &Properties) -> Result<Self, ImportError> {
-        if let Some(class) = properties.site("yarn.resourcemanager.scheduler.class")
-            && !class.text().ends_with("CapacityScheduler")
-        {
-            properties.note_on(
-                NoteKind::Warning,
-                class,
-                "this cluster ran another scheduler, so these queues were not in use",
-            );
-        }
+        check_scheduler(properties, "CapacityScheduler");
         let is_dominant = match properties.get("resource-calculator") {
             Some(class) if class.text().ends_with("DominantResourceCalculator") => true,
             Some(class) if !class.text().ends_with("DefaultResourceCalculator") => {
@@ -46,18 +43,11 @@ impl ClusterSettings {
         };
         let is_on = |name| properties.site(name).map_or(Ok(!properties.has_site), Property::flag);
         let max_priority = properties.site(PRIORITY).map_or(Ok(0), priority)?;
-        let mut step =
-            vec![(MEMORY, size(properties, MEMORY, "minimum-allocation-mb")?.unwrap_or(Yaml::plain("1Gi")))];
+        let mut step = vec![(MEMORY, size(properties, "minimum-allocation-mb")?.unwrap_or(1024.0))];
         if is_dominant {
-            step.insert(
-                0,
-                (CPU, size(properties, CPU, "minimum-allocation-vcores")?.unwrap_or(Yaml::plain(1))),
-            );
+            step.insert(0, (CPU, size(properties, "minimum-allocation-vcores")?.unwrap_or(1.0)));
         }
-        let mut pod_max = PodMax::new();
-        for (resource, key) in [(MEMORY, "maximum-allocation-mb"), (CPU, "maximum-allocation-vcores")] {
-            pod_max.extend(size(properties, resource, key)?.map(|size| (resource.to_owned(), size)));
-        }
+        let step = step.into_iter().map(|(resource, size)| (resource, amount(resource, size)));
         let mut keys = vec![
             ("resourceCalculator", Yaml::plain(if is_dominant { "dominant" } else { "memory" })),
             ("minimumAllocation", Yaml::map(step)),
@@ -66,27 +56,16 @@ impl ClusterSettings {
             ("minExecutors", Yaml::plain(0)),
             ("maxPriority", Yaml::plain(max_priority)),
         ];
-        // The global key is the ceiling; where it is not set, the default for applications is that too.
-        let attempts = |key: &str| properties.site(&format!("yarn.resourcemanager.am.{key}"));
-        if let Some(property) = attempts("global.max-attempts").or_else(|| attempts("max-attempts")) {
-            match count(property)? {
-                Some(0) => return Err(property.invalid("a number above 0")),
-                max => keys.extend(max.map(|max| ("maxAttempts", Yaml::plain(max)))),
-            }
-        }
+        keys.extend(max_attempts(properties)?);
         if !properties.has_site {
             for (name, assumption) in [
                 ("yarn.acl.enable", "ACLs were enforced"),
-                ("yarn.resourcemanager.scheduler.monitor.enable", "preemption was off"),
+                (MONITOR, "preemption was off"),
                 ("yarn.scheduler.minimum-allocation-mb", "the smallest container was 1024 MB and 1 vcore"),
                 (PRIORITY, "it was 0, so that application priorities had no effect"),
             ] {
                 properties.assume(name, &format!("{assumption}; pass --yarn-site to read it"));
             }
-        } else if pod_max.len() < 2 {
-            let reason =
-                "where it is not set, pods get no size limit in place of YARN's 8192 MB and 4 vcores";
-            properties.assume("yarn.scheduler.maximum-allocation-*", reason);
         }
         Ok(Self {
             is_dominant,
@@ -94,23 +73,84 @@ impl ClusterSettings {
             has_acls: is_on("yarn.acl.enable")?,
             has_labels: is_on("yarn.node-labels.enabled")?,
             max_priority,
-            pod_max,
+            pod_max: written(&pod_max(properties)?),
+            within_queue: within_queue(properties)?,
             keys,
         })
     }
 }
 
-fn size(properties: &Properties, resource: &str, key: &str) -> Result<Option<Yaml>, ImportError> {
+/// Warns if yarn-site.xml names another scheduler than this.
+pub fn check_scheduler(properties: &Properties, scheduler: &str) {
+    if let Some(class) = properties.site("yarn.resourcemanager.scheduler.class")
+        && !class.text().ends_with(scheduler)
+    {
+        let reason = "this cluster ran another scheduler, so these queues were not in use";
+        properties.note_on(NoteKind::Warning, class, reason);
+    }
+}
+
+fn size(properties: &Properties, key: &str) -> Result<Option<f64>, ImportError> {
     let Some(property) = properties.site(&format!("yarn.scheduler.{key}")) else { return Ok(None) };
     match property.integer()? {
-        size @ 1.. => Ok(Some(amount(resource, size as f64))),
+        size @ 1.. => Ok(Some(size as f64)),
         _ => Err(property.invalid("a number above 0")),
+    }
+}
+
+/// The largest container of the whole cluster, as far as it is set.
+pub fn pod_max(properties: &Properties) -> Result<Amounts, ImportError> {
+    let mut max = Amounts::new();
+    for (resource, key) in [(MEMORY, "maximum-allocation-mb"), (CPU, "maximum-allocation-vcores")] {
+        max.extend(size(properties, key)?.map(|size| (resource.to_owned(), size)));
+    }
+    if properties.has_site && max.len() < 2 {
+        let reason = "where it is not set, pods get no size limit in place of YARN's 8192 MB and 4 vcores";
+        properties.assume("yarn.scheduler.maximum-allocation-*", reason);
+    }
+    Ok(max)
+}
+
+/// Amounts as a policy writes them.
+pub fn written(amounts: &Amounts) -> BTreeMap<String, Yaml> {
+    amounts.iter().map(|(name, size)| (name.clone(), amount(name, *size))).collect()
+}
+
+/// The key that refuses larger drivers and executors.
+pub fn resources(max: PodMax) -> Option<(&'static str, Yaml)> {
+    let role = (!max.is_empty()).then(|| Yaml::map([("max", Yaml::map(max))]))?;
+    Some(("resources", Yaml::map([("driver", role.clone()), ("executor", role)])))
+}
+
+pub fn max_attempts(properties: &Properties) -> Result<Option<(&'static str, Yaml)>, ImportError> {
+    // The global key is the ceiling; where it is not set, the default for applications is that too.
+    let attempts = |key: &str| properties.site(&format!("yarn.resourcemanager.am.{key}"));
+    let Some(property) = attempts("global.max-attempts").or_else(|| attempts("max-attempts")) else {
+        return Ok(None);
+    };
+    match count(property)? {
+        Some(0) => Err(property.invalid("a number above 0")),
+        max => Ok(max.map(|max| ("maxAttempts", Yaml::plain(max)))),
+    }
+}
+
+fn within_queue(properties: &Properties) -> Result<Option<&'static str>, ImportError> {
+    let own = |key: &str| properties.site(&format!("{PREEMPTION}intra-queue-preemption.{key}"));
+    let is_on = |property: Option<&Property>| property.map_or(Ok(false), Property::flag);
+    if !is_on(properties.site(MONITOR))? || !is_on(own("enabled"))? {
+        return Ok(None);
+    }
+    let Some(order) = own("preemption-order-policy") else { return Ok(Some("users")) };
+    match order.text().to_lowercase().as_str() {
+        "userlimit_first" => Ok(Some("users")),
+        "priority_first" => Ok(Some("priority")),
+        _ => Err(order.invalid("userlimit_first or priority_first")),
     }
 }
 
 fn preemption(properties: &Properties) -> Result<Yaml, ImportError> {
     let is_on = |name: &str| properties.site(name).map_or(Ok(false), Property::flag);
-    if !is_on("yarn.resourcemanager.scheduler.monitor.enable")? {
+    if !is_on(MONITOR)? {
         return Ok(Yaml::map([("mode", Yaml::plain("disabled"))]));
     }
     let key = |name: &str| format!("{PREEMPTION}{name}");
@@ -139,14 +179,19 @@ pub fn count(property: &Property) -> Result<Option<i64>, ImportError> {
     Ok(Some(property.integer()?.max(0)).filter(|count| *count < i64::from(i32::MAX)))
 }
 
-/// How many applications each user may run in the whole cluster.
+/// How many applications each user of the CapacityScheduler may run in the whole cluster.
 pub fn users(properties: &Properties) -> Result<Keys, ImportError> {
+    user_limits(properties.get("user.max-parallel-apps"), named(properties, "user.", ".max-parallel-apps"))
+}
+
+/// The keys for a limit on each user's running applications, and for the users who have their own.
+pub fn user_limits(default: Option<&Property>, own: Vec<(&str, &Property)>) -> Result<Keys, ImportError> {
     let mut keys = Keys::new();
-    if let Some(max) = properties.get("user.max-parallel-apps").map(count).transpose()?.flatten() {
+    if let Some(max) = default.map(count).transpose()?.flatten() {
         keys.push(("maxRunningAppsPerUser", Yaml::plain(max)));
     }
     let mut users = Vec::new();
-    for (user, property) in named(properties, "user.", ".max-parallel-apps") {
+    for (user, property) in own {
         let max = count(property)?.unwrap_or(i32::MAX.into());
         users.push((user, Yaml::map([("maxRunningApps", Yaml::plain(max))])));
     }

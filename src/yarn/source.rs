@@ -1,4 +1,5 @@
-//! The two forms of a Hadoop configuration file: XML, and the `key=value` lines that Ambari shows.
+//! The forms of Hadoop's files: a configuration as XML or as the `key=value` lines that Ambari shows, and
+//! the FairScheduler's allocations.
 
 use roxmltree::Node;
 
@@ -6,8 +7,8 @@ use super::notes::{ImportError, SourceFile, SourceLine};
 use crate::policy::text::quoted;
 
 const MAX_BYTES: usize = 4 << 20;
-/// Hadoop's files have three levels. The parser recurses, so this is checked before it runs.
-const MAX_DEPTH: usize = 16;
+/// Room for the deepest tree of queues. The parser recurses, so this is checked before it runs.
+const MAX_DEPTH: usize = crate::policy::MAX_DEPTH + 4;
 /// The parser compares each attribute of an element with all the others.
 const MAX_ATTRIBUTES: usize = 32;
 
@@ -19,7 +20,38 @@ pub struct RawProperty {
     pub place: SourceLine,
 }
 
-pub fn entries(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportError> {
+pub struct Element {
+    pub name: String,
+    /// Not trimmed either.
+    pub text: String,
+    attributes: Vec<(String, String)>,
+    pub children: Vec<Element>,
+    pub place: SourceLine,
+}
+
+impl Element {
+    fn of(node: Node<'_, '_>, place: &dyn Fn(usize) -> SourceLine) -> Self {
+        Self {
+            name: node.tag_name().name().to_owned(),
+            text: text_of(node),
+            attributes: node.attributes().map(|it| (it.name().to_owned(), it.value().to_owned())).collect(),
+            children: node.children().filter(Node::is_element).map(|child| Self::of(child, place)).collect(),
+            place: place(node.range().start),
+        }
+    }
+
+    /// Trimmed, and empty if it is not there.
+    pub fn attribute(&self, name: &str) -> &str {
+        self.attributes.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value.trim())
+    }
+}
+
+pub enum Source {
+    Properties(Vec<RawProperty>),
+    Allocations(Element),
+}
+
+pub fn read(text: &str, file: SourceFile) -> Result<Source, ImportError> {
     let start = SourceLine { file, line: 1 };
     if text.len() > MAX_BYTES {
         return Err(start.error("the file is larger than 4 MiB; check that it is the right one"));
@@ -28,10 +60,13 @@ pub fn entries(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportE
     let breaks: Vec<usize> = text.match_indices('\n').map(|(index, _)| index).collect();
     // XML allows nothing before its declaration, but a pasted file often has a blank line there.
     let body = text.trim_start();
+    if body.is_empty() && file == SourceFile::Scheduler {
+        return Err(start.error("the file is empty; give capacity-scheduler.xml or fair-scheduler.xml"));
+    }
     let skipped = text.len() - body.len();
     let place =
         |index: usize| SourceLine { file, line: breaks.partition_point(|end| *end < index + skipped) + 1 };
-    if body.starts_with('<') { xml(body, &place) } else { lines(&text, file) }
+    if body.starts_with('<') { xml(body, &place) } else { lines(&text, file).map(Source::Properties) }
 }
 
 fn lines(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportError> {
@@ -58,7 +93,7 @@ fn lines(text: &str, file: SourceFile) -> Result<Vec<RawProperty>, ImportError> 
     Ok(entries)
 }
 
-fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<RawProperty>, ImportError> {
+fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Source, ImportError> {
     check_shape(text).map_err(|(index, message)| place(index).error(message))?;
     let document = roxmltree::Document::parse(text).map_err(|error| {
         let start = place(0);
@@ -72,6 +107,14 @@ fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<RawPropert
         SourceLine { line: start.line + row.max(1) - 1, ..start }
             .error(format!("the XML is malformed ({cause}); repair it"))
     })?;
+    if let Some(include) = document.descendants().find(|node| node.tag_name().name() == "include") {
+        return Err(
+            place(include.range().start).error("included files are not read; paste their content here")
+        );
+    }
+    if document.root_element().tag_name().name() == "allocations" {
+        return Ok(Source::Allocations(Element::of(document.root_element(), place)));
+    }
     let mut entries = Vec::new();
     let mut open = vec![document.root_element()];
     while let Some(node) = open.pop() {
@@ -86,25 +129,25 @@ fn xml(text: &str, place: &dyn Fn(usize) -> SourceLine) -> Result<Vec<RawPropert
                 let is_final = field(node, "final").trim() == "true";
                 entries.push(RawProperty { name, value: field(node, "value"), is_final, place });
             }
-            "include" => return Err(place.error("included files are not read; paste their properties here")),
-            "allocations" => {
-                return Err(place.error("this is a FairScheduler file; convert it with `yarn fs2cs` first"));
-            }
             other => {
-                let remedy = "a Hadoop file has <property> elements inside <configuration>";
+                let remedy = "a Hadoop file has <property> elements inside <configuration>, or queues inside <allocations>";
                 return Err(
                     place.error(format!("the element {} does not belong here; {remedy}", quoted(other)))
                 );
             }
         }
     }
-    Ok(entries)
+    Ok(Source::Properties(entries))
+}
+
+fn text_of(element: Node<'_, '_>) -> String {
+    element.children().filter(Node::is_text).filter_map(|text| text.text()).collect()
 }
 
 /// Hadoop takes a property's parts from elements or from attributes.
 fn field(property: Node<'_, '_>, name: &str) -> String {
     match property.children().rfind(|child| child.tag_name().name() == name) {
-        Some(element) => element.children().filter(Node::is_text).filter_map(|text| text.text()).collect(),
+        Some(element) => text_of(element),
         None => property.attribute(name).unwrap_or_default().to_owned(),
     }
 }

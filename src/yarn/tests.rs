@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::policy::{Ordering, PreemptionMode, Role, Submission};
+use crate::policy::{Ordering, PreemptionMode, Role, Submission, WithinQueue};
 use crate::testing::resources;
 
 const TWO: &str = "root.queues=a,default\nroot.a.capacity=60\nroot.default.capacity=40\n";
@@ -28,7 +28,7 @@ fn imported(keys: &str, site: Option<&str>) -> (Policy, String) {
     (Policy::parse(&policy).unwrap(), notes.collect())
 }
 
-fn place(policy: &Policy, user: &str, groups: &[&str], requested: Option<&str>) -> Option<String> {
+pub(super) fn place(policy: &Policy, user: &str, groups: &[&str], requested: Option<&str>) -> Option<String> {
     let groups: Vec<_> = groups.iter().map(|group| (*group).to_owned()).collect();
     policy
         .place(&Submission { requested, user, groups: &groups, namespace: "n", app: "my-etl" }, &|_| false)
@@ -36,7 +36,7 @@ fn place(policy: &Policy, user: &str, groups: &[&str], requested: Option<&str>) 
 }
 
 #[test]
-fn writes_shared_values_once_and_yarns_defaults_out() {
+fn writes_yarns_defaults_once_and_a_leafs_own_values_on_the_leaf() {
     let keys = "root.queues=a,b,c\nroot.a.capacity=50\nroot.b.capacity=30.0\nroot.c.capacity=20\n\
         root.a.ordering-policy=fair\nroot.b.ordering-policy=fair\nroot.c.maximum-capacity=40\nroot.a.maximum-capacity=-1\n\
         root.c.minimum-user-limit-percent=25";
@@ -48,18 +48,16 @@ keptRoom: headroom
 preemption: {mode: disabled}
 minExecutors: 0
 maxPriority: 0
-ordering: fair
 maxDriverShare: 10%
 userLimitFactor: 1
 maxApps: 10000
 
 queues:
-  - {name: a, capacity: 50%, maxApps: 5000}
-  - {name: b, capacity: 30%, maxApps: 3000}
+  - {name: a, capacity: 50%, ordering: fair, maxApps: 5000}
+  - {name: b, capacity: 30%, ordering: fair, maxApps: 3000}
   - name: c
     capacity: 20%
     maxCapacity: 40%
-    ordering: fifo
     minUserShare: 25%
     maxApps: 2000
     maxAppsPerUser: 500
@@ -134,7 +132,8 @@ fn bombs_are_refused_quickly() {
         (" ".repeat(5 << 20), "4 MiB"),
         (format!("a={}", "${a}".repeat(100_000)), "expand too far"),
         (lines(&deep), "levels"),
-        (String::new(), "root.queues is not set"),
+        (String::new(), "the file is empty"),
+        ("<configuration/>".to_owned(), "root.queues is not set"),
     ] {
         assert!(import(&text, None).unwrap_err().message.contains(cause), "{cause}");
     }
@@ -220,11 +219,51 @@ fn labels_lifetimes_sizes_and_preemption_come_over() {
         [Some(Duration::from_hours(2)), None]
     );
     assert_eq!(
-        (policy.preemption.mode, policy.preemption.after),
-        (PreemptionMode::Enforce, Duration::from_secs(30))
+        (policy.preemption.mode, default.settings.preemption.after),
+        (PreemptionMode::Enforce, Some(Duration::from_secs(30)))
     );
     let terms = policy.terms("root.a", "gpu", Role::Executor, "4.0.0");
     assert!(terms.check_size(Role::Executor, &resources("memory=5Gi")).is_err());
+}
+
+#[test]
+fn a_queue_that_is_added_later_inherits_only_what_it_would_in_yarn() {
+    let own = "accessible-node-labels=gpu accessible-node-labels.gpu.capacity=50 default-node-label-expression=gpu \
+        disable_preemption=true ordering-policy=fair user-limit-factor=9 maximum-application-lifetime=60";
+    let shared = ["a", "default"]
+        .map(|leaf| own.split(' ').map(|key| format!("root.{leaf}.{key}\n")).collect::<String>());
+    let keys = format!("{TWO}{}maximum-am-resource-percent=0.3", shared.concat());
+    let text = import(&lines(&keys), None).unwrap().policy;
+    let policy = Policy::parse(&format!("{text}  - {{name: later, capacity: 0%}}\n")).unwrap();
+    let [a, later] = ["root.a", "root.later"].map(|path| &policy.lineage(path).queue.settings);
+    assert_eq!((a.default_partition.as_str(), a.preemptible, a.ordering), ("gpu", false, Ordering::Fair));
+    assert_eq!(
+        (later.default_partition.as_str(), later.preemptible, later.ordering),
+        ("default", true, Ordering::Fifo)
+    );
+    assert_eq!((later.user_limit_factor, later.max_lifetime, later.max_driver_share), (Some(1.0), None, 0.3));
+}
+
+#[test]
+fn preemption_inside_a_queue_comes_over_where_it_was_on() {
+    use WithinQueue::{Jobs, Never, Priority, Users};
+    let intra = "yarn.resourcemanager.monitor.capacity.preemption.intra-queue-preemption";
+    let monitor = "yarn.resourcemanager.scheduler.monitor.enable=true";
+    let on = format!("{monitor}\n{intra}.enabled=true");
+    for (site, keys, expected) in [
+        (monitor.to_owned(), "", [Never, Never]),
+        (format!("{intra}.enabled=true"), "", [Never, Never]),
+        (on.clone(), "root.a.ordering-policy=fair", [Jobs, Users]),
+        (
+            format!("{on}\n{intra}.preemption-order-policy=priority_first"),
+            "root.a.intra-queue-preemption.disable_preemption=true",
+            [Never, Priority],
+        ),
+    ] {
+        let (policy, _) = imported(&format!("{TWO}{keys}"), Some(&site));
+        let within = |path| policy.lineage(path).queue.settings.preemption.within_queue;
+        assert_eq!(["root.a", "root.default"].map(within), expected, "{site}");
+    }
 }
 
 #[test]

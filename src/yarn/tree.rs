@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::capacity::{self, YarnCapacity, YarnShare};
 use super::leaf::{self, InheritedLimits, LeafLimits};
-use super::notes::{ImportError, NoteKind, printable};
+use super::notes::{ImportError, printable};
 use super::properties::Property;
-use super::queue::{YarnQueue, policy_name};
+use super::queue::{YarnQueue, note_renaming, policy_name};
 use super::reader::{QueueContext, QueueReader};
 use super::yaml::{Keys, Yaml};
 use crate::policy::names::ROOT;
@@ -60,6 +60,8 @@ impl<'a> QueueReader<'a> {
             queue.keys.extend(limits.app_counts(&level.path, fraction, is_absolute)?);
             return Ok(queue);
         }
+        queue.settings =
+            LeafLimits::read(&self.scope(Vec::new()), false)?.settings(&level.inherited, self.site)?;
         if let Some(ordering) = level.scope.get("ordering-policy") {
             match ordering.text() {
                 "utilization" => level.by_priority = false,
@@ -107,14 +109,7 @@ impl<'a> QueueReader<'a> {
             if !seen.insert(name) {
                 return Err(list.error(&format!("{} is listed twice; remove one", quoted(name))));
             }
-            if policy_name(name) != name {
-                let reason = format!(
-                    "{} becomes {}, as a name has only letters, digits, - and _",
-                    quoted(name),
-                    policy_name(name)
-                );
-                self.properties.note_on(NoteKind::Changed, list, &reason);
-            }
+            note_renaming(name, list, self.properties);
             let path = format!("{}.{name}", parent.path);
             children.push(self.level(
                 parent,

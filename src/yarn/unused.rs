@@ -11,10 +11,16 @@ const PLACEMENT: &str =
 const UNREAD: &str = "the CapacityScheduler does not read this key, or Sparkyard has nothing like it";
 
 /// The reasons, by a part of the key. The first that matches applies.
-const REASONS: [(&[&str], &str); 17] = [
-    (&["intra-queue-preemption"], "Sparkyard preempts only between queues"),
+const REASONS: [(&[&str], &str); 20] = [
+    (&["fair.allocation.file"], "the file that you named was read"),
     (
-        &["preemption", "scheduler.monitor"],
+        &["undeclared-pools", "user-as-default-queue"],
+        "the FairScheduler reads it only where its file has no queuePlacementPolicy",
+    ),
+    (&["increment-allocation"], "pods are charged exactly what they request"),
+    (&["waitTimeBeforeKill"], "a preempted pod gets its own grace period"),
+    (
+        &["preemption", "scheduler.monitor", "StarvationCheck", "fair.update-interval"],
         "Sparkyard's preemption is off, or paces itself; see `preemption` in the policy",
     ),
     (
@@ -25,11 +31,15 @@ const REASONS: [(&[&str], &str); 17] = [
             "multi-node",
             "reservations-continue",
             "offswitch",
+            "fair.assignmultiple",
+            "max.assign",
+            "continuous-scheduling",
+            "reservable-nodes",
         ],
         PLACEMENT,
     ),
     (&["reservable", "reservation-"], "Sparkyard has no reservation system"),
-    (&["size-based-weight"], "fair ordering goes by the memory in use alone"),
+    (&["size-based-weight", "sizebasedweight"], "fair ordering goes by the memory in use alone"),
     (&["acl_application_max_priority"], "maxPriority is one ceiling for all users of a queue"),
     (&["workflow-priority"], "a job states its own priority in the annotation sparkyard.io/priority"),
     (&["acl_administer_jobs"], "YARN does not read it either; its key is acl_administer_queue"),
@@ -64,9 +74,25 @@ const LEAF_KEYS: [&str; 5] = [
 pub fn explain(properties: &Properties, root: &YarnQueue) {
     let queues: HashMap<_, _> =
         root.descendants().into_iter().map(|queue| (queue.path.as_str(), queue)).collect();
+    note_each(properties, |property| reason(property, &queues));
+}
+
+/// The same for the FairScheduler, whose only properties are those of yarn-site.xml.
+pub fn explain_site(properties: &Properties) {
+    note_each(properties, |property| match property.name.as_str() {
+        "yarn.acl.enable" => {
+            Some("the FairScheduler checks its ACLs whatever this says, and so does the policy")
+        }
+        name if name.starts_with(PREFIX) => Some("the FairScheduler does not read it"),
+        name if name.contains("minimum-allocation") => Some("pods are charged exactly what they request"),
+        name => known(name),
+    });
+}
+
+fn note_each(properties: &Properties, reason: impl Fn(&Property) -> Option<&'static str>) {
     let mut unrelated = Vec::new();
     for property in properties.unused() {
-        match reason(property, &queues) {
+        match reason(property) {
             Some(reason) => properties.skip(property, reason),
             None => unrelated.push(printable(&property.name)),
         }
@@ -78,13 +104,11 @@ pub fn explain(properties: &Properties, root: &YarnQueue) {
     }
 }
 
+fn known(key: &str) -> Option<&'static str> {
+    REASONS.iter().find(|(parts, _)| parts.iter().any(|part| key.contains(part))).map(|(_, reason)| *reason)
+}
+
 fn reason(property: &Property, queues: &HashMap<&str, &YarnQueue>) -> Option<&'static str> {
-    let known = |key: &str| {
-        REASONS
-            .iter()
-            .find(|(parts, _)| parts.iter().any(|part| key.contains(part)))
-            .map(|(_, reason)| *reason)
-    };
     let Some(key) = property.name.strip_prefix(PREFIX) else {
         let elsewhere = "it is not a key of the CapacityScheduler; if it belongs in yarn-site.xml, pass that with --yarn-site";
         return if property.place.file == SourceFile::Scheduler {
@@ -101,7 +125,6 @@ fn reason(property: &Property, queues: &HashMap<&str, &YarnQueue>) -> Option<&'s
             .is_some_and(|(first, _)| queues.contains_key(format!("root.{first}").as_str()));
         return Some(match known(key) {
             _ if lacks_root => "its queue's path does not start with root, so YARN does not read it either",
-            _ if LEAF_KEYS.contains(&key) => "every leaf has a value of its own",
             reason => reason.unwrap_or(UNREAD),
         });
     };

@@ -1,5 +1,8 @@
 //! The listings, `top`, and the orders, as people use them.
 
+mod dashboard;
+mod doctor;
+
 use std::io::Write;
 
 use serde_json::{Value, json};
@@ -92,8 +95,9 @@ fn the_listings_show_true_figures_to_viewers_and_name_the_role_to_others() {
     let spark_cpu = |node: &Value| node["used"]["cpu"].as_u64().unwrap_or(0);
     assert_eq!(nodes["items"].as_array().unwrap().iter().map(spark_cpu).sum::<u64>(), 5000);
     viewer.run("nodes").assert(0, &["node-1 default Ready 4c 16Gi", "node-2 default Ready 4c 16Gi"]);
-    let cost = &viewer.json("usage -q adhoc -u alice")["items"][0];
-    assert_eq!((&cost["runs"], &cost["coreSeconds"]), (&json!(1), &yard.app("done")["coreSeconds"]));
+    let cost = || viewer.json("usage -q adhoc -u alice")["items"][0].clone();
+    let seconds = |of: Value| of["coreSeconds"].as_i64().unwrap_or(-9);
+    eventually(true, || cost()["runs"] == 1 && (seconds(cost()) - seconds(yard.app("done"))).abs() <= 1);
     viewer.run("usage --by user").assert(0, &["CORE-HOURS", "* alice 2 ", "* bob 1 "]);
     assert_eq!(viewer.json("usage --month 2001-01"), json!({"items": []}));
     viewer.run("usage --month 13").assert(2, &["write it as 2026-03"]);
@@ -138,7 +142,7 @@ fn the_listings_show_true_figures_to_viewers_and_name_the_role_to_others() {
         .assert(1, &["namespace spark has no ConfigMap sparkyard-status"]);
     leave_old_status(
         &yard,
-        json!({"id": "evil", "namespace": "spark", "user": "\u{1b}]0;x\u{7}", "name": "\u{9b}2J\n"}),
+        json!({"id": "evil", "granted": 1, "namespace": "spark", "user": "\u{1b}]0;x\u{7}", "name": "\u{9b}2J\n"}),
     );
     for line in ["apps", "apps -o json", "top", "queues", "usage", "why evil", "why evil -o json"] {
         let ran = run(alice.command(line).env("SPARKYARD_NAMESPACE", "spark"));

@@ -6,12 +6,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use xtask::api::Api;
 use xtask::cluster::Options;
 use xtask::spark::{self, PODS};
 use xtask::{repository, tools};
 
 use crate::web::{account, bind, token_of};
-use crate::yard::{POLICY_PATH, Yard, client_pod, eventually, policy, with};
+use crate::yard::{POLICY_PATH, Yard, client_pod, eventually, eventually_says, policy, with};
 
 const HOSTILE: &str = r#"=<img src=x onerror=alert(1)>"'</a><script>alert(2)</script>"#;
 
@@ -53,7 +54,33 @@ fn the_pages_show_an_empty_and_a_busy_cluster_and_hostile_text_stays_text() {
     eventually("ErrImagePull", || yard.app("train")["trouble"]["reason"].take());
     yard.api.delete(POLICY_PATH).unwrap();
     browse(&yard, "busy", &[("OWNER", &token)]);
-    eventually(0, || yard.pods_of("orders").len());
+    eventually([0], || yard.counts(["orders"]));
+
+    // The leaf adhoc becomes a parent and fills the cluster while etl waits, and the GPU pool is cordoned.
+    yard.add_node("gpu-1", &json!({"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "2"})).unwrap();
+    yard.patch_node("gpu-1", json!({"metadata": {"labels": {"pool": "gpu"}}}));
+    let changed = policy(
+        "minExecutors: 0\npreemption: {mode: disabled}\npartitions:\n  gpu: {nodeSelector: {pool: gpu}}\n  \
+         spare-1: {nodeSelector: {kubernetes.io/hostname: spare-1}}\n  \
+         spare-2: {nodeSelector: {kubernetes.io/hostname: spare-2}}\nqueues:\n\
+         - {name: prod, capacity: 80%, queues: [{name: etl, capacity: 95%}, {name: ml, capacity: 5%}]}\n\
+         - {name: adhoc, capacity: 20%, queues: [{name: small}]}\n\
+         - {name: vision, defaultPartition: gpu, partitions: {gpu: {capacity: 100%}}}",
+    );
+    let config_map = json!({"metadata": {"name": "sparkyard-policy"}, "data": {"policy.yaml": changed}});
+    yard.api.post("/api/v1/namespaces/sparkyard-system/configmaps", &config_map).unwrap();
+    eventually(true, || yard.web.get("/api/v1/queues/vision?partition=gpu").is_ok());
+    yard.create(&with(client_pod("render", 1, "vision"), |pod| {
+        pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1".into();
+    }));
+    eventually([1, 6], || yard.counts(["render", "explore"]));
+    yard.patch_node("gpu-1", json!({"spec": {"unschedulable": true}}));
+    // Two idle nodes of different sizes in partitions of their own, to sort by free room.
+    for (name, cpu) in [("spare-1", "1"), ("spare-2", "2")] {
+        yard.add_node(name, &json!({"cpu": cpu, "memory": "4Gi"})).unwrap();
+    }
+    yard.client_app("late", "etl", 1);
+    browse(&yard, "strained", &[]);
 }
 
 /// Stores a full history, as an earlier leader would have. Only so can a job's name be any text.
@@ -87,14 +114,23 @@ fn store_history(yard: &Yard) {
 
 #[test]
 fn after_signing_in_ten_thousand_applications_are_searched_sorted_and_paged() {
-    let (policy, flags) = (Some(policy("queues: [{name: default}]")), "--anonymous-read=false".to_owned());
+    let queues = format!("queues: [{{name: default, acl: {{admin: {{users: ['{}']}}}}}}]", account("admin"));
+    let (policy, flags) = (Some(policy(&queues)), "--anonymous-read=false".to_owned());
     let yard = Yard::with(Options { policy, flags, nodes: 1, ..Options::default() });
     store_history(&yard);
     yard.restart_sparkyard().unwrap();
     bind(&yard, "sparkyard-system", ("Role", "sparkyard-viewer"), &account("viewer"));
-    browse(
-        &yard,
-        "crowded",
-        &[("VIEWER", &token_of(&yard, "viewer")), ("STRANGER", &token_of(&yard, "stranger"))],
-    );
+    let [viewer, stranger, admin] = ["viewer", "stranger", "admin"].map(|name| token_of(&yard, name));
+    browse(&yard, "crowded", &[("VIEWER", &viewer), ("STRANGER", &stranger), ("ADMIN", &admin)]);
+
+    // A replica that starts without a policy does not lead, and so has not read the history.
+    yard.kill("sparkyard").unwrap();
+    yard.api.delete(POLICY_PATH).unwrap();
+    yard.api.delete(&format!("{POLICY_PATH}-last-good")).unwrap();
+    yard.start_again("sparkyard").unwrap();
+    yard.wait_for_replica(0).unwrap();
+    let viewer = Api::new(&yard.web.url, &yard.ca_bundle(), Some(&viewer)).unwrap();
+    let answer = || viewer.get("/api/v1/apps/uid-1").unwrap_err().to_string();
+    eventually_says("not known until there is a leader", answer);
+    assert!(answer().starts_with("503: "));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::cluster::Options;
 use xtask::manifests::{self, objects};
 use xtask::output;
@@ -25,19 +25,87 @@ fn the_plain_install_is_what_the_chart_renders() {
     assert!(committed == manifests::plain().unwrap(), "run: cargo xtask manifests");
     assert!(committed.contains(&format!("image: \"sparkyard:{}\"", env!("CARGO_PKG_VERSION"))));
     assert!(manifests::render(&["--set", "replcas=3"]).unwrap_err().to_string().contains("replcas"));
-    assert!(
-        manifests::render(&["--kube-version", "v1.31.4-eks-2d5f260"])
-            .unwrap()
-            .contains("kube-scheduler:v1.31.4\"")
+    for (given, tag) in [("v1.31.4-eks-2d5f260", "v1.31.4"), ("v1.30.7+IKS", "v1.30.7"), ("v1.34", "v1.34.0")]
+    {
+        let rendered = manifests::render(&["--kube-version", given]).unwrap();
+        assert!(rendered.contains(&format!("kube-scheduler:{tag}\"")), "{given}");
+    }
+}
+
+/// The chart's objects whose kind ends like this.
+fn rendered(kind: &str, line: &str) -> Vec<Value> {
+    let all = objects(&manifests::render(&line.split(' ').collect::<Vec<_>>()).unwrap()).unwrap();
+    all.into_iter().filter(|object| text(&object["kind"]).ends_with(kind)).collect()
+}
+
+/// Every value that shapes a pod or adds an object.
+const EVERY_VALUE: &str = "podLabels.team=data,podAnnotations.note=yes,podSecurityContext.runAsUser=1000,\
+    securityContext.readOnlyRootFilesystem=false,ports.webhook=9443,ports.extender=9081,\
+    affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0].topologyKey=host,\
+    topologySpreadConstraints[0].topologyKey=zone,topologySpreadConstraints[0].maxSkew=2,\
+    topologySpreadConstraints[0].whenUnsatisfiable=DoNotSchedule,ingress.enabled=true,ingress.host=yard.example.com";
+
+#[test]
+fn the_chart_fits_managed_platforms_and_takes_the_usual_values() {
+    let on_openshift = json!(rendered("", "--api-versions=security.openshift.io/v1")).to_string();
+    assert!(on_openshift.contains("runAsNonRoot") && !on_openshift.contains("65532"));
+    for configuration in rendered("WebhookConfiguration", "--no-hooks") {
+        assert_eq!(configuration["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
+    }
+
+    let line = format!("--set={EVERY_VALUE},hostNetwork=true");
+    let (deployments, selector) =
+        (rendered("Deployment", &line), &rendered("Service", &line)[0]["spec"]["selector"]);
+    let containers =
+        |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"].as_array().unwrap().len();
+    assert_eq!(
+        deployments.iter().map(containers).collect::<Vec<_>>(),
+        [2, 1],
+        "one replica needs no scheduler"
     );
+    for pod in deployments.iter().map(|deployment| &deployment["spec"]["template"]) {
+        assert!(
+            selector.as_object().unwrap().iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+        );
+        for (path, expected) in [
+            ("/metadata/labels/team", json!("data")),
+            ("/metadata/annotations/note", json!("yes")),
+            ("/spec/securityContext/runAsUser", json!(1000)),
+            ("/spec/securityContext/runAsNonRoot", json!(true)),
+            ("/spec/containers/0/securityContext/readOnlyRootFilesystem", json!(false)),
+            ("/spec/containers/0/ports/0/containerPort", json!(9443)),
+            ("/spec/topologySpreadConstraints/0/topologyKey", json!("zone")),
+            ("/spec/dnsPolicy", json!("ClusterFirstWithHostNet")),
+            ("/spec/hostNetwork", json!(true)),
+        ] {
+            assert_eq!(pod.pointer(path), Some(&expected), "{path}");
+        }
+        assert!(pod["spec"]["affinity"].is_object());
+        assert!(
+            pod.to_string().contains(r#""--extender-listen=127.0.0.1:9081","--webhook-listen=0.0.0.0:9443""#)
+        );
+    }
+    assert!(json!(rendered("ConfigMap", &line)).to_string().contains("127.0.0.1:9081/extender"));
+    assert_eq!(rendered("Ingress", &line)[0]["spec"]["tls"][0]["hosts"], json!(["yard.example.com"]));
+    let error = manifests::render(&["--set=ingress.enabled=true"]).unwrap_err().to_string();
+    assert!(error.contains("set ingress.host"), "{error}");
+
+    // `helm upgrade --reuse-values` leaves unset what the last chart lacked.
+    let unset = "--set=defaultMode=null,ports=null,ingress=null,flowSchema=null,securityContext=null,\
+                 podSecurityContext=null,podLabels=null,podAnnotations=null,affinity=null,hostNetwork=null";
+    assert!(manifests::render(&[unset]).unwrap() == manifests::render(&[]).unwrap());
+    // YAML reads a bare `off` as false.
+    assert!(rendered("", "--set=defaultMode=false") == rendered("", "--set=defaultMode=off"));
 }
 
 #[test]
 fn every_mode_of_the_chart_is_valid_and_restricted_and_installs_with_no_replica_up() {
     let yard = Yard::with(Options::default());
+    let renewals = r#"dispatched_requests_total{flow_schema="sparkyard-leader-election",priority_level="leader-election"}"#;
+    eventually(true, || output(yard.kubectl().args(["get", "--raw=/metrics"])).unwrap().contains(renewals));
     yard.kill("sparkyard").unwrap();
     for values in [
-        "replicas=2",
+        EVERY_VALUE,
         "scheduler.mode=none,certificates.mode=secret,certificates.secretName=mine",
         "scheduler.mode=external,certificates.mode=cert-manager",
     ] {
@@ -60,7 +128,8 @@ fn every_mode_of_the_chart_is_valid_and_restricted_and_installs_with_no_replica_
                 (pod["metadata"]["name"], pod["spec"]["serviceAccountName"]) =
                     ("own".into(), "sparkyard".into())
             });
-            yard.api.post("/api/v1/namespaces/sparkyard-system/pods?dryRun=All", &pod).unwrap();
+            let stored = yard.api.post("/api/v1/namespaces/sparkyard-system/pods?dryRun=All", &pod).unwrap();
+            assert_eq!(stored["spec"]["preemptionPolicy"], "Never", "it could evict a driver");
             let privileged = with(pod, |pod| pod["spec"]["containers"][0]["securityContext"] = json!({}));
             crate::yard::assert_refused(
                 yard.api.post("/api/v1/namespaces/sparkyard-system/pods?dryRun=All", &privileged),
@@ -73,7 +142,7 @@ fn every_mode_of_the_chart_is_valid_and_restricted_and_installs_with_no_replica_
 #[test]
 fn running_jobs_are_adopted_and_stay_free_of_rules_that_they_never_met() {
     let yard = Yard::with(Options { replicas: 0, nodes: 2, ..Options::default() });
-    let image = |pod: &mut serde_json::Value| pod["spec"]["containers"][0]["image"] = "old.io/spark:3".into();
+    let image = |pod: &mut Value| pod["spec"]["containers"][0]["image"] = "old.io/spark:3".into();
     let driver = yard.run_driver(&with(spark::driver("old", "etl"), image), "");
     let add =
         |number| yard.api.as_pod(&driver).post(PODS, &with(spark::executor(&driver, number), image)).unwrap();

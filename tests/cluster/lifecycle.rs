@@ -85,13 +85,11 @@ fn applications_end_with_their_driver_their_node_or_their_lifetime() {
 
     spark::submit(&yard.user("alice"), &spark::driver("overlong", "brief"), "").unwrap();
     yard.client_app("client", "brief", 1);
-    assert_ended(
-        &yard,
-        "overlong",
-        "overlong",
-        "Warning MaxLifetime: deleted by Sparkyard: it passed its queue's maxLifetime of 5s",
-        "KILLED",
-    );
+    let event = "Warning MaxLifetime: stopped by Sparkyard: it passed its queue's maxLifetime of 5s";
+    eventually_says(event, || yard.events("overlong"));
+    eventually([json!("Failed"), json!("KILLED")], || {
+        [yard.pod("overlong")["status"]["phase"].clone(), yard.app("overlong")["state"].clone()]
+    });
     assert_ended(&yard, "client-1", "client", "Warning MaxLifetime", "KILLED");
     assert_refused(
         yard.user("alice").post(PODS, &client_pod("client", 2, "brief")),

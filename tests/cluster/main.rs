@@ -5,19 +5,24 @@
 
 mod admission;
 mod applications;
+mod bill;
 mod cli;
 mod cli_user;
 mod client_orders;
+mod cloud;
 mod commands;
 mod dashboard;
 mod failover;
+mod forecast;
 mod foreign;
 mod install;
 mod lifecycle;
 mod metrics;
+mod modes;
 mod nodes;
 mod operators;
 mod outage;
+mod placement;
 mod policy;
 mod ports;
 mod preemption;

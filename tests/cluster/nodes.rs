@@ -56,7 +56,8 @@ fn an_autoscaler_sees_only_pods_within_their_limits_from_zero_nodes() {
     let driver =
         spark::submit(&yard.user("alice"), &spark::driver("job", "a"), "spark.executor.instances=6").unwrap();
     eventually_says("False Unschedulable", || yard.condition(&driver, "PodScheduled"));
-    settles_at([1000, 3000], || [yard.cpu("root.a", "used"), yard.cpu("root.a", "held")]);
+    eventually_says("True NewNode: the driver waits: it lacks only a node", || yard.waits("job"));
+    assert_eq!([yard.cpu("root.a", "used"), yard.cpu("root.a", "held")], [0, 0]);
 
     yard.add_node("bought-1", &json!({"cpu": "2", "memory": "16Gi"})).unwrap();
     eventually([1], || yard.counts(["job"]));

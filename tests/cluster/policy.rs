@@ -1,5 +1,7 @@
 //! The policy's ConfigMap: bad ones, lost ones and restarts.
 
+mod diff;
+
 use std::process::Command;
 
 use serde_json::json;

@@ -6,7 +6,7 @@ use serde_json::json;
 use xtask::kubelet::STALL;
 use xtask::spark::{self, PODS};
 
-use crate::yard::{Yard, eventually, eventually_says, settles_at, text};
+use crate::yard::{Yard, client_pod, eventually, eventually_says, settles_at, text, with};
 
 fn halves(preemption: &str) -> String {
     format!("preemption: {{{preemption}}}\nqueues: [{{name: a}}, {{name: b}}]")
@@ -85,4 +85,31 @@ fn a_guarantee_is_never_left_with_drivers_alone() {
     yard.client_app("busy", "b", 16);
     eventually([12], || (jobs.step().unwrap(), yard.counts(["busy"])).1);
     assert_eq!((running("driver"), running("executor")), (3, 1));
+}
+
+#[test]
+fn a_higher_priority_preempts_inside_its_queue_and_decommissioning_gets_its_time() {
+    let yard = Yard::start(1, &halves("after: 1s, withinQueue: priority"));
+    for number in 1..=4 {
+        yard.create(&with(client_pod("low", number, "a"), |pod| {
+            pod["metadata"]["annotations"][STALL] = json!("stop");
+            if number == 4 {
+                pod["spec"]["containers"][0]["lifecycle"] =
+                    json!({"preStop": {"exec": {"command": ["/opt/decom.sh"]}}});
+            }
+        }));
+    }
+    eventually([4], || yard.counts(["low"]));
+    for number in 1..=2 {
+        yard.create(&with(client_pod("high", number, "a"), |pod| {
+            pod["metadata"]["annotations"]["sparkyard.io/priority"] = json!("5");
+        }));
+    }
+    let grace = |pod| yard.pod(pod)["metadata"]["deletionGracePeriodSeconds"].as_u64();
+    eventually([None, Some(30), Some(120)], || ["low-2", "low-3", "low-4"].map(grace));
+    eventually_says("evicted for a job with a higher priority in queue root.a", || yard.events("low-4"));
+    for pod in ["low-3", "low-4"] {
+        yard.api.delete(&format!("{PODS}/{pod}?gracePeriodSeconds=0")).unwrap();
+    }
+    settles_at([2, 2], || yard.counts(["low", "high"]));
 }

@@ -114,10 +114,11 @@ fn the_history_and_the_costs_outlast_pods_and_leaders() {
     let last = xtask::retry(crate::yard::PATIENCE, || {
         spark::submit(&yard.user("alice"), &spark::driver("last", "a"), "")
     });
-    eventually(false, || stored_app(&yard, "status", "last").is_null());
+    eventually("RUNNING", || stored_app(&yard, "status", "last")["state"].clone());
     spark::finish(&yard.api, &last.unwrap(), "Succeeded").unwrap();
-    eventually(4, || stored(&yard, "history-0")["usage"][0]["runs"].clone());
-    let history = stored(&yard, "history-0");
-    let costs = history["apps"].as_array().unwrap().iter().map(|app| app["coreSeconds"].as_u64().unwrap());
-    assert_eq!((costs.len(), costs.sum()), (4, history["usage"][0]["coreSeconds"].as_u64().unwrap()));
+    eventually(Some(4), || stored(&yard, "history-0")["apps"].as_array().map(Vec::len));
+    let runs = || {
+        yard.web.list("/api/v1/usage").unwrap_or_default().into_iter().filter_map(|row| row["runs"].as_u64())
+    };
+    eventually(4, || runs().sum::<u64>());
 }

@@ -35,7 +35,7 @@ fn binary() -> String {
 fn simulate(folder: &Path, workload: &Value) -> Value {
     std::fs::write(folder.join("policy.yaml"), policy(POLICY)).unwrap();
     std::fs::write(folder.join("workload"), workload.to_string()).unwrap();
-    let line = "simulate policy.yaml --workload workload --nodes count=2,cpu=4,memory=16Gi --jobs -o json";
+    let line = "simulate policy.yaml --workload workload --nodes count=2,cpu=4,memory=16Gi --pod-start 0s --jobs -o json";
     let printed = xtask::output(Command::new(binary()).current_dir(folder).args(line.split(' '))).unwrap();
     serde_json::from_str::<Value>(&printed).unwrap()["runs"][0].take()
 }

@@ -9,6 +9,7 @@ use crate::yard::{Yard, eventually, eventually_says, settles_at, text};
 
 const POLICY: &str = "
 images: {default: r.io/spark:4, byVersion: {'3.5': r.io/spark:3.5}}
+proxyUsers: {admin: {users: [ann]}}
 resources: {executor: {cpuLimitFactor: 2, max: {cpu: 2}}}
 queues:
   - {name: prod, capacity: 25%, maxCapacity: 50%, queues: [{name: etl}]}
@@ -23,6 +24,7 @@ fn spark_submit(yard: &Yard, version: &str, settings: &[&str]) -> Command {
         .env("JAVA_HOME", tools::java().unwrap())
         .env("KUBECONFIG", yard.dir.join("kubeconfig"));
     command
+        .env_remove("SPARK_USER")
         .env("SPARK_LOCAL_IP", "127.0.0.1")
         .env("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1")
         .current_dir(&yard.dir);
@@ -51,7 +53,15 @@ fn a_driver_is_mutated_and_bound_and_a_refusal_fails_the_submit() {
                 &[&label, setting, "spark.kubernetes.submission.waitAppCompletion=false"],
             );
             let output = command
-                .args(["--deploy-mode", "cluster", "--class", "Main", "local:///app.jar"])
+                .args([
+                    "--proxy-user",
+                    "ann",
+                    "--deploy-mode",
+                    "cluster",
+                    "--class",
+                    "Main",
+                    "local:///app.jar",
+                ])
                 .output()
                 .unwrap();
             (output.status.code(), String::from_utf8_lossy(&output.stderr).into_owned())
@@ -75,8 +85,9 @@ fn a_driver_is_mutated_and_bound_and_a_refusal_fails_the_submit() {
             &driver["metadata"]["labels"]["sparkyard.io/queue"],
             &driver["spec"]["schedulerName"],
             &driver["spec"]["containers"][0]["image"],
+            &driver["metadata"]["annotations"]["sparkyard.io/user"],
         ];
-        assert_eq!(seen.map(text), ["root.prod.etl", "sparkyard", image_for(version)]);
+        assert_eq!(seen.map(text), ["root.prod.etl", "sparkyard", image_for(version), "ann"]);
         assert_eq!(
             yard.cpu("root.prod.etl", "held"),
             2000,
@@ -108,7 +119,7 @@ fn a_real_drivers_executors_are_bound_only_up_to_the_maximum() {
         std::fs::write(yard.dir.join("marker"), "").unwrap();
         let log = std::fs::File::create(yard.dir.join("logs/driver.log")).unwrap();
         let mut driver = spark_submit(&yard, version, &settings)
-            .arg("idle.py")
+            .args(["--proxy-user", "ann", "idle.py"])
             .stdout(Stdio::null())
             .stderr(log)
             .spawn()
@@ -130,8 +141,9 @@ fn a_real_drivers_executors_are_bound_only_up_to_the_maximum() {
                 &executor["metadata"]["labels"]["sparkyard.io/queue"],
                 &container["image"],
                 &container["resources"]["limits"]["cpu"],
+                &executor["metadata"]["annotations"]["sparkyard.io/user"],
             ];
-            assert_eq!(seen.map(text), ["root.prod.etl", image_for(version), "2"]);
+            assert_eq!(seen.map(text), ["root.prod.etl", image_for(version), "2", "ann"]);
         }
         std::fs::remove_file(yard.dir.join("marker")).unwrap();
         assert!(driver.wait().unwrap().success(), "{}", yard.log("driver").unwrap());

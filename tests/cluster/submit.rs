@@ -21,7 +21,8 @@ queues:
   - {name: prod, capacity: 25%, maxCapacity: 50%, queues: [{name: etl}]}
   - {name: default}
 ";
-const NO_SUCH_QUEUE: &str = "error: queue \"elt\" does not exist; set the label sparkyard.io/queue to a leaf queue, perhaps root.prod.etl\n";
+const NO_SUCH_QUEUE: &str =
+    "error: queue \"elt\" does not exist; set --queue to a leaf queue, perhaps root.prod.etl\n";
 const TOO_LARGE: &str = "error: this job's executors would all be refused, as the executor requests cpu 3";
 /// A JVM can take minutes to start on a loaded machine.
 const SPARKS_PATIENCE: Duration = Duration::from_mins(5);
@@ -47,17 +48,17 @@ fn submit(yard: &Yard, user: &User, version: &str, line: &str) -> Command {
 }
 
 /// A submit in the background. It is ended with its test.
-struct Running<'a>(&'a Yard, Child);
+pub struct Running<'a>(&'a Yard, Child);
 
 impl<'a> Running<'a> {
-    fn start(yard: &'a Yard, mut command: Command) -> Self {
+    pub fn start(yard: &'a Yard, mut command: Command) -> Self {
         let [out, err] =
             ["out", "err"].map(|name| File::create(yard.dir.join(format!("logs/{name}.log"))).unwrap());
         Self(yard, command.stdin(Stdio::null()).stdout(out).stderr(err).spawn().unwrap())
     }
 
     #[track_caller]
-    fn says(&self, words: &str) {
+    pub fn says(&self, words: &str) {
         let said = xtask::retry(SPARKS_PATIENCE, || {
             let log = self.0.log("err")?;
             ensure!(log.contains(words) || log.contains("\nerror: "), "{log}");
@@ -120,7 +121,7 @@ fn a_yarn_command_in_cluster_mode_waits_aloud_and_ends_as_its_job_does() {
     let job = start(new, sizes);
     job.says("in queue root.prod.etl is ACCEPTED");
     job.says(
-        "QueueFull: the driver waits: it needs cpu 3, and queue root.prod is at its maxCapacity of cpu 4",
+        "QueueFull: the driver waits: it needs cpu 3 together with 1 executor, and queue root.prod is at its maxCapacity of cpu 4",
     );
     yard.delete_app("hog");
     job.says("in queue root.prod.etl is RUNNING");
@@ -137,7 +138,7 @@ fn a_yarn_command_in_cluster_mode_waits_aloud_and_ends_as_its_job_does() {
     assert_eq!(forecast["driver"]["image"], driver["spec"]["containers"][0]["image"]);
     terminate(&yard, &driver, 137, "OOMKilled");
     let ran = job.end();
-    ran.assert(1, &["is FAILED: it failed after", "exit code 137 (OOMKilled); see kubectl logs -n spark"]);
+    ran.assert(1, &["is FAILED: it failed after", "exit code 137 (OOMKilled); see sparkyard logs -n spark"]);
     assert!(!ran.err.contains("hunter2"));
 
     // Spark 3 would read only the first of these files.
@@ -153,7 +154,7 @@ fn a_yarn_command_in_cluster_mode_waits_aloud_and_ends_as_its_job_does() {
 }
 
 /// Stands in for spark-submit where only what follows it matters: it makes a driver with the labels it is given.
-const QUICK_SUBMIT: &str = r#"#!/bin/bash
+pub const QUICK_SUBMIT: &str = r#"#!/bin/bash
 labels=spark-role=driver,spark-app-selector=$JOB
 for word; do
   case $word in spark.kubernetes.driver.label.*) labels+=,${word#spark.kubernetes.driver.label.};; esac
@@ -169,7 +170,7 @@ fn a_dry_run_creates_nothing_and_a_submit_notices_kills_and_interrupts() {
     let sidecar =
         "spec: {containers: [{name: spark}, {name: log, image: r.io/log:1, resources: {limits: {cpu: 1}}}]}";
     fs::write(yard.dir.join("template.yaml"), sidecar).unwrap();
-    dry(old, "--deploy-mode cluster --queue etl --num-executors 3 -c spark.kubernetes.driver.podTemplateFile=template.yaml a.py").assert(
+    dry(old, "--deploy-mode cluster --queue etl --num-executors 3 -c spark.kubernetes.driver.podTemplateFile=template.yaml local:///a.py").assert(
         0,
         &[
             "The job would be admitted",
@@ -183,7 +184,7 @@ fn a_dry_run_creates_nothing_and_a_submit_notices_kills_and_interrupts() {
         &["client mode", "Queue: root.default", "2, each with cpu 1, memory 2432Mi; image r.io/spark:4"],
     );
     dry(new, "--queue elt a.py").assert(1, &["The job would be refused", NO_SUCH_QUEUE]);
-    dry(new, &format!("{CLUSTER} --executor-cores 3 a.jar")).assert(1, &[TOO_LARGE]);
+    dry(new, &format!("{CLUSTER} --executor-cores 3 local:///a.jar")).assert(1, &[TOO_LARGE]);
     dry(new, "-n default a.py")
         .assert(1, &["Kubernetes would refuse the executor", "cannot create resource \"pods\""]);
     dry(new, "--qeueu etl a.py").assert(2, &["\"--qeueu\" is no option of spark-submit"]);
@@ -197,7 +198,7 @@ fn a_dry_run_creates_nothing_and_a_submit_notices_kills_and_interrupts() {
     xtask::run(Command::new("install").args(["quick", "run/spark-submit"]).current_dir(&yard.dir)).unwrap();
     let start = |name: &str, line: &str| {
         let mut command =
-            user.command(&format!("submit --spark-submit run/spark-submit {CLUSTER} {line} a.jar"));
+            user.command(&format!("submit --spark-submit run/spark-submit {CLUSTER} {line} local:///a.jar"));
         command.env("JOB", name).current_dir(&yard.dir);
         Running::start(&yard, command)
     };
@@ -231,14 +232,141 @@ fn a_dry_run_creates_nothing_and_a_submit_notices_kills_and_interrupts() {
         .assert(1, &["is KILLED", "it passed its queue's maxLifetime of 2s"]);
 }
 
+const GATEWAY_POLICY: &str = "
+images: {default: r.io/spark:4}
+partitions: {GPU: {nodeSelector: {pool: gpu}}, core: {nodeSelector: {pool: core}}}
+proxyUsers: {'system:serviceaccount:spark:spark': {users: [ann]}}
+queues:
+  - {name: default}
+  - name: etl
+    acl: {submit: {users: [ann]}}
+    partitions: {GPU: {}, core: {}}
+    sparkConf: {spark.kubernetes.file.upload.path: UPLOADS, spark.driver.memory: 3g, spark.executor.cores: 3}
+";
+
+#[test]
+fn a_gateways_yarn_job_is_translated_checked_and_tried_again() {
+    let yard = Yard::start(2, POLICY);
+    yard.set_policy(&GATEWAY_POLICY.replace("UPLOADS", &format!("file://{}/uploads", yard.dir.display())));
+    let node = text(&yard.api.list("/api/v1/nodes").unwrap()[0]["metadata"]["name"]);
+    yard.patch_node(&node, json!({"metadata": {"labels": {"pool": "gpu"}}}));
+    let (user, [old, new]) = (author(&yard), SPARK_VERSIONS);
+    let says = |line: &str, code: i32, words: &[&str]| {
+        eventually(String::new(), || match run(&mut submit(&yard, &user, new, line)) {
+            ran if ran.has(code, words) => String::new(),
+            ran => format!("{line}: {ran:?}"),
+        })
+    };
+    let split = "--queue etl --proxy-user ann -c spark.yarn.executor.nodeLabelExpression=GPU";
+    says(
+        &format!("--dry-run {CLUSTER} {split} a.jar"),
+        0,
+        &["User: ann", "default for the driver, GPU for the executors"],
+    );
+    let on_gpu = "-c spark.kubernetes.driver.annotation.sparkyard.io/partition=GPU";
+    let selector = "--queue etl --proxy-user ann -c spark.kubernetes.executor.node.selector";
+    says(&format!("--dry-run {CLUSTER} {on_gpu} {selector}.disk=ssd a.jar"), 0, &["Partition: GPU\n"]);
+    says(&format!("--dry-run {CLUSTER} {selector}.pool=gpu a.jar"), 0, &["GPU for the executors"]);
+    let empty = "--queue etl --proxy-user ann -c spark.yarn.executor.nodeLabelExpression=core";
+    says(&format!("--dry-run {empty} a.py"), 0, &["warning: partition core has no node for the executor"]);
+    says(&format!("--dry-run {CLUSTER} --proxy-user eve local:///a.jar"), 1, &["act for user \"eve\""]);
+    for how in ["--dry-run", ""] {
+        for (line, words) in [
+            (
+                "--py-files b.py",
+                "only on this machine: a file of --py-files; set spark.kubernetes.file.upload.path",
+            ),
+            ("-c spark.shuffle.service.enabled=true", "no external shuffle service"),
+            ("-c spark.executor.resource.gpu.amount=1", "set spark.executor.resource.gpu.vendor"),
+            (
+                "--executor-cores 5",
+                "larger than any node of partition default: it requests cpu 5, and the nearest in size has cpu 4",
+            ),
+        ] {
+            says(&format!("{how} {CLUSTER} {line} local:///a.jar"), 1, &[words]);
+        }
+    }
+    // Here only the submitter may create pods, and the driver's account may not.
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"});
+    let subject = json!({"kind": "ServiceAccount", "name": "spark", "namespace": "spark"});
+    let binding = json!({"metadata": {"name": "edit"}, "roleRef": role, "subjects": [subject]});
+    yard.api.post("/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings", &binding).unwrap();
+    for how in ["--dry-run", ""] {
+        says(
+            &format!("{how} -n default {CLUSTER} local:///a.jar"),
+            1,
+            &["service account default may not create"],
+        );
+    }
+    assert_eq!(yard.api.list("/api/v1/pods").unwrap(), Vec::<Value>::new());
+    let status = json!({"metadata": {"name": "cluster-autoscaler-status"}});
+    yard.api.post("/api/v1/namespaces/kube-system/configmaps", &status).unwrap();
+    says(
+        &format!("--dry-run {CLUSTER} --executor-cores 5 local:///a.jar"),
+        0,
+        &["waits until an autoscaler adds"],
+    );
+
+    let defaults = "spark.yarn.appMasterEnv.TOKEN hunter2\nspark.yarn.tags nightly, etl\nspark.yarn.priority 7\n\
+                    spark.yarn.executor.memoryOverhead 1g\nspark.yarn.driver.memoryOverhead 512\n\
+                    spark.yarn.dist.files data.txt\nspark.yarn.jars hdfs:///jars/*\n";
+    let script = "echo hello\nSPARK_EXECUTOR_MEMORY=2g\nSPARK_DRIVER_MEMORY=1g\nSPARK_YARN_APP_NAME=moved\n";
+    for (name, text) in [("spark-defaults.conf", defaults), ("spark-env.sh", script), ("data.txt", "1")] {
+        fs::write(yard.dir.join(name), text).unwrap();
+    }
+    let running = || {
+        let drivers = yard.api.list(&format!("{PODS}?fieldSelector=status.phase=Running")).unwrap();
+        drivers.into_iter().next().context("no driver runs")
+    };
+    for (version, attempts) in [(old, 1), (new, 2)] {
+        let line = format!(
+            "{CLUSTER} {split} --num-executors 1 -c spark.yarn.maxAppAttempts={attempts} local:///a.jar"
+        );
+        let job = Running::start(&yard, submit(&yard, &user, version, &line));
+        job.says("is RUNNING");
+        let driver = running().unwrap();
+        let id = text(&driver["metadata"]["labels"]["spark-app-selector"]);
+        eventually_says(&id, || yard.log("out").unwrap());
+        eventually(json!(["ann", "moved", "GPU", 7, ["nightly", "etl"]]), || {
+            let app = yard.app(&id);
+            json!([app["user"], app["name"], app["partition"], app["priority"], app["tags"]])
+        });
+        let (app, container) = (yard.app(&id), &driver["spec"]["containers"][0]);
+        assert_eq!(driver["metadata"]["annotations"]["sparkyard.io/partition"], Value::Null);
+        assert_eq!(container["resources"]["requests"]["memory"], "1536Mi");
+        assert_eq!(app["executorSize"], json!({"cpu": 3000, "memory": 3u64 << 30}));
+        assert!(container["env"].as_array().unwrap().contains(&json!({"name": "TOKEN", "value": "hunter2"})));
+        let maps = yard.api.list("/api/v1/namespaces/spark/configmaps").unwrap();
+        let mut confs = maps.iter().filter_map(|map| map["data"]["spark.properties"].as_str());
+        let conf = confs.find(|conf| conf.contains(&id)).unwrap();
+        for setting in ["spark.executor.instances=1", "selector.pool=gpu", "/uploads/spark-upload-"] {
+            assert!(conf.contains(setting), "{version}: {setting} in {conf}");
+        }
+        let tagged = |tag: &str| yard.web.get(&format!("/ws/v1/cluster/apps?applicationTags={tag}")).unwrap();
+        eventually("nightly,etl", || tagged("ETL")["apps"]["app"][0]["applicationTags"].clone());
+        assert_eq!(tagged("other")["apps"]["app"][0], Value::Null);
+        terminate(&yard, &driver, 1, "Error");
+        let ran = if attempts == 1 {
+            job.end()
+        } else {
+            job.says("submitting attempt 2 of 2");
+            terminate(&yard, &xtask::retry(SPARKS_PATIENCE, running).unwrap(), 0, "Completed");
+            job.end()
+        };
+        ran.assert(2 - attempts, &["is FAILED", "spark.yarn.jars has no equal here", "The queue supplies"]);
+        assert!(!ran.err.contains("hunter2"));
+    }
+}
+
 #[test]
 fn in_client_mode_the_queue_is_on_executors_and_a_refusal_or_a_kill_ends_the_driver() {
-    let yard = Yard::start(2, POLICY);
+    // The author is a gateway, whose jobs without --proxy-user are its own.
+    let yard = Yard::start(2, &format!("proxyUsers: {{'system:serviceaccount:spark:spark': '*'}}{POLICY}"));
     let (user, [old, new]) = (author(&yard), SPARK_VERSIONS);
     // It runs while its own file exists, so it also ends with the test's folder.
     let script = "import os, time, pyspark\ncontext = pyspark.SparkContext()\nwhile os.path.exists('idle.py'): time.sleep(0.1)\n";
     fs::write(yard.dir.join("idle.py"), script).unwrap();
-    let settings = "spark.master yarn\nspark.ui.enabled false\nspark.driver.host 127.0.0.1\nspark.kubernetes.driver.annotation.sparkyard.io/priority 5\n";
+    let settings = "spark.master yarn\nspark.ui.enabled false\nspark.driver.host 127.0.0.1\nspark.kubernetes.driver.annotation.sparkyard.io/priority 5\nspark.yarn.tags shell\n";
     fs::write(yard.dir.join("job.conf"), settings).unwrap();
     let start = |version, line: &str| {
         Running::start(
@@ -258,6 +386,10 @@ fn in_client_mode_the_queue_is_on_executors_and_a_refusal_or_a_kill_ends_the_dri
     assert_eq!(
         (&app["queue"], &app["priority"], &app["clientMode"]),
         (&json!("root.prod.etl"), &json!(5), &json!(true))
+    );
+    assert_eq!(
+        (&app["user"], &app["tags"]),
+        (&json!("system:serviceaccount:spark:spark"), &json!(["shell"]))
     );
     // Spark was given the real image, so a replacement can run while Sparkyard is down.
     yard.kill("sparkyard").unwrap();

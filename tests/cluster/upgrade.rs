@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::cluster::Options;
 use xtask::spark::PODS;
 use xtask::{manifests, output, repository};
@@ -16,6 +16,21 @@ const DEFAULT: &str = "version: 1\nqueues:\n  - {name: default, capacity: 100%}\
 /// The text of a policy with one queue, whose name tells it from the others.
 fn policy(queue: &str) -> String {
     format!("version: 1\nqueues: [{{name: {queue}}}]\n")
+}
+
+/// The API server may add fields, except to what is only ever replaced as a whole.
+fn assert_is_as_written(wanted: &Value, live: &Value, path: &str) {
+    let is_atomic =
+        ["/rules", "/matchConstraints", "Selector", "/ingress"].iter().any(|end| path.ends_with(end));
+    match (wanted, live) {
+        (Value::Object(fields), Value::Object(_)) if !is_atomic => fields
+            .iter()
+            .for_each(|(key, field)| assert_is_as_written(field, &live[key], &format!("{path}/{key}"))),
+        (Value::Array(items), Value::Array(found)) if !is_atomic && items.len() == found.len() => {
+            items.iter().zip(found).for_each(|(item, found)| assert_is_as_written(item, found, path))
+        }
+        _ => assert_eq!(wanted, live, "{path}"),
+    }
 }
 
 /// A cluster without Sparkyard. Its folder has the charts `new` and `old`, the plain installs `new.yaml`
@@ -131,6 +146,14 @@ impl Site {
         self.kubectl("delete configmaps --all -n sparkyard-system");
     }
 
+    /// Flux compares the cluster with a dry run of the manifests, and Argo CD with the manifests themselves.
+    fn has_no_drift(&self, file: &str) {
+        self.kubectl(&format!("diff --server-side --force-conflicts -f {file}"));
+        let live: Value = serde_json::from_str(&self.kubectl(&format!("get -o json -f {file}"))).unwrap();
+        let wanted = manifests::objects(&fs::read_to_string(self.0.dir.join(file)).unwrap()).unwrap();
+        assert_is_as_written(&json!(wanted), &live["items"], "");
+    }
+
     fn admits_a_job(&self) {
         let pod = with(client_pod("job", 1, "default"), |pod| {
             pod["spec"]["containers"][0]["image"] = "spark".into()
@@ -223,6 +246,7 @@ fn applying_manifests_again_changes_the_policy_only_when_they_give_a_new_one() {
     sync("new --values=one.yaml");
     site.rolls_out_with(&policy("one"));
     site.edit("apply");
+    site.has_no_drift("git.yaml");
     for line in ["new --values=one.yaml --set=image.tag=v2", "new"] {
         sync(line);
         site.rolls_out_with(&policy("edited"));

@@ -56,7 +56,7 @@ fn tokens_decide_what_is_seen_and_who_may_kill_move_and_change_priority() {
         "minExecutors: 0\nmaxDriverShare: 100%\nqueues:\n\
          - {{name: a, capacity: 50%, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
          - {{name: b, capacity: 50%, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
-         - {{name: small, maxCapacity: {{cpu: 1}}}}\n\
+         - {{name: small, maxCapacity: {{cpu: 1}}, acl: {{admin: {{users: ['{admin}']}}}}}}\n\
          - {{name: closed, acl: {{submit: {{users: [carol]}}}}}}"
     );
     let flags = "--anonymous-read=false".to_owned();
@@ -126,6 +126,22 @@ fn tokens_decide_what_is_seen_and_who_may_kill_move_and_change_priority() {
         403,
         "may not list pods in namespace private",
     );
+
+    // The administrator of its queue sees carol's job, though not her namespace.
+    for path in
+        ["/api/v1/apps", "/api/v1/apps?namespace=private", "/api/v1/apps/secret", "/api/v1/apps/blocked"]
+    {
+        assert!(as_admin.get(path).unwrap().to_string().contains("carol"), "{path}");
+    }
+    assert_eq!(as_admin.list("/api/v1/apps?namespace=private").unwrap().len(), 1);
+
+    let targets = as_owner.list("/api/v1/apps/json-owner/queues").unwrap();
+    assert_eq!(
+        targets.iter().map(|target| text(&target["queue"])).collect::<Vec<_>>(),
+        ["root.b", "root.small"]
+    );
+    assert!(targets[0]["refusal"].is_null() && text(&targets[1]["refusal"]).contains("maxCapacity"));
+    assert_fails(stranger.get("/api/v1/apps/json-owner/queues"), 403, "neither owns this application");
 
     let order = |caller: &Api, job: &str, order: Value| {
         if job.starts_with("json") {

@@ -107,7 +107,7 @@ queues:
         ),
         ("drivers", "DriverShare", "maxDriverShare", "would pass their maxDriverShare of"),
         ("limited", "UserLimit", "userLimitFactor", "user \"alice\" has reached the limit of"),
-        ("huge", "NoSuchNode", "", "could hold cpu 5"),
+        ("huge", "NoSuchNode", "", "could hold its cpu 5"),
         ("gated", "OtherGate", "", "another controller's scheduling gate"),
         ("hasty", "Unschedulable", "scheduleTimeout", "its room went back to the queue"),
         ("volume", "FailedScheduling", "", "persistentvolumeclaim \"missing\" not found"),
@@ -122,6 +122,8 @@ queues:
         both_learn(&users, name, reason, key, words);
     }
     viewer.sees("why lonely", &["NoExecutors: the driver runs, but none of its executors has been created"]);
+    author.run("logs one").assert(1, &["pod one has not started; `sparkyard why -n spark one` says"]);
+    author.run("ui hog").assert(1, &["in client mode its log and its UI are where it was started"]);
     for user in &users {
         user.sees("why image", &["no \\u001b[31m r.io"]);
         user.sees("why limited-1", &["UserLimit:", "Pod: limited-1 runs on node node-"]);
@@ -139,16 +141,34 @@ queues:
 fn why_covers_a_full_cluster_ended_jobs_and_the_operators_resources() {
     let policy = |after: &str| {
         format!(
-            "minExecutors: 0\nscoring: spread\npreemption: {{after: {after}}}\nqueues: [{{name: a}}, {{name: b}}]"
+            "minExecutors: 0\nscoring: spread\npreemption: {{after: {after}}}\nqueues: [{{name: a}}, {{name: b}}]
+links: {{ui: 'https://ui.test/{{driverPod}}', history: 'https://past.test/{{appId}}', logs: 'https://logs.test/?u={{user}}'}}"
         )
     };
     let yard = Yard::start(2, &policy("1h"));
     let users = [User::viewer(&yard, "vera"), User::named(&yard, "alice")];
     let [viewer, author] = &users;
 
-    let driver = yard
-        .run_driver(&with(spark::driver("spark-1", "a"), |pod| pod["metadata"]["name"] = "oom".into()), "");
+    let driver = with(spark::driver("spark-1", "a"), |pod| {
+        pod["metadata"]["name"] = "oom".into();
+        pod["metadata"]["labels"]["spark-app-name"] = "daily-etl-py".into();
+    });
+    let driver = yard.run_driver(&driver, "spark.app.name=Daily_etl.py");
+    viewer.sees("why Daily_etl.py", &["spark-1 (Daily_etl.py) of user", "Spark UI: https://ui.test/oom"]);
+    author.sees("why Daily_etl.py", &["spark-1 (daily-etl-py) of user"]);
+    let yarns = || yard.web.get("/ws/v1/cluster/apps/spark-1").unwrap()["app"].take();
+    eventually("https://ui.test/oom", || text(&yarns()["trackingUrl"]));
+    yard.add_executors(&driver, 1..=3);
+    eventually([4], || yard.counts(["spark-1"]));
+    author.run("logs oom --executor 9").assert(1, &["spark/spark-1 has no pod for executor 9"]);
+    for (number, code, reason) in [(1, 137, "OOMKilled"), (2, 137, "OOMKilled"), (3, 52, "Error")] {
+        let name = text(&spark::executor(&driver, number)["metadata"]["name"]);
+        eventually("Running", || text(&yard.pod(&name)["status"]["phase"]));
+        terminate(&yard, &yard.pod(&name), code, reason);
+    }
     terminate(&yard, &driver, 137, "OOMKilled");
+    author.sees("why oom", &["so raise spark.driver.memoryOverhead"]);
+    author.run("ui oom").assert(1, &["driver oom has ended, and its UI with it"]);
     for (user, name) in [(viewer, "oom"), (author, "spark-1")] {
         let timeline = [
             "Submitted: submitted by user \"alice\"",
@@ -162,11 +182,33 @@ fn why_covers_a_full_cluster_ended_jobs_and_the_operators_resources() {
         );
     }
     yard.delete_app("spark-1");
-    viewer.sees("why oom", &["FAILED: it failed after", "Ended: FAILED"]);
+    viewer.sees(
+        "why Daily_etl.py",
+        &[
+            "FAILED: it failed after",
+            "its driver ended with exit code 137 (OOMKilled): killed for passing the pod's memory limit",
+            "it lost 2 executors to OOMKilled: killed for passing the pod's memory limit, so raise spark.executor.memoryOverhead",
+            "it lost 1 executor to exit code 52: the Java heap was full, so raise spark.executor.memory\n",
+            "History: https://past.test/spark-1",
+            "Ended: FAILED",
+        ],
+    );
+    let links = json!({"history": "https://past.test/spark-1", "logs": "https://logs.test/?u=alice"});
+    eventually(links.clone(), || yard.app("spark-1")["links"].clone());
+    let ended = yarns();
+    assert_eq!([&ended["trackingUrl"], &ended["amContainerLogs"]], [&links["history"], &links["logs"]]);
+    assert!(text(&ended["diagnostics"]).starts_with("its driver ended with exit code 137"), "{ended}");
+    let gone = "the driver pod of spark/spark-1 is gone; its logs are at https://logs.test/?u=alice";
+    viewer.run("logs oom").assert(1, &[gone]);
     author.run("why spark-1").assert(1, &["only in the history", "sparkyard-viewer"]);
     yard.run_driver(&spark::driver("killed", "a"), "");
+    eventually("RUNNING", || text(&yard.app("killed")["state"]));
     author.run("kill killed").assert(0, &[]);
     viewer.sees("why killed", &["KILLED: it was killed by user \"alice\" after", "Ended: KILLED"]);
+    author.sees("why killed", &["KILLED: it was killed by user \"alice\""]);
+    eventually("DeadlineExceeded", || text(&yard.pod("killed")["status"]["reason"]));
+    assert!(yard.pod("killed")["metadata"]["deletionTimestamp"].is_null());
+    yard.delete_app("killed");
     author.sees("why killed", &["spark/killed is gone", "killed by user \"alice\""]);
 
     for number in 1..=2 {
@@ -176,7 +218,7 @@ fn why_covers_a_full_cluster_ended_jobs_and_the_operators_resources() {
     yard.create(&with_cpu(client_pod("wide", 1, "b"), 2));
     both_learn(&users, "wide", "NodesFull", "", "no node has cpu 2");
     yard.create(&with_cpu(client_pod("big", 1, "a"), 3));
-    both_learn(&users, "big", "ClusterFull", "", "the cluster's cpu 8 is in use");
+    both_learn(&users, "big", "ClusterFull", "", "less than that of the cluster's cpu 8 is free");
     yard.client_app("small", "a", 2);
     both_learn(&users, "small", "Behind", "ordering", "kept for pods that are ahead of it");
     ["big", "small"].into_iter().for_each(|app| yard.delete_app(app));

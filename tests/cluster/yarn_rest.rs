@@ -38,5 +38,6 @@ fn yarn_api_client_reads_true_figures_and_kills_a_job() {
     std::fs::write(&ca, yard.ca_bundle()).unwrap();
     // These would take the place of the CA that the client is given.
     output(python.env("CA", ca).env_remove("REQUESTS_CA_BUNDLE").env_remove("CURL_CA_BUNDLE")).unwrap();
-    eventually(0, || yard.pods_of("orders").len());
+    eventually(1, || yard.pods_of("orders").len());
+    eventually("Failed", || yard.pod("orders")["status"]["phase"].take());
 }

@@ -77,3 +77,17 @@ root.a.capacity=[memory=10240,vcores=12]
 root.a.auto-create-child-queue.enabled=true
 root.a.leaf-queue-template.capacity=[memory=1Gi,vcores=1]
 END
+
+cat >corpus/yarn/fair.xml.seed <<'END'
+<allocations>
+  <queue name="a"><weight>2</weight><minResources>1024 mb, 1 vcores</minResources><maxResources>50%</maxResources></queue>
+  <queue name="t" type="parent"><maxChildResources>memory-mb=4096</maxChildResources><aclSubmitApps>ann ops</aclSubmitApps></queue>
+  <user name="ann"><maxRunningApps>3</maxRunningApps></user>
+  <defaultFairSharePreemptionTimeout>30</defaultFairSharePreemptionTimeout>
+  <queuePlacementPolicy>
+    <rule name="specified" create="false"/>
+    <rule name="nestedUserQueue"><rule name="primaryGroup" create="false"/></rule>
+    <rule name="default" queue="a"/>
+  </queuePlacementPolicy>
+</allocations>
+END

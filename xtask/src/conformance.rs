@@ -1,6 +1,8 @@
-//! `cargo xtask conformance`: runs seeded scenarios through Hadoop, then replays them on our allocator.
+//! `cargo xtask conformance`: makes seeded scenarios, and has src/conformance play them through Hadoop and our allocator.
 
+mod allocations;
 mod choices;
+mod labels;
 mod queues;
 mod scenario;
 pub mod speed;
@@ -9,12 +11,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 use xtask::{repository, tools};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Compare with the FairScheduler, and not with the CapacityScheduler
+    #[arg(long)]
+    fair: bool,
     /// How many scenarios
-    #[arg(long, value_name = "N", default_value_t = 640, value_parser = clap::value_parser!(u64).range(500..=100_000))]
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=100_000))]
     scenarios: u64,
     /// The first scenario's seed; the others follow it
     #[arg(long, value_name = "S", default_value_t = 1)]
@@ -39,29 +45,33 @@ pub fn run(args: &Args) -> Result<()> {
     let folder = repository().join("tests/conformance");
     let (harness, java) = (folder.join("hadoop"), tools::java()?);
     let class_path = build(&harness, &java)?;
-    let answers = harness.join("target/scenarios.jsonl");
-    let scenarios = (0..args.scenarios).map(|index| scenario::generate(u64::from(args.seed) + index));
+    let (java, switched) = (java.join("bin/java"), harness.join("target/switched"));
+    xtask::run(Command::new(&java).args(["-cp", &class_path, "Patches"]).arg(&switched))?;
+
+    let (name, generate): (_, fn(u64) -> Value) =
+        if args.fair { ("fair", allocations::generate) } else { ("capacity", scenario::generate) };
+    let file = format!("{name}.jsonl");
+    let answers = harness.join("target").join(&file);
+    let scenarios = (0..args.scenarios).map(|index| generate(u64::from(args.seed) + index));
     let lines: String =
         std::iter::once(scenario::header()).chain(scenarios).map(|line| format!("{line}\n")).collect();
     std::fs::write(&answers, lines).with_context(|| format!("cannot write {}", answers.display()))?;
-    eprintln!("Running {} scenarios through Hadoop", args.scenarios);
-    for resource_types in ["", scenario::GPU] {
-        xtask::run(
-            Command::new(java.join("bin/java"))
-                .args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", &class_path, "Main"])
-                .arg(&answers)
-                .arg(resource_types),
-        )?;
-    }
-    if args.record {
-        std::fs::copy(&answers, folder.join("recorded.jsonl")).context("cannot write recorded.jsonl")?;
-    }
+    eprintln!("Playing {} scenarios", args.scenarios);
+    // The other tests need the limits that only the recorded set is sure to have.
+    let test = if args.record || args.coverage { "" } else { "queues_and_users" };
     xtask::run(
         tools::cargo()
-            .args(["test", "--lib", "--locked", "conformance::", "--", "--nocapture", "--test-threads=1"])
+            .args(["test", "--workspace", "--lib", "--locked", &format!("conformance::{name}::{test}")])
+            .args(["--", "--nocapture", "--test-threads=1"])
             .envs(args.coverage.then_some(("SPARKYARD_COVERAGE", "1")))
-            .env("SPARKYARD_CONFORMANCE", answers),
-    )
+            .env("SPARKYARD_CONFORMANCE", harness.join("target"))
+            .env("SPARKYARD_JAVA", java)
+            .env("CLASSPATH", format!("{}:{class_path}", switched.display())),
+    )?;
+    if args.record {
+        std::fs::copy(&answers, folder.join(&file)).with_context(|| format!("cannot write {file}"))?;
+    }
+    Ok(())
 }
 
 /// Compiles the harness, and returns its class path.

@@ -61,7 +61,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub fn run(keep: bool) -> Result<()> {
     tools::kubernetes()?;
-    let binary = tools::release_build()?;
+    let binary = tools::quick_build()?;
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
     let mut dir = tempfile::Builder::new().prefix("sparkyard-demo-").tempdir()?;
     let played = crate::start(
@@ -180,7 +180,7 @@ fn farewell(cluster: &Cluster) -> String {
     --conf spark.kubernetes.submission.waitAppCompletion=false --class Main local:///app.jar
   {kubectl} get pods -n spark -o wide -L sparkyard.io/queue
 
-The dashboard is at {url}/. To kill or move a job there, sign in with the token in that kubeconfig.
+The dashboard is at {url}/. To open it signed in, and kill or move a job, run: {sparkyard} dashboard
 
 Stop it with: cargo xtask cluster down --dir {dir}
 ",
@@ -188,6 +188,7 @@ Stop it with: cargo xtask cluster down --dir {dir}
         url = cluster.web.url,
         server = cluster.api.url,
         kubectl = in_dir("bin/kubectl"),
+        sparkyard = in_dir("bin/sparkyard"),
         dir = quote(cluster.dir.clone()),
     )
 }

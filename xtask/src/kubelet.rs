@@ -1,4 +1,5 @@
-//! Plays the kubelets' part for simulated nodes: bound pods turn Running, and deleted ones go.
+//! Plays the kubelets' part for simulated nodes: bound pods turn Running, deleted ones go, and those with
+//! a deadline of one second fail.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, pod_path};
 
-/// A pod with this annotation set to `start` stays Pending, and with `stop` stays Terminating.
+/// A pod with this annotation set to `start` stays Pending, and with `stop` never stops.
 /// On a node, with any value, it silences the kubelet: all its pods stay as they are.
 pub const STALL: &str = "simulated.sparkyard.io/stall";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -60,6 +61,15 @@ fn tend(api: &Api, pod: &Value) -> anyhow::Result<()> {
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
             api.send("DELETE", &pod_path(pod), "application/json", options.to_string())?;
         }
+    } else if pod["status"]["phase"] == "Running"
+        && pod["spec"]["activeDeadlineSeconds"] == 1
+        && stall != "stop"
+    {
+        let status = json!({"phase": "Failed", "reason": "DeadlineExceeded"});
+        api.patch(
+            &format!("{}/status", pod_path(pod)),
+            &json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}),
+        )?;
     } else if pod["status"]["phase"] == "Pending" && stall != "start" {
         let status = json!({"phase": "Running", "startTime": timestamp(), "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": timestamp()}]});
         api.patch(

@@ -1,10 +1,13 @@
 //! A local Kubernetes cluster with Sparkyard in it, for the tests, the demo and trying things by hand.
 
 pub mod api;
+pub mod autoscaler;
 pub mod chaos;
 pub mod cluster;
 mod control_plane;
+pub mod dist;
 pub mod e2e;
+mod image;
 mod install;
 pub mod kubelet;
 pub mod manifests;
@@ -21,7 +24,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;
 
-/// The environment that the Dockerfile gives Sparkyard.
+/// The environment that its image gives Sparkyard. The Dockerfile repeats it.
 pub const IMAGE_ENV: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "1")];
 
 /// The checkout's top folder.

@@ -4,12 +4,15 @@ mod bench;
 mod conformance;
 mod demo;
 mod endurance;
+mod replay;
+mod swim;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
+use xtask::autoscaler;
 use xtask::cluster::{Cluster, Options, down};
 use xtask::{manifests, output, tools};
 
@@ -34,6 +37,15 @@ enum Task {
     },
     /// Break a two-replica cluster again and again while jobs run, and check that no job is lost and the queues hold
     Chaos(endurance::Args),
+    /// Run the autoscaling scenarios with a real autoscaler, built with its kwok provider
+    #[group(required = true, multiple = false)]
+    Autoscaler {
+        /// Cluster Autoscaler's program
+        program: Option<PathBuf>,
+        /// A folder with Karpenter's program as `karpenter`, and its CRDs in `crds`
+        #[arg(long, value_name = "D")]
+        karpenter: Option<PathBuf>,
+    },
     /// Play seeds of the simulation in which replicas suffer faults; a single seed shows every step
     Faults {
         /// The first seed
@@ -45,11 +57,20 @@ enum Task {
     },
     /// Measure speed and memory beside their baselines, and print the table of docs/performance.md
     Bench(bench::Args),
+    /// Play one workload on a local cluster and in the simulator, and compare the waits
+    Replay(replay::Args),
+    /// Print a workload for `sparkyard simulate` that is built on one of SWIM's traces
+    Swim {
+        /// Such as FB-2009_samples_24_times_1hr_0.tsv
+        trace: PathBuf,
+    },
     /// Render manifests/install.yaml from the chart
     Manifests,
+    /// Make the image, the chart, the plain install and the command line of a release, in target/dist
+    Dist(xtask::dist::Args),
     /// Compare the allocator with Hadoop's CapacityScheduler
     Conformance(conformance::Args),
-    /// Install the chart on a real kubelet and run real Spark jobs (needs root)
+    /// Install a release on a real kubelet, upgrade to it, and run real Spark jobs (needs root)
     E2e(xtask::e2e::Args),
     /// Start, restart or stop a local cluster
     #[command(subcommand)]
@@ -117,9 +138,33 @@ fn run(task: Task) -> Result<()> {
         Task::Demo { keep } => demo::run(keep)?,
         Task::Chaos(args) => endurance::run(&args)?,
         Task::Bench(args) => bench::run(&args)?,
+        Task::Replay(args) => replay::run(&args)?,
+        Task::Swim { trace } => print!("{}", swim::workload(&trace)?),
         Task::Manifests => std::fs::write(manifests::plain_path(), manifests::plain()?)?,
+        Task::Dist(args) => drop(xtask::dist::run(args)?),
         Task::Conformance(args) => conformance::run(&args)?,
         Task::Test { arguments } => test(&arguments)?,
+        Task::Autoscaler { program, karpenter } => {
+            tools::kubernetes()?;
+            let mut command = tools::cargo();
+            for (name, path) in
+                [(autoscaler::CLUSTER_AUTOSCALER, program), (autoscaler::KARPENTER, karpenter)]
+            {
+                path.map(std::fs::canonicalize)
+                    .transpose()?
+                    .into_iter()
+                    .for_each(|path| _ = command.env(name, path));
+            }
+            xtask::run(command.args([
+                "test",
+                "--locked",
+                "--test",
+                "cluster",
+                "cloud::",
+                "--",
+                "--nocapture",
+            ]))?;
+        }
         Task::Faults { seed, count } => {
             let mut command =
                 std::process::Command::new(tools::release_build_with(&["--features", "bench"])?);

@@ -192,9 +192,19 @@ pub fn release_build() -> Result<PathBuf> {
 
 /// The same with more flags for `cargo build`.
 pub fn release_build_with(flags: &[&str]) -> Result<PathBuf> {
+    build(cargo().args(["build", "--release"]).args(flags))
+}
+
+/// Builds a binary that is not optimised, which is several times faster to build.
+pub fn quick_build() -> Result<PathBuf> {
+    build(cargo().arg("build"))
+}
+
+/// Completes and runs a `cargo build`, and returns the binary's path.
+pub fn build(cargo_build: &mut Command) -> Result<PathBuf> {
     eprintln!("Building sparkyard (a few minutes the first time)");
-    let line = "build --release --locked --bin sparkyard --message-format json-render-diagnostics";
-    let messages = output(cargo().args(line.split(' ')).args(flags).stderr(std::process::Stdio::inherit()))?;
+    let line = "--locked --bin sparkyard --message-format json-render-diagnostics";
+    let messages = output(cargo_build.args(line.split(' ')).stderr(std::process::Stdio::inherit()))?;
     let executable = |line: &str| {
         Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
     };

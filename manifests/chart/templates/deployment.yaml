@@ -1,29 +1,48 @@
+{{- define "sparkyard.deployment" }}
+{{- $name := .name }}{{ $replicas := .replicas }}{{ $bundled := .hasScheduler }}{{ $all := .all }}
+{{- with .root }}
 {{- $files := ne .Values.certificates.mode "self" }}
-{{- $bundled := eq .Values.scheduler.mode "bundled" }}
+{{- $ports := include "sparkyard.ports" . | fromJson }}
+{{- $labels := include "sparkyard.selector" . | fromYaml }}
+{{- $ownLabels := merge (dict) $labels (eq $name "sparkyard" | ternary dict (dict "app.kubernetes.io/component" "admission")) }}
+{{- $annotations := merge (dict) (.Values.podAnnotations | default dict) }}
+{{- /* kube-scheduler reads its configuration only at start. */}}
+{{- if $bundled }}
+  {{- $_ := set $annotations "checksum/scheduler" (include (print .Template.BasePath "/scheduler.yaml") . | sha256sum) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{ include "sparkyard.metadata" (dict "root" .) }}
+metadata: {{ include "sparkyard.metadata" (dict "root" . "name" $name) }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $replicas }}
+  # On a full cluster, a new pod needs the room of the one that it replaces.
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: {{ or (gt (int $replicas) 1) (ne $name "sparkyard") | ternary 1 0 }}, maxSurge: 1}
   selector:
-    matchLabels: {{ include "sparkyard.selector" . }}
+    matchLabels: {{ toJson $ownLabels }}
   template:
     metadata:
-      labels: {{ include "sparkyard.selector" . }}
-      annotations:
-        # kube-scheduler reads its configuration only at start.
-        checksum/scheduler: {{ include (print .Template.BasePath "/scheduler.yaml") . | sha256sum }}
+      labels: {{ toJson (merge (dict) $ownLabels (.Values.podLabels | default dict)) }}
+      {{- with $annotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: sparkyard
-      {{- include "sparkyard.placement" . | nindent 6 }}
+      {{- include "sparkyard.pod" . | nindent 6 }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- else }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {{ include "sparkyard.selector" . }}
+            matchLabels: {{ toJson $labels }}
+      {{- end }}
       containers:
         - name: sparkyard
           {{- include "sparkyard.image" . | nindent 10 }}
@@ -43,6 +62,11 @@ spec:
             - --tls-key=/certificate/tls.key
             - --tls-ca=/certificate/ca.crt
             {{- end }}
+            {{- range $port, $usual := include "sparkyard.ports" (dict "Values" dict) | fromJson }}
+            {{- if and (ne $port "scheduler") (ne (get $ports $port) $usual) }}
+            - --{{ $port }}-listen={{ eq $port "extender" | ternary "127.0.0.1" "0.0.0.0" }}:{{ get $ports $port }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.anonymousRead }}
             - --anonymous-read
             {{- end }}
@@ -50,12 +74,12 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-            - {name: SPARKYARD_REPLICAS, value: {{ max 1 .Values.replicas | quote }}}
+            - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
+            - {name: SPARKYARD_REPLICAS, value: {{ quote $all }}}
           ports:
-            - {name: webhook, containerPort: 8443}
-            - {name: peer, containerPort: 8444}
-            - {name: http, containerPort: 8080}
+            {{- range list "webhook" "peer" "http" }}
+            - {name: {{ . }}, containerPort: {{ get $ports . }}, protocol: TCP}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -70,14 +94,14 @@ spec:
           {{- end }}
         {{- if $bundled }}
         - name: kube-scheduler
-          {{- /* Managed clusters add a suffix such as -eks-1234 to their version. */}}
-          {{- $version := .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
-          image: {{ printf "%s:%s" .Values.scheduler.image.repository $version | quote }}
+          {{- /* Managed clusters add a suffix such as -eks-1234 to their version, and Argo CD may pass only v1.34. */}}
+          {{- $version := semver .Capabilities.KubeVersion.Version }}
+          {{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch) }}
+          image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
           # The port serves only the probe, which needs no client authentication.
-          command: [kube-scheduler, --config=/scheduler/config.yaml, --authentication-skip-lookup]
-          # No readiness probe: the scheduler's state must not take the webhook out of service.
+          command: [kube-scheduler, --config=/scheduler/config.yaml, --authentication-skip-lookup, --secure-port={{ $ports.scheduler }}]
           livenessProbe:
-            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            httpGet: {path: /healthz, port: {{ $ports.scheduler }}, scheme: HTTPS}
             initialDelaySeconds: 15
             timeoutSeconds: 5
           resources: {{ toJson .Values.scheduler.resources }}
@@ -95,6 +119,17 @@ spec:
         - {name: certificate, secret: {secretName: {{ required "certificates.mode is secret, so set certificates.secretName" .Values.certificates.secretName | quote }}}}
         {{- end }}
       {{- end }}
+{{- end }}
+{{- end }}
+{{- $bundled := eq .Values.scheduler.mode "bundled" }}
+{{- $all := add .Values.replicas (ternary 1 0 $bundled) }}
+{{- include "sparkyard.deployment" (dict "root" . "name" "sparkyard" "replicas" .Values.replicas "hasScheduler" $bundled "all" $all) }}
+{{- if $bundled }}
+---
+# A pod leaves the Service while any of its containers is down. So that a kube-scheduler which crashes or
+# cannot be pulled does not take admission with it, one replica runs without one.
+{{- include "sparkyard.deployment" (dict "root" . "name" "sparkyard-admission" "replicas" 1 "hasScheduler" false "all" $all) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -6,10 +6,14 @@ metadata: {name: sparkyard}
 spec:
   failurePolicy: Fail
   matchConstraints:
+    {{- include "sparkyard.namespacesIn" (dict "root" . "mode" "enforce") | nindent 4 }}
+    # These two are defaults. Argo CD would take them for drift if the API server filled them in.
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
       # Labels and annotations can be written through the status and through a binding too.
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: not-sparkyard-or-a-rescue
       expression: >-

@@ -8,8 +8,8 @@ spec:
   policyTypes: [Ingress]
   ingress:
     # No selector can name the API server.
-    - ports: [{port: webhook}]
-    - ports: [{port: peer}]
+    - ports: [{port: webhook, protocol: TCP}]
+    - ports: [{port: peer, protocol: TCP}]
       from:
         - podSelector:
             matchLabels: {{ include "sparkyard.selector" . }}
@@ -17,7 +17,7 @@ spec:
         - {{ toJson . }}
         {{- end }}
     {{- with .Values.networkPolicy.httpFrom }}
-    - ports: [{port: http}]
+    - ports: [{port: http, protocol: TCP}]
       from: {{ toJson . }}
     {{- end }}
 {{- end }}

@@ -11,9 +11,11 @@ rules:
   # The sparkyard.io/Waiting condition.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
   # How small an executor may be while it waits for quota.
   - {apiGroups: [""], resources: [limitranges], verbs: [list]}
+  # On which nodes a pod's volumes let it run.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   # A driver's ConfigMap says how large its executors will be.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # The kubelet's Events tell a long image pull from a pod that is stuck.
@@ -43,7 +45,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-policy-last-good], verbs: [create, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: {{ include "sparkyard.reports" . }}, verbs: [get, create, patch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-orders], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sparkyard-modes, sparkyard-orders], verbs: [list, watch, create, patch]}
   # RBAC cannot limit a plain create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkyard, sparkyard-scheduler], verbs: [get, update]}

@@ -35,7 +35,7 @@ data:
           score:
             disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
     extenders:
-      - urlPrefix: http://127.0.0.1:8081/extender
+      - urlPrefix: http://127.0.0.1:{{ (include "sparkyard.ports" . | fromJson).extender }}/extender
         filterVerb: filter{{ if .Values.scheduler.chooseNodes }}?choose{{ end }}
         prioritizeVerb: prioritize
         preemptVerb: preempt

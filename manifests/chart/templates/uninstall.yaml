@@ -39,7 +39,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: sparkyard-release
-      {{- include "sparkyard.placement" . | nindent 6 }}
+      {{- include "sparkyard.pod" . | nindent 6 }}
       containers:
         - name: release
           {{- include "sparkyard.image" . | nindent 10 }}
@@ -49,5 +49,6 @@ spec:
             - --wait={{ .Values.uninstallWait }}
             - --scheduler-name={{ .Values.scheduler.name }}
             {{- end }}
-          resources: {{ toJson .Values.resources }}
+          # It must find a node on a full cluster too.
+          resources: {{ toJson (mergeOverwrite (deepCopy .Values.resources) (dict "requests" (dict "cpu" "0" "memory" "0"))) }}
           {{- include "sparkyard.securityContext" . | nindent 10 }}

@@ -4,7 +4,8 @@ rules:
     apiVersions: ["*"]
     resources: [sparkapplications, scheduledsparkapplications, sparkconnects]
     operations: [CREATE, UPDATE]
-  - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE]}
+    scope: Namespaced
+  - {apiGroups: [spark.apache.org], apiVersions: ["*"], resources: [sparkapplications], operations: [CREATE, UPDATE], scope: Namespaced}
 # An operator's own updates, of status and finalizers, never depend on Sparkyard; nor does a deletion.
 matchConditions:
   - name: is-not-being-deleted
@@ -14,7 +15,7 @@ matchConditions:
       oldObject == null || object.?spec != oldObject.?spec
       || ['sparkyard.io/queue', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name', 'spark.operator/spark-app-name']
         .exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
-      || ['creator', 'user', 'priority', 'min-executors', 'partition'].exists(key,
+      || ['creator', 'user', 'priority', 'min-executors', 'partition', 'spot', 'zones', 'tags'].exists(key,
         object.metadata.?annotations[?'sparkyard.io/' + key] != oldObject.metadata.?annotations[?'sparkyard.io/' + key])
 {{- end -}}
 {{- define "sparkyard.webhook" -}}
@@ -23,6 +24,12 @@ matchConditions:
     service: {namespace: "{{ .root.Release.Namespace }}", name: sparkyard, path: {{ .path }}}
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
+  {{- if eq .name "policy" }}
+  namespaceSelector:
+    matchLabels: {kubernetes.io/metadata.name: "{{ .root.Release.Namespace }}"}
+  {{- else }}
+  {{- include "sparkyard.namespacesIn" (dict "root" .root "mode" (.mode | default "enforce")) | nindent 2 }}
+  {{- end }}
   {{- if .failsOpenAfter }}
   failurePolicy: Ignore
   timeoutSeconds: {{ .failsOpenAfter }}
@@ -34,7 +41,7 @@ matchConditions:
 objectSelector:
   matchExpressions: [{key: spark-role, operator: In, values: [{{ . }}]}]
 rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
 {{- end -}}
 {{- $mutate := dict "root" . "path" "/mutate" -}}
 {{- $validate := dict "root" . "path" "/validate" -}}
@@ -44,7 +51,13 @@ rules:
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {name: sparkyard}
+metadata:
+  name: sparkyard
+  annotations:
+    # AKS would rewrite each namespaceSelector, and the next upgrade would conflict with that.
+    admissions.enforcer/disabled: "true"
+    # The replicas read it here, so that it changes together with the selectors.
+    sparkyard.io/default-mode: {{ include "sparkyard.defaultMode" . | quote }}
 webhooks:
   # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
   # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
@@ -54,7 +67,8 @@ webhooks:
       - name: brings-our-annotations-or-an-unproven-owner
         expression: >-
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
-            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path'])
+            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path',
+              'sparkyard.io/spot', 'sparkyard.io/zones', 'sparkyard.io/tags'])
             && !(key == 'sparkyard.io/creator' && {{ include "sparkyard.isFromController" . }}))
           || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
             owner.kind in ['StatefulSet', 'ReplicaSet'] && !{{ include "sparkyard.isFromController" . }}
@@ -88,23 +102,26 @@ webhooks:
         - {key: sparkyard.io/seal, operator: Exists}
         - {key: spark-role, operator: NotIn, values: [driver, executor, connect-server]}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
-  {{- include "sparkyard.webhook" (dict "root" . "name" "orders" "path" "/orders") | nindent 2 }}
+  # In an observed namespace an order could have no effect, and its sender is told so.
+  {{- range list (dict "name" "orders") (dict "name" "observed-orders" "mode" "observe" "failsOpenAfter" 1) }}
+  {{- include "sparkyard.webhook" (merge (dict "root" $ "path" "/orders") .) | nindent 2 }}
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
     matchConditions:
       - name: a-person-gives-an-order
         expression: >-
-          request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ $.Release.Namespace }}:sparkyard'
           && object.metadata.?annotations[?'sparkyard.io/order'] != oldObject.metadata.?annotations[?'sparkyard.io/order']
+  {{- end }}
   {{- range $name, $failsOpenAfter := dict "executor-workloads" 1 "workloads" 0 }}
   {{- include "sparkyard.webhook" (merge (dict "name" $name "failsOpenAfter" $failsOpenAfter) $mutate) | nindent 2 }}
     reinvocationPolicy: IfNeeded
     rules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets, deployments, replicasets], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: makes-spark-pods
         expression: object.spec.?template.?metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
@@ -130,7 +147,7 @@ webhooks:
   {{- range $name, $failsOpenAfter := dict "auto-configurations" 0 "configurations" 3 }}
   {{- include "sparkyard.webhook" (merge (dict "name" $name "failsOpenAfter" $failsOpenAfter) $mutate) | nindent 2 }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: is-a-drivers-new-configuration-or-template
         expression: >-
@@ -141,7 +158,7 @@ webhooks:
   # Drops what a binding only repeats of its pod. The guard judges the rest.
   {{- include "sparkyard.webhook" (merge (dict "name" "bindings" "failsOpenAfter" 3) $mutate) | nindent 2 }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: repeats-what-is-guarded
         expression: >-
@@ -150,7 +167,11 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {name: sparkyard}
+metadata:
+  name: sparkyard
+  annotations:
+    # AKS would rewrite each namespaceSelector, and the next upgrade would conflict with that.
+    admissions.enforcer/disabled: "true"
 webhooks:
   {{- include "sparkyard.webhook" (merge (dict "name" "drivers") $validate) | nindent 2 }}
     {{- include "sparkyard.newPods" "driver, connect-server" | nindent 4 }}
@@ -163,7 +184,7 @@ webhooks:
     objectSelector:
       matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
     matchConditions:
       - name: images-or-sizes-change
         expression: >-
@@ -203,10 +224,8 @@ webhooks:
           !{{ include "sparkyard.resourceNamesOther" . }}
   # Fails open, so that a policy can be mended while Sparkyard is down.
   {{- include "sparkyard.webhook" (merge (dict "name" "policy" "failsOpenAfter" 5) $validate) | nindent 2 }}
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: "{{ .Release.Namespace }}"}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
     matchConditions:
       - name: is-the-policy
         expression: >-
@@ -218,7 +237,15 @@ webhooks:
   # Fails open: it only brings forward a refusal that each executor would get.
   {{- include "sparkyard.webhook" (merge (dict "name" "jobs" "failsOpenAfter" 5) $validate) | nindent 2 }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE], scope: Namespaced}
     matchConditions:
       - name: is-a-drivers-configuration
         expression: object.metadata.?name.orValue('').matches('(^spark-drv-.*|-spark-drv)-conf-map$')
+  # Only tells Sparkyard who submitted an observed job, which no pod shows. It allows everything.
+  {{- include "sparkyard.webhook" (dict "root" . "name" "submitters" "path" "/observe" "mode" "observe" "failsOpenAfter" 1) | nindent 2 }}
+    {{- include "sparkyard.newPods" "driver, executor, connect-server" | nindent 4 }}
+    matchConditions:
+      - name: may-be-the-first-pod-of-a-job
+        expression: >-
+          object.metadata.labels['spark-role'] != 'executor' || ('spark-exec-id' in object.metadata.labels
+            ? object.metadata.labels['spark-exec-id'] == '1' : !has(object.metadata.ownerReferences))

@@ -1,9 +1,11 @@
 //! Which of the nodes that kube-scheduler offers a granted pod may use, and how each scores.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::allocator::ledger::{Ledger, NodeEntry, PodEntry};
-use crate::allocator::model::{Name, SOFT_TAINT, Time, Uid};
+use crate::allocator::limits::placement::shape_of;
+use crate::allocator::model::{Name, SOFT_TAINT, Shape, Time, Uid};
 use crate::policy::Scoring;
 use crate::resources::{Amount, Resources, float, is_extended};
 
@@ -21,7 +23,7 @@ pub enum NodeVeto {
 impl NodeVeto {
     pub fn message(self) -> &'static str {
         match self {
-            Self::Unusable => "node(s) are excluded, not ready, or outside the job's partition",
+            Self::Unusable => "node(s) are excluded, not ready, or outside the job's partition or zone",
             Self::Held => "node(s) have their room held for other Spark pods",
         }
     }
@@ -31,6 +33,8 @@ impl NodeVeto {
 struct Candidate<'a> {
     entry: &'a PodEntry,
     partition: usize,
+    /// Its shape with its placement.
+    shape: Shape,
     scoring: Scoring,
     /// The extended resources that it asks for. They count towards a node's fullness, as CPU and memory do.
     devices: Vec<(&'a str, Amount)>,
@@ -40,7 +44,10 @@ impl<'a> Candidate<'a> {
     fn new(ledger: &'a Ledger, uid: &Uid) -> Option<Self> {
         let (entry, app) = ledger.pod_and_app(uid)?;
         let devices = entry.pod.shape.requests.iter().filter(|(name, _)| is_extended(name)).collect();
-        Some(Self { entry, partition: app.partition, scoring: ledger.settings(app).scoring, devices })
+        let (partition, shape) = (app.partition_of(entry.pod.role), shape_of(ledger, app, entry));
+        // kube-scheduler offers a node that it has refused before only if that suits the pod now.
+        let shape = shape.placed(|placement| placement.refused = None);
+        Some(Self { entry, partition, shape, scoring: ledger.settings(app).scoring, devices })
     }
 
     fn has_reserved(&self, name: &str) -> bool {
@@ -48,7 +55,9 @@ impl<'a> Candidate<'a> {
     }
 
     fn may_use(&self, node: &NodeEntry) -> bool {
+        let placement = &self.shape.constraints.placement;
         node.usable_in == Some(self.partition)
+            && node.node.as_ref().is_some_and(|known| placement.admits(known, node.is_spot))
     }
 
     /// Its requests with those of the pods that filter has let through, which may yet land on any node.
@@ -91,6 +100,17 @@ fn look_up<'a, 'n>(
     names.iter().copied().zip(names.iter().map(|name| ledger.nodes().get(name)).collect::<Vec<_>>())
 }
 
+/// Takes kube-scheduler's word that these nodes suit a pod which it has refused before, at least
+/// once they have room.
+pub fn note_suitable(ledger: &mut Ledger, uid: &Uid, nodes: &[&str]) {
+    let Some((entry, app)) = ledger.pod_and_app(uid).filter(|(entry, _)| entry.is_misplaced) else { return };
+    let (key, role) = (app.job.key.clone(), entry.pod.role);
+    if app.placement.refused(role).is_some_and(|refused| nodes.iter().any(|node| refused.contains(*node))) {
+        let forget = |refused: &mut BTreeSet<Name>| nodes.iter().for_each(|node| _ = refused.remove(*node));
+        ledger.edit_placement(&key, |placement| placement.edit_refused(role, forget));
+    }
+}
+
 /// Picks one offered node for a granted pod: its reserved node, or else the best by `scoring` of those
 /// that [`filter_nodes`] would pass, which then becomes its reserved node.
 ///
@@ -112,7 +132,8 @@ pub fn choose_node(ledger: &mut Ledger, uid: &Uid, offered: &[&str], now: Time) 
         for (index, (name, node)) in look_up(ledger, offered).enumerate() {
             let Some(node) = node.filter(is_suitable) else { continue };
             let Some(fullness) = pod.fullness(name, node) else { continue };
-            let merit = if pod.scoring == Scoring::Pack { fullness } else { -fullness };
+            let is_favoured = pod.shape.constraints.placement.favours(node.is_spot);
+            let merit = (is_favoured, if pod.scoring == Scoring::Pack { fullness } else { -fullness });
             if best.is_none_or(|(_, to_beat)| merit > to_beat)
                 && pod.entry.pod.shape.requests.fits(&node.free)
                 && pod.check(name, Some(node), &with_others).is_ok()

@@ -11,14 +11,15 @@ mod walk;
 
 use std::sync::Arc;
 
+pub use commit::{grant_without_node, try_grant};
 pub use explain::why_waiting;
 pub use nominations::{Nomination, Nominations};
 
 use super::ledger::{App, Ask, Ledger, ReservedFor};
 use super::limits::asks::{next_ask, owed_executor};
 use super::limits::queues::check_headroom;
-use super::model::{Action, Time};
-use commit::try_grant;
+use super::model::{Action, Name, Time};
+use crate::resources::Resources;
 use walk::Walk;
 
 /// In a shorter line each application is tried, and in a longer one each kind of gang.
@@ -58,13 +59,27 @@ impl Grants {
 
     /// Grants the nominated pods that fit by now, and reserves the room of the others.
     pub fn serve_nominated(&mut self, ledger: &mut Ledger, actions: &mut Vec<Action>, now: Time) {
+        // At first each keeps off the room that was cleared for the others, where a larger pod may need it.
+        let before = ledger.node_reservations().len();
+        let reserve = |ledger: &mut Ledger, nodes: &[(Name, Resources)], sign: i8| {
+            nodes.iter().for_each(|(node, room)| ledger.reserve_on_node(node.clone(), room.times(sign)));
+        };
+        self.nominations.iter().for_each(|nomination| reserve(ledger, &nomination.nodes, 1));
+        let mut is_oldest = true;
         self.nominations.retain(|Nomination { app: key, ask, nodes, .. }| {
-            let waiting = ledger
-                .pod_and_app(&ask.pod)
-                .filter(|(entry, app)| entry.asks() && !app.is_over() && !app.is_moving);
-            let Some((_, app)) = waiting.filter(|(entry, _)| entry.pod.shape == ask.gang.pod) else {
-                return false;
-            };
+            if !is_oldest {
+                return true;
+            }
+            reserve(ledger, nodes, -1);
+            let fits =
+                waiting(ledger, ask).is_some_and(|app| check_headroom(ledger, app, &ask.total).is_ok());
+            is_oldest = fits && try_grant(ledger, key, ask, actions, now);
+            !is_oldest
+        });
+        ledger.release_on_nodes(before);
+
+        self.nominations.retain(|Nomination { app: key, ask, nodes, .. }| {
+            let Some(app) = waiting(ledger, ask) else { return false };
             let (path, partition) = (ledger.queues().upward(app.leaf).collect::<Vec<_>>(), app.partition);
             if check_headroom(ledger, app, &ask.total).is_ok() && try_grant(ledger, key, ask, actions, now) {
                 return false;
@@ -129,4 +144,11 @@ impl Grants {
             }
         }
     }
+}
+
+/// The application of a nominated pod that still waits as it did.
+fn waiting<'a>(ledger: &'a Ledger, ask: &Ask) -> Option<&'a App> {
+    let (entry, app) = ledger.pod_and_app(&ask.pod)?;
+    let is_same = entry.pod.shape.requests == ask.gang.pod.requests;
+    (entry.asks() && is_same && !app.is_over() && !app.is_moving).then_some(app)
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::nominations::Nominations;
 use crate::allocator::ledger::{Gang, Ledger, Stage};
-use crate::allocator::limits::queues::check_headroom;
+use crate::allocator::limits::queues::{check_headroom, check_headroom_in};
 use crate::allocator::limits::users::check_user_limit;
 use crate::allocator::model::{AppKey, Shape, Time, Uid};
-use crate::policy::Refusal;
+use crate::policy::{Refusal, Spot, Zones};
 use crate::resources::Resources;
 
 /// An executor skips the gate only if this many more would fit, as others may come before it reaches filter.
@@ -28,11 +28,9 @@ pub fn is_uncontended(
         return false;
     };
     let (settings, account) = (ledger.settings(app), ledger.account_of(app));
-    // A refusal by filter marks a pod Unschedulable, for which an autoscaler buys a node.
-    if ledger.is_autoscaled(app.partition)
-        || !ledger.node_reservations().is_empty()
-        || !nominations.is_empty()
-    {
+    // What these two settings decide is written on a pod when its gate is removed.
+    let needs_pin = app.job.zones == Zones::One || app.job.spot == Spot::Borrowed;
+    if needs_pin || !ledger.node_reservations().is_empty() || !nominations.is_empty() {
         return false;
     }
     let shares_with_others = settings.min_user_share < 1.0 && account.users.len() > 1;
@@ -66,7 +64,10 @@ pub fn resize(
         let cause = "its application is being moved to another queue".to_owned();
         return Err(Refusal::NoRoomToGrow { growth: growth.to_string(), cause });
     }
-    let fits = check_headroom(ledger, app, &growth).and_then(|()| check_user_limit(ledger, app, &growth));
+    let partition = app.partition_of(entry.pod.role);
+    let for_user =
+        || if partition == app.partition { check_user_limit(ledger, app, &growth) } else { Ok(()) };
+    let fits = check_headroom_in(ledger, (app.leaf, partition), &growth).and_then(|()| for_user());
     fits.map_err(|wait| Refusal::NoRoomToGrow { growth: growth.to_string(), cause: wait.to_string() })?;
     if commit {
         ledger.edit_pod(uid, |pod| pod.pending_resize = Some(Box::new((grown, now + RESIZE_SHOWS_WITHIN))));

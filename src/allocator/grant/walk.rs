@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::commit::try_grant;
+use super::commit::{place, try_grant};
 use super::nominations::Nominations;
 use crate::allocator::ledger::{Ask, GangLines, Ledger, QueueId, ROOT, Rank};
 use crate::allocator::limits::asks::{asks, next_ask};
+use crate::allocator::limits::placement::choices;
 use crate::allocator::limits::queues::{headroom, is_exhausted, kept_by_yarn, turn};
 use crate::allocator::limits::users::UserLimits;
 use crate::allocator::model::{Action, AppKey, Time};
 use crate::policy::KeptRoom;
 use crate::resources::Resources;
+
+/// How many of an application's pods are looked at when its first lacks a node.
+const OTHER_PODS_TRIED: usize = 64;
 
 /// One sweep over all partitions, with what it has learnt so far.
 pub struct Walk<'a> {
@@ -100,12 +104,19 @@ impl<'a> Walk<'a> {
                 self.keep_room(&counted, partition);
                 return false;
             }
-            if try_grant(self.ledger, &rank.app, &ask, self.actions, self.now) {
+            if try_grant(self.ledger, &rank.app, &ask, self.actions, self.now)
+                || self.grant_another(&rank.app, &ask)
+            {
                 return true;
             }
             // Smaller pods would take each gap as it opens, so the first in each leaf reserves its gap.
             if self.has_reserved.insert(leaf) {
-                for (node, room) in self.ledger.nodes().closest_fit(partition, &ask.gang) {
+                let gangs = self.ledger.app(&rank.app).map(|app| choices(self.ledger, app, &ask.gang));
+                let gaps = gangs
+                    .iter()
+                    .flat_map(|gangs| &**gangs)
+                    .map(|gang| self.ledger.nodes().closest_fit(partition, gang));
+                for (node, room) in gaps.into_iter().find(|gap| !gap.is_empty()).unwrap_or_default() {
                     self.ledger.reserve_on_node(node, room);
                 }
             }
@@ -118,13 +129,28 @@ impl<'a> Walk<'a> {
         false
     }
 
+    /// Grants a later pod of the application that is as large as `blocked`, and can go to other nodes.
+    /// Executors differ like that when each has a volume of its own.
+    fn grant_another(&mut self, key: &AppKey, blocked: &Ask) -> bool {
+        let Some(app) = self.ledger.app(key).filter(|app| app.pods.asking_shape.is_none()) else {
+            return false;
+        };
+        let is_other = |ask: &Ask| {
+            ask.total == blocked.total && ask.gang != blocked.gang && !self.nominations.contains(&ask.pod)
+        };
+        let mut others: Vec<_> =
+            asks(self.ledger, app).take(OTHER_PODS_TRIED).flatten().filter(is_other).collect();
+        others.dedup_by(|a, b| a.gang == b.gang);
+        others.iter().any(|ask| try_grant(self.ledger, key, ask, self.actions, self.now))
+    }
+
     /// Keeps the part of a blocked ask that is free from the queues whose turns come later.
     fn keep_room(&mut self, ask: &Resources, partition: usize) {
         let (kept_room, path) = (self.ledger.policy().kept_room, &mut self.path);
-        let Some(Level { own, room }) = path.last() else { return };
+        let [.., parent, Level { own, room }] = &path[..] else { return };
         let kept = match kept_room {
             KeptRoom::Request => ask.min(room).at_least_zero(),
-            KeptRoom::Headroom => kept_by_yarn(self.ledger, partition, own, room),
+            KeptRoom::Headroom => kept_by_yarn(self.ledger, partition, own, &parent.room),
         };
         for below in (1..path.len()).rev() {
             // An ask that a queue's own maximum stops keeps no room from other queues, except in YARN.
@@ -193,10 +219,9 @@ impl<'a> Walk<'a> {
         heads.extend(nominated.filter_map(|(_, rank)| open_ask(rank)));
         heads.sort_by(|(a, _), (b, _)| a.cmp(b));
         self.ledger.put_gang_lines(leaf, partition, gangs);
-        let scoring = self.ledger.queues()[leaf].spec.settings.scoring;
-        let mut stops =
-            |ask: &Ask| !fits(&ask.total) || self.ledger.place(partition, scoring, &ask.gang).is_some();
-        heads.into_iter().find(|(_, ask)| stops(ask))
+        heads
+            .into_iter()
+            .find(|(rank, ask)| !fits(&ask.total) || place(self.ledger, &rank.app, &ask.gang).is_some())
     }
 }
 

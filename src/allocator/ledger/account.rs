@@ -13,12 +13,16 @@ use crate::resources::{Amount, PODS, Resources};
 #[derive(Debug, Default)]
 pub struct Account {
     pub bounds: Bounds,
+    /// Its guarantee on the nodes that exist, which is less in a partition that is below its `scalesTo`.
+    pub present_guarantee: Resources,
     /// Whether this queue's own `maxCapacity` is below 100%.
     pub has_cap: bool,
     /// The requests of granted pods, and the held room.
     pub used: Resources,
     /// The part of `used` that is held for executors which have yet to come.
     pub held: Resources,
+    /// The part of `used` that `spot: borrowed` has put on spot nodes.
+    pub on_spot: Resources,
     /// The requests of the pods that wait.
     pub demand: Resources,
     /// Room that is kept for nominated pods, and for applications that are moving in.
@@ -37,7 +41,7 @@ pub struct Account {
     // The rest is kept for leaves only.
     /// The requests of the drivers of active applications.
     pub drivers: Resources,
-    /// The part of `drivers` that is granted.
+    /// The part of `drivers` that is granted. Root has the sum over all leaves.
     pub granted_drivers: Resources,
     pub users: BTreeMap<Name, UserAccount>,
     /// The active applications that have a pod to grant.

@@ -9,6 +9,7 @@ use super::ask::NextAsk;
 use super::contribution::{Contribution, ListedState, Stage, Sums};
 use super::lines::Rank;
 use super::nodes::Load;
+use super::placement::AppPlacement;
 use super::pod::Effect;
 use super::queue_id::QueueId;
 use super::sets::set_member;
@@ -16,15 +17,16 @@ use crate::allocator::model::{
     Amendment, AppKey, Arrival, Barrier, Ending, History, Job, Name, Order, Outcome, Pod, Shape, Sizing,
     Spent, StoredHistory, Time, Uid, run_of,
 };
-use crate::policy::{MinExecutors, Ordering, Role, Settings};
+use crate::policy::{MinExecutors, Ordering, Policy, Role, Settings};
 use crate::resources::{Amount, Resources};
 
 /// Room that is held for a granted driver's first executors.
 #[derive(Debug)]
 pub struct Hold {
     pub shape: Shape,
-    /// The node of each executor that has room. It is `None` in an autoscaled partition.
-    pub slots: Vec<Option<Name>>,
+    /// The node of each executor that has room.
+    pub slots: Vec<Name>,
+    pub since: Time,
 }
 
 /// An application's pods, and sums over them.
@@ -47,6 +49,11 @@ pub struct AppPods {
     pub placed: Resources,
     /// The requests of the pods that are not charged.
     pub demand: Resources,
+    /// The part of `used` that `spot: borrowed` has put on spot nodes.
+    pub on_spot: Resources,
+    /// How many of the pods that ask have been refused a node by kube-scheduler.
+    pub misplaced: i64,
+    pub is_driver_placed: bool,
 }
 
 impl AppPods {
@@ -57,6 +64,7 @@ impl AppPods {
             Role::Driver => {
                 self.driver = new.exists.then(|| pod.uid.clone());
                 self.driver_size += &(&new.charge - &old.charge);
+                self.is_driver_placed = matches!(new.node, Some((_, Load::Spark)));
             }
             Role::Executor if old.exists != new.exists => set_member(&mut self.executors, item(), new.exists),
             Role::Executor => {}
@@ -67,7 +75,8 @@ impl AppPods {
         if new.asks && self.asking.is_empty() {
             self.asking_shape = Some(pod.shape.clone());
         }
-        self.asking_shape.take_if(|shape| new.asks && *shape != pod.shape);
+        self.asking_shape.take_if(|shape| new.asks && *shape != pod.shape || new.is_misplaced);
+        self.misplaced += i64::from(new.is_misplaced) - i64::from(old.is_misplaced);
         if old.asks != new.asks {
             set_member(&mut self.asking, item(), new.asks);
         }
@@ -79,6 +88,9 @@ impl AppPods {
             } else {
                 self.demand.charge(&effect.charge, sign);
             }
+            if effect.is_on_spot {
+                self.on_spot.charge(&effect.charge, sign);
+            }
             if matches!(effect.node, Some((_, Load::Spark))) {
                 self.placed.charge(&effect.charge, sign);
             }
@@ -88,6 +100,10 @@ impl AppPods {
     /// The driver, then the executors from the oldest on.
     pub fn uids(&self) -> impl Iterator<Item = &Uid> {
         self.driver.iter().chain(self.executors.iter().map(|(_, uid)| uid))
+    }
+
+    pub fn is_driver_charged(&self) -> bool {
+        self.charged > self.charged_executors
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,7 +121,11 @@ pub struct App {
     pub job: Arc<Job>,
     pub arrival: Arrival,
     pub leaf: QueueId,
+    /// The partition in which it asks for room: its driver's while that waits, and then its executors'.
     pub partition: usize,
+    /// Those of its driver and of its executors.
+    pub(super) partitions: [usize; 2],
+    pub placement: AppPlacement,
     pub stage: Stage,
     pub pods: AppPods,
     pub sizing: Option<Sizing>,
@@ -132,6 +152,8 @@ impl App {
             arrival,
             leaf,
             partition,
+            partitions: [partition; 2],
+            placement: AppPlacement::default(),
             stage: Stage::Accepted,
             pods: AppPods::default(),
             sizing: None,
@@ -149,6 +171,31 @@ impl App {
     /// A unique id for this run.
     pub fn uid(&self) -> Name {
         self.job.key.run_uid(self.arrival.created)
+    }
+
+    pub fn partition_of(&self, role: Role) -> usize {
+        self.partitions[usize::from(role == Role::Executor)]
+    }
+
+    /// Whether its driver and its executors are in different partitions.
+    pub fn is_split(&self) -> bool {
+        self.partitions[0] != self.partitions[1]
+    }
+
+    /// Looks its partitions up by their names.
+    pub(super) fn find_partitions(&mut self, policy: &Policy) {
+        let of_executors = self.placement.executor_partition.as_ref().unwrap_or(&self.job.partition);
+        self.partitions = [&self.job.partition, of_executors].map(|name| policy.partition_named(name));
+    }
+
+    /// Brings `partition` up to date with its pods, and forgets a zone in which it has nothing.
+    pub(super) fn follow_pods(&mut self) {
+        let is_driver_waiting =
+            self.pods.driver.is_some() && self.pods.charged == 0 && self.pods.executors.is_empty();
+        self.partition = self.partition_of(if is_driver_waiting { Role::Driver } else { Role::Executor });
+        if is_driver_waiting || self.pods.is_empty() {
+            (self.placement.zone, self.placement.executors_follow) = (None, None);
+        }
     }
 
     pub fn is_client(&self) -> bool {
@@ -193,9 +240,11 @@ impl App {
         self.hold.as_ref().map(room).unwrap_or_default()
     }
 
-    /// What its queues count as used.
-    pub fn charge(&self) -> Resources {
-        &self.pods.used + &self.held()
+    /// What its queues count as used, in each of its partitions.
+    pub fn charges(&self) -> Vec<(usize, Resources)> {
+        let parts =
+            self.indexed.iter().flat_map(|whole| std::iter::once(whole).chain(whole.driver.as_deref()));
+        parts.map(|part| (part.state.partition, part.sums.used.clone())).collect()
     }
 
     pub fn remembered_ask(&self, epoch: u64) -> Option<NextAsk> {
@@ -213,7 +262,8 @@ impl App {
         let (pods, held, asks) = (&self.pods, self.held(), self.asks());
         let used = &pods.used + &held;
         let sort_key = match (self.stage, settings.ordering) {
-            (Stage::Accepted, _) => 0,
+            #[cfg(test)]
+            (Stage::Accepted, _) if super::IN_YARNS_ORDER.get() => 0,
             (Stage::Active, Ordering::Fair) => used.memory(),
             _ => -Amount::from(settings.priority(self.job.priority)),
         };
@@ -229,12 +279,62 @@ impl App {
             lacks_executors: asks
                 && self.stage == Stage::Active
                 && (pods.charged, pods.charged_executors) == (1, 0)
+                && !self.is_split()
                 && self.min_executors(settings) != MinExecutors::Count(0),
             has_deferred: !pods.deferred.is_empty(),
             has_hold: self.hold.is_some(),
         };
-        let sums = Sums { used, held, placed: pods.placed.clone(), demand: pods.demand.clone() };
-        Contribution { job: self.job.clone(), state, sort_key, deadline: self.deadline(settings), sums }
+        let (placed, demand, on_spot) = (pods.placed.clone(), pods.demand.clone(), pods.on_spot.clone());
+        let (sums, driver) = (Sums { used, held, placed, demand, on_spot }, self.driver_elsewhere());
+        let mut whole = Contribution {
+            job: self.job.clone(),
+            state,
+            sort_key,
+            deadline: self.deadline(settings),
+            sums,
+            driver,
+        };
+        if let Some(driver) = &whole.driver {
+            whole.sums = whole.sums.zip(&driver.sums, |all, driver| all - driver);
+            whole.state.driver_size = Resources::default();
+        }
+        whole
+    }
+
+    /// What its driver adds to a partition other than the one in which the application asks.
+    fn driver_elsewhere(&self) -> Option<Box<Contribution>> {
+        let (pods, partition) = (&self.pods, self.partition_of(Role::Driver));
+        (partition != self.partition).then(|| {
+            let size_if = |applies: bool| pods.driver_size.times(applies);
+            let state = ListedState {
+                leaf: self.leaf,
+                partition,
+                stage: Stage::Active,
+                is_live: false,
+                asks: false,
+                driver_size: size_if(pods.is_driver_charged()),
+                arrival: self.arrival,
+                is_unstarted: false,
+                lacks_executors: false,
+                has_deferred: false,
+                has_hold: false,
+            };
+            let sums = Sums {
+                used: size_if(pods.is_driver_charged()),
+                held: Resources::default(),
+                placed: size_if(pods.is_driver_placed),
+                demand: size_if(!pods.is_driver_charged()),
+                on_spot: Resources::default(),
+            };
+            Box::new(Contribution {
+                job: self.job.clone(),
+                state,
+                sort_key: 0,
+                deadline: None,
+                sums,
+                driver: None,
+            })
+        })
     }
 
     /// From when on the timers may have to end its pods or remove it. Slow starts and lost nodes
@@ -284,12 +384,6 @@ impl App {
                     (Some(Ending::Killed { by: amendment.by.clone() }), true);
             }
         }
-        let is_refused_by_filter = pod.unschedulable && pod.grant.is_none();
-        if let Some(problem) = pod.problem.as_ref().filter(|_| !is_refused_by_filter)
-            && history.moments.iter().all(|moment| *moment.reason != *problem.reason.as_str())
-        {
-            history.note(now, problem.reason.as_str(), &format!("pod {}: {}", problem.pod, problem.message));
-        }
         if is_new {
             history.last_change = now;
         }
@@ -300,6 +394,17 @@ impl App {
                 pod.deferral.as_ref().map_or(&pod.shape.requests, |deferral| &deferral.charge.requests);
             history.executor_size = Some(requests.clone());
             history.peak_executors = history.peak_executors.max(self.pods.executors.len() as u32 + 1);
+        }
+    }
+
+    /// Adds a pod's new problem to the timeline, unless that has one of the kind.
+    pub(super) fn record_problem(&mut self, pod: &Pod, now: Time) {
+        let history = &mut self.history;
+        let is_refused_by_filter = pod.unschedulable && pod.grant.is_none();
+        if let Some(problem) = pod.problem.as_ref().filter(|_| !is_refused_by_filter)
+            && history.moments.iter().all(|moment| *moment.reason != *problem.reason.as_str())
+        {
+            history.note(now, problem.reason.as_str(), &format!("pod {}: {}", problem.pod, problem.message));
         }
     }
 
@@ -334,6 +439,8 @@ impl App {
         history.started = stored.started.or(history.started);
         history.preemptions = history.preemptions.max(stored.preemptions);
         history.peak_executors = history.peak_executors.max(stored.peak_executors);
+        history.display_name = history.display_name.take().or(stored.display_name);
+        history.exits.merge(stored.exits);
         history.driver_pod = history.driver_pod.take().or(stored.driver_pod);
         let mut own = std::mem::replace(&mut history.moments, stored.moments);
         own.retain(|own| history.moments.iter().all(|known| known.message != own.message));

@@ -18,6 +18,10 @@ impl Gang {
         Self { pod: pod.clone(), executor: pod.clone(), executors: 0 }
     }
 
+    pub fn map(&self, change: impl Fn(&Shape) -> Shape) -> Self {
+        Self { pod: change(&self.pod), executor: change(&self.executor), executors: self.executors }
+    }
+
     pub fn total(&self) -> Resources {
         &self.pod.requests + &self.executor.requests.times(self.executors)
     }

@@ -11,15 +11,20 @@ use super::contribution::Stage;
 use super::gang_lines::GangLines;
 use super::indexes::AppIndex;
 use super::nodes::Load;
+use super::placement::AppPlacement;
 use super::pod::{Effect, PodEntry, Transient};
 use super::queue_id::QueueId;
 use super::queues::{Queues, ReservedFor};
-use crate::allocator::model::{AppKey, Grant, History, Name, Pod, Sizing, StoredHistory, Time, Uid};
+use super::tree::PartitionSize;
+use crate::allocator::model::{
+    AppKey, Grant, GrantDetails, History, Name, Pod, Sizing, StoredHistory, Time, Uid,
+};
 use crate::policy::{Calculator, MinExecutors, Role, Scoring};
 use crate::resources::Resources;
 
 /// Brings the queues and the indexes up to date with an application.
 pub(super) fn reindex(app: &mut App, queues: &mut Queues, index: &mut AppIndex) {
+    app.follow_pods();
     let contribution = app.contribution(&queues[app.leaf].spec.settings);
     queues.update(app.indexed.as_ref(), Some(&contribution));
     index.update(app.indexed.as_ref(), Some(&contribution));
@@ -49,6 +54,7 @@ impl Ledger {
     pub(super) fn put_entry(&mut self, mut entry: Box<PodEntry>) {
         entry.shrink();
         self.apply_effect(&entry.pod, &Effect::default(), &entry.effect());
+        self.apply_details(&entry.pod.job.key, entry.pod.role, entry.grant.as_ref());
         self.pods.insert(entry.pod.uid.clone(), entry);
     }
 
@@ -68,6 +74,9 @@ impl Ledger {
             if old.is_charged || new.is_charged {
                 app.stage = Stage::Active;
             }
+            if old.is_unbound && matches!(new.node, Some((_, Load::Spark))) {
+                app.placement.refusals = 0;
+            }
         });
     }
 
@@ -76,29 +85,47 @@ impl Ledger {
         self.edit_entry(uid, |entry| change(entry.transient_mut()));
     }
 
-    /// Charges a pod, reserves its room on `node`, and opens the hold that a driver's grant describes.
+    /// Charges a pod, reserves its room on `node`, and opens the hold that its grant describes.
     pub fn set_grant(&mut self, uid: &Uid, grant: Grant, node: Option<Name>) {
         let Some((key, role)) = self.pod(uid).map(|pod| (pod.job.key.clone(), pod.role)) else { return };
-        let (at, room) = (grant.at, grant.hold.clone().filter(|_| role == Role::Driver));
+        let (at, room) = (grant.at, grant.hold.clone());
         self.edit_entry(uid, |entry| {
-            entry.grant = Some(grant);
+            entry.grant = Some(grant.clone());
+            let is_untried = entry.pod.unschedulable;
             let state = entry.transient_mut();
             (state.reserved_node, state.presumed_until) = (node, None);
+            (state.is_untried, state.unplaced_since) = (is_untried, None);
         });
+        self.apply_details(&key, role, Some(&grant));
         // No sum or index depends on these two.
         if let Some(app) = self.apps.get_mut(&key) {
             app.history.granted = Some(app.history.granted.map_or(at, |first| first.min(at)));
             app.served_executors = app.served_executors.saturating_add((role == Role::Executor).into());
         }
         if let Some(room) = room
-            && let Some(driver) = self.pod(uid).map(|pod| pod.shape.clone())
+            && let Some(own) = self.pod(uid).map(|pod| pod.shape.clone())
         {
             self.close_hold(&key);
             self.edit_app(&key, |app| {
-                // Until the job's configuration is read, its executors are taken to go where its driver may.
-                let like = app.sizing.as_ref().map_or(&driver, |sizing| &sizing.executor);
-                app.hold = Some(Hold { shape: like.resized(&room.each), slots: Vec::new() });
-                app.first_executors = room.executors.min(MinExecutors::MOST);
+                // Until the job's configuration is read, its executors are taken to go where this pod may.
+                let like = app.sizing.as_ref().map_or(&own, |sizing| &sizing.executor);
+                app.hold = Some(Hold { shape: like.resized(&room.each), slots: Vec::new(), since: at });
+                app.first_executors =
+                    room.executors.min(MinExecutors::MOST) + u32::from(role == Role::Executor);
+            });
+        }
+    }
+
+    fn apply_details(&mut self, key: &AppKey, role: Role, grant: Option<&Grant>) {
+        if let Some(GrantDetails { zone, executors_follow, .. }) =
+            grant.and_then(|grant| grant.details.as_deref())
+        {
+            self.edit_placement(key, |placement| {
+                // Executors that have left their driver's zone decide where the next ones go.
+                if zone.is_some() && (role == Role::Executor || placement.zone.is_none()) {
+                    placement.zone.clone_from(zone);
+                }
+                placement.executors_follow = executors_follow.or(placement.executors_follow);
             });
         }
     }
@@ -109,7 +136,7 @@ impl Ledger {
             entry.grant = None;
             let state = entry.transient_mut();
             (state.reserved_node, state.wake_at, state.passed_filter) = (None, None, None);
-            state.is_parked = is_parked;
+            (state.is_parked, state.pin) = (is_parked, None);
         });
     }
 
@@ -128,7 +155,7 @@ impl Ledger {
         self.edit_entry(uid, |entry| {
             let node = node.filter(|_| entry.pod.bound.is_none());
             let state = entry.transient_mut();
-            state.reserved_node = node;
+            (state.reserved_node, state.is_untried) = (node, state.is_untried && wake_at.is_none());
             (state.passed_filter, state.wake_at) = (wake_at.is_none().then_some(now), wake_at);
         });
         self.has_changed = has_changed;
@@ -176,13 +203,23 @@ impl Ledger {
     }
 
     pub fn set_sizing(&mut self, key: &AppKey, sizing: Sizing) {
+        let policy = self.policy.clone();
         self.edit_app(key, |app| {
+            if app.pods.executors.is_empty() {
+                app.placement.executor_partition.clone_from(&sizing.partition);
+                app.find_partitions(&policy);
+            }
             let executor = &sizing.executor;
             if let Some(hold) = app.hold.as_mut().filter(|hold| hold.shape.requests == executor.requests) {
                 hold.shape = executor.clone();
             }
             app.sizing = Some(sizing);
         });
+    }
+
+    /// The change must leave the executors' partition alone.
+    pub fn edit_placement(&mut self, key: &AppKey, change: impl FnOnce(&mut AppPlacement)) {
+        self.edit_app(key, |app| change(&mut app.placement));
     }
 
     pub fn edit_history(&mut self, key: &AppKey, change: impl FnOnce(&mut History)) {
@@ -209,7 +246,7 @@ impl Ledger {
         if self.app(key).is_some_and(|app| app.hold.is_some())
             && let Some(Some(hold)) = self.edit_app(key, |app| app.hold.take())
         {
-            for node in hold.slots.iter().flatten() {
+            for node in &hold.slots {
                 self.nodes.charge(node, Load::Reserved, &hold.shape.requests, -1);
             }
         }
@@ -217,55 +254,55 @@ impl Ledger {
 
     /// Replaces the hold with an empty one, for `count` executors of another size.
     pub fn resize_hold(&mut self, key: &AppKey, sizing: Sizing, count: u32) {
+        let Some(since) = self.app(key).and_then(|app| Some(app.hold.as_ref()?.since)) else { return };
         self.close_hold(key);
         self.edit_app(key, |app| {
-            app.hold = Some(Hold { shape: sizing.executor.clone(), slots: Vec::new() });
+            app.hold = Some(Hold { shape: sizing.executor.clone(), slots: Vec::new(), since });
             (app.first_executors, app.sizing) = (count, Some(sizing));
         });
     }
 
     /// Holds room for `count` more executors on one node.
-    pub fn add_slots(&mut self, key: &AppKey, node: Option<Name>, count: usize) {
+    pub fn add_slots(&mut self, key: &AppKey, node: Name, count: usize) {
         let room = self.edit_app(key, |app| {
             let hold = app.hold.as_mut()?;
             hold.slots.extend(std::iter::repeat_n(node.clone(), count));
             Some(hold.shape.requests.times(count as u64))
         });
-        if let (Some(node), Some(room)) = (node, room.flatten()) {
+        if let Some(room) = room.flatten() {
             self.nodes.charge(&node, Load::Reserved, &room, 1);
         }
     }
 
     /// Gives up the room for one executor on this node.
-    pub fn release_slot(&mut self, key: &AppKey, node: &Option<Name>) {
+    pub fn release_slot(&mut self, key: &AppKey, node: &Name) {
         let room = self.edit_app(key, |app| {
             let hold = app.hold.as_mut()?;
             hold.slots.remove(hold.slots.iter().rposition(|slot| slot == node)?);
             Some(hold.shape.requests.clone())
         });
-        if let (Some(node), Some(room)) = (node, room.flatten()) {
+        if let Some(room) = room.flatten() {
             self.nodes.charge(node, Load::Reserved, &room, -1);
         }
     }
 
     /// Gives up a slot for good: the hold does not get another in its place.
-    pub fn forfeit_slot(&mut self, key: &AppKey, node: &Option<Name>) {
+    pub fn forfeit_slot(&mut self, key: &AppKey, node: &Name) {
         self.release_slot(key, node);
         self.edit_app(key, |app| app.served_executors = app.served_executors.saturating_add(1));
     }
 
-    /// Grants an executor the hold's last slot, which must be of its shape. False if there is no slot.
-    pub fn grant_slot(&mut self, key: &AppKey, executor: &Uid, now: Time) -> bool {
+    /// Grants an executor the hold's last slot, which must be of its shape.
+    pub fn grant_slot(&mut self, key: &AppKey, executor: &Uid, grant: Grant) {
         let Some(node) = self.apps.get_mut(key).and_then(|app| app.hold.as_mut()?.slots.pop()) else {
-            return false;
+            return;
         };
         // The grant reindexes the application, and so accounts for the slot that was just removed.
-        self.set_grant(executor, Grant { at: now, hold: None }, None);
+        self.set_grant(executor, grant, None);
         // The room that the node had reserved for the slot is now the pod's, so its sums stay the same.
-        if let Some(entry) = self.pods.get_mut(executor).filter(|_| node.is_some()) {
-            entry.transient_mut().reserved_node = node;
+        if let Some(entry) = self.pods.get_mut(executor) {
+            entry.transient_mut().reserved_node = Some(node);
         }
-        true
     }
 }
 
@@ -282,14 +319,18 @@ impl Ledger {
         self.queues.divide(sizes);
     }
 
-    /// What the queues of each partition share: its usable nodes or its full size, less foreign pods.
-    pub fn partition_sizes(&mut self) -> Vec<Resources> {
+    /// What the queues of each partition share: its usable nodes or its `scalesTo`, less foreign pods.
+    pub fn partition_sizes(&mut self) -> Vec<PartitionSize> {
         self.nodes.review_tainted();
         let sizes = self.policy.partitions.iter().enumerate().map(|(index, partition)| {
             let sums = self.nodes.partition(index);
-            let full = partition.scales_to.iter().flat_map(Resources::iter);
-            let full = full.map(|(name, size)| (name, (size - sums.foreign.get(name)).max(0)));
-            sums.size.iter().chain(full).filter(|(name, _)| Calculator::Dominant.counts(name)).collect()
+            let ceiling = partition.scales_to.iter().flat_map(Resources::iter);
+            let ceiling = ceiling.map(|(name, size)| (name, (size - sums.foreign.get(name)).max(0)));
+            let counted =
+                sums.size.iter().chain(ceiling).filter(|(name, _)| Calculator::Dominant.counts(name));
+            let full: Resources = counted.collect();
+            let present = partition.scales_to.as_ref().map(|_| full.min(&sums.size));
+            PartitionSize { present: present.filter(|present| *present != full), full }
         });
         sizes.collect()
     }
@@ -346,11 +387,11 @@ impl Ledger {
 
     /// Lends out a leaf queue's gang lines, so that they can be refreshed while the ledger is read.
     pub fn take_gang_lines(&mut self, leaf: QueueId, partition: usize) -> Option<Box<GangLines>> {
-        self.queues[leaf].accounts[partition].gang_lines.take()
+        self.queues.gang_lines_mut(leaf, partition).take()
     }
 
     pub fn put_gang_lines(&mut self, leaf: QueueId, partition: usize, lines: Box<GangLines>) {
-        self.queues[leaf].accounts[partition].gang_lines = Some(lines);
+        *self.queues.gang_lines_mut(leaf, partition) = Some(lines);
     }
 
     /// The leaf queues, each with a partition, in which something has changed since the last call.

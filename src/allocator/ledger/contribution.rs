@@ -30,6 +30,8 @@ pub struct Contribution {
     /// From when on the timers have to look at the application.
     pub deadline: Option<Time>,
     pub sums: Sums,
+    /// What its driver adds, if that is in another partition. The rest then leaves the driver out.
+    pub driver: Option<Box<Self>>,
 }
 
 /// What decides in which lines and indexes an application is. Most pod events leave it as it is.
@@ -54,6 +56,7 @@ pub struct Sums {
     pub held: Resources,
     pub placed: Resources,
     pub demand: Resources,
+    pub on_spot: Resources,
 }
 
 impl Sums {
@@ -63,6 +66,7 @@ impl Sums {
             held: self.held.zip(&other.held, combine),
             placed: self.placed.zip(&other.placed, combine),
             demand: self.demand.zip(&other.demand, combine),
+            on_spot: self.on_spot.zip(&other.on_spot, combine),
         }
     }
 }

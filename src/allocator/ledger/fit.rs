@@ -2,7 +2,7 @@
 
 use super::ask::Gang;
 use super::nodes::{Load, NodeEntry, Nodes};
-use crate::allocator::model::{Name, Shape};
+use crate::allocator::model::{Name, Shape, SpotUse};
 use crate::policy::Scoring;
 use crate::resources::{Amount, Resources};
 
@@ -16,18 +16,44 @@ fn floor(requests: &Resources) -> [Amount; 2] {
     [requests.cpu(), requests.memory()].map(|amount| if amount > 0 { amount } else { Amount::MIN })
 }
 
+/// Pods that keep apart need a node each, whatever their queue prefers.
+fn scoring_for(shape: &Shape, scoring: Scoring) -> Scoring {
+    if shape.constraints.keeps_apart { Scoring::Spread } else { scoring }
+}
+
 impl Nodes {
     /// All usable nodes, the emptiest first.
     pub fn emptiest(&self, partition: usize) -> impl Iterator<Item = (&Name, &NodeEntry)> {
         self.ranked(partition, Scoring::Spread, ANY)
     }
 
-    /// The node that `scoring` prefers among those with room for such a pod.
+    /// The node that `scoring` prefers among those with room for such a pod, and of the kind that it
+    /// favours if one of those has room.
     pub fn find(&self, partition: usize, scoring: Scoring, shape: &Shape) -> Option<Name> {
-        let mut entries = self.ranked(partition, scoring, [shape.requests.cpu(), floor(&shape.requests)[1]]);
+        let least = [shape.requests.cpu(), floor(&shape.requests)[1]];
+        let mut suitable = self
+            .ranked(partition, scoring_for(shape, scoring), least)
+            .filter(|(_, entry)| shape.requests.fits(&entry.free) && entry.admits(partition, shape));
+        let is_favoured =
+            |(_, entry): &(&Name, &NodeEntry)| shape.constraints.placement.favours(entry.is_spot);
+        let first = suitable.next()?;
+        let has_better = !is_favoured(&first) && self.partition(partition).spot_nodes > 0;
+        Some(has_better.then(|| suitable.find(is_favoured)).flatten().unwrap_or(first).0.clone())
+    }
+
+    pub fn with_room_for<'a>(&'a self, partition: usize, shape: &'a Shape) -> impl Iterator<Item = &'a Name> {
+        let entries = self.ranked(partition, Scoring::Pack, floor(&shape.requests));
         entries
-            .find(|(_, entry)| shape.requests.fits(&entry.free) && entry.admits(partition, shape))
-            .map(|(name, _)| name.clone())
+            .filter(move |(_, entry)| shape.requests.fits(&entry.free) && entry.admits(partition, shape))
+            .map(|(name, _)| name)
+    }
+
+    /// Whether the whole gang fits into the room that is free now.
+    pub fn has_free_room(&self, partition: usize, gang: &Gang) -> bool {
+        let entries =
+            self.ranked(partition, Scoring::Spread, floor(&gang.pod.requests.min(&gang.executor.requests)));
+        Self::arrange_on(entries, partition, gang, |entry| entry.free.clone())
+            .is_some_and(|(count, _)| count == gang.executors)
     }
 
     /// How many of the gang's executors fit beside its pod into each node's `room`, and the pod's
@@ -79,7 +105,7 @@ impl Nodes {
     }
 
     /// How many such pods the free room holds. The count stops once it has reached `wanted`.
-    pub(super) fn count_free(&self, partition: usize, shape: &Shape, wanted: u32) -> u32 {
+    pub fn count_free(&self, partition: usize, shape: &Shape, wanted: u32) -> u32 {
         let mut count = 0_u32;
         for (_, entry) in self.ranked(partition, Scoring::Spread, floor(&shape.requests)) {
             if entry.admits(partition, shape) {
@@ -120,9 +146,17 @@ impl Nodes {
         if gang.executors == 0 {
             return Some(vec![self.find(partition, scoring, &gang.pod)?]);
         }
-        let entries = self.ranked(partition, scoring, floor(&pod.min(executor)));
-        let arranged = Self::arrange_on(entries, partition, gang, |entry| entry.free.clone());
-        let (_, first) = arranged.filter(|(count, _)| *count == gang.executors)?;
+        let arrange = |gang: &Gang| {
+            let entries =
+                self.ranked(partition, scoring_for(&gang.executor, scoring), floor(&pod.min(executor)));
+            let arranged = Self::arrange_on(entries, partition, gang, |entry| entry.free.clone());
+            arranged.filter(|(count, _)| *count == gang.executors)
+        };
+        let on_demand = (gang.pod.constraints.placement.spot == SpotUse::Avoid).then(|| Gang {
+            pod: gang.pod.placed(|placement| placement.spot = SpotUse::Never),
+            ..gang.clone()
+        });
+        let (_, first) = on_demand.as_ref().and_then(arrange).or_else(|| arrange(gang))?;
         self.charge(&first, Load::Reserved, pod, 1);
         let (mut taken, mut nodes, mut left) =
             (vec![(first.clone(), pod.clone())], vec![first], gang.executors);
@@ -130,7 +164,7 @@ impl Nodes {
             && let Some(node) = self.find(partition, scoring, &gang.executor)
         {
             // Under `pack`, a node that is chosen once stays the choice until it is full.
-            let entry = self.get(&node).filter(|_| scoring == Scoring::Pack);
+            let entry = self.get(&node).filter(|_| scoring_for(&gang.executor, scoring) == Scoring::Pack);
             let count = entry.map_or(1, |entry| executor.count_in(&entry.free).clamp(1, left));
             self.charge(&node, Load::Reserved, &executor.times(count), 1);
             nodes.extend(std::iter::repeat_n(node.clone(), count as usize));

@@ -19,6 +19,10 @@ pub struct PodIndex {
     pub unbound: BTreeSet<Uid>,
     /// Those of them whose reserved node has to be checked.
     pub unchecked: BTreeSet<Uid>,
+    /// The pods that wait at kube-scheduler with no grant.
+    pub probes: BTreeSet<(Arrival, Uid)>,
+    /// Whether any pod has come whose scheduler asks our filter.
+    pub has_filtered: bool,
     /// The pods that have a timer of their own: those that are charged or known on a guess, those
     /// that are on a node and have not started, and those that outlive Spark's container.
     pub with_timer: HashSet<Uid>,
@@ -41,6 +45,10 @@ impl PodIndex {
         if old.is_unbound || new.is_unbound {
             set_member(&mut self.unchecked, pod.uid.clone(), new.is_unbound);
         }
+        if old.is_probe != new.is_probe {
+            set_member(&mut self.probes, (pod.arrival, pod.uid.clone()), new.is_probe);
+        }
+        self.has_filtered |= pod.is_filtered;
         if old.has_passed_filter != new.has_passed_filter {
             self.passed_filter.charge(&pod.shape.requests, if new.has_passed_filter { 1 } else { -1 });
         }

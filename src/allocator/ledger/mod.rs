@@ -17,6 +17,7 @@ mod indexes;
 mod lines;
 mod nodes;
 mod observe;
+mod placement;
 mod pod;
 mod queue_id;
 mod queues;
@@ -24,6 +25,7 @@ pub mod recount;
 mod sets;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::sync::Arc;
 
@@ -38,8 +40,9 @@ pub use lines::Rank;
 pub use nodes::{NodeEntry, Nodes};
 pub use pod::PodEntry;
 pub use queue_id::{QueueId, ROOT};
-pub use queues::{Origin, Queue, ReservedFor};
+pub use queues::ReservedFor;
 pub use sets::set_hashed;
+pub use tree::{Origin, Queue};
 
 use super::model::{AppKey, Arrival, Name, Pod, Quota, Spent, Summary, Time, Uid, is_same_run, run_of};
 use crate::policy::{Policy, Settings};
@@ -47,6 +50,12 @@ use crate::resources::Resources;
 use departed::Departed;
 use indexes::{AppIndex, PodIndex};
 use queues::Queues;
+
+#[cfg(test)]
+thread_local! {
+    /// For the comparison with Hadoop, which lets applications past `maxRunningApps` whatever their priority.
+    pub static IN_YARNS_ORDER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
 
 #[derive(Debug)]
 pub struct Ledger {
@@ -68,6 +77,8 @@ pub struct Ledger {
     quota_epoch: u64,
     /// Since when the webhooks have been installed. It is `None` while they are not.
     governed_since: Option<Time>,
+    /// Since when each namespace that had another mode has been enforced.
+    enforced_since: HashMap<Name, Time>,
     /// Whether anything has happened that calls for a pass.
     has_changed: bool,
 }
@@ -87,6 +98,7 @@ impl Ledger {
             quotas: HashMap::default(),
             quota_epoch: 0,
             governed_since: Some(Time(i64::MIN)),
+            enforced_since: HashMap::default(),
             has_changed: true,
             policy,
         }
@@ -122,6 +134,12 @@ impl Ledger {
 
     pub fn governed_since(&self) -> Option<Time> {
         self.governed_since
+    }
+
+    /// Since when the webhooks have applied to this namespace.
+    pub fn governed_since_in(&self, namespace: &str) -> Option<Time> {
+        self.governed_since
+            .map(|since| self.enforced_since.get(namespace).map_or(since, |own| since.max(*own)))
     }
 
     pub fn has_changed(&self) -> bool {
@@ -211,8 +229,9 @@ impl Ledger {
         self.account(app.leaf, app.partition)
     }
 
-    pub fn is_autoscaled(&self, partition: usize) -> bool {
-        self.policy.partitions[partition].scales_to.is_some()
+    /// The most that an autoscaler may grow a partition to, if the policy says.
+    pub fn scales_to(&self, partition: usize) -> Option<&Resources> {
+        self.policy.partitions[partition].scales_to.as_ref()
     }
 
     /// Whether the job began before Sparkyard governed it, so that only an order may end it.
@@ -220,7 +239,8 @@ impl Ledger {
         // Kubernetes' timestamps have whole seconds. Within the second of the install, a pod that
         // missed the webhook counts as older.
         let is_older = |since| app.arrival <= Arrival { created: since, micros: 0 };
-        self.governed_since.is_none_or(is_older) || self.driver_of(app).is_some_and(|pod| pod.missed_webhook)
+        self.governed_since_in(&app.job.namespace).is_none_or(is_older)
+            || self.driver_of(app).is_some_and(|pod| pod.missed_webhook)
     }
 
     pub fn is_preemptible(&self, app: &App) -> bool {

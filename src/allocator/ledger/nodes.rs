@@ -8,8 +8,11 @@ use foldhash::{HashMap, HashSet};
 use super::compare::compare;
 use super::sets::set_hashed;
 use crate::allocator::model::{Name, Node, Shape, tolerate};
-use crate::policy::{Policy, Scoring};
+use crate::policy::{Policy, Scoring, Toleration};
 use crate::resources::{Amount, Resources};
+
+/// Cluster Autoscaler's mark on a node that it means to remove.
+const UNNEEDED_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 
 /// The ways in which room on a node is taken.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,6 +30,7 @@ pub struct NodeEntry {
     pub node: Option<Node>,
     /// Its partition, if it takes new pods.
     pub usable_in: Option<usize>,
+    pub is_spot: bool,
     pub foreign: Resources,
     pub spark: Resources,
     pub reserved: Resources,
@@ -37,8 +41,18 @@ pub struct NodeEntry {
 
 impl NodeEntry {
     pub fn admits(&self, partition: usize, shape: &Shape) -> bool {
+        let (constraints, placement) = (&shape.constraints, &shape.constraints.placement);
         self.usable_in == Some(partition)
-            && self.node.as_ref().is_some_and(|node| shape.constraints.admits(node))
+            && self
+                .node
+                .as_ref()
+                .is_some_and(|node| placement.admits(node, self.is_spot) && constraints.admits(node))
+    }
+
+    /// Whether an autoscaler may want to remove it: Spark has nothing on it, or it is marked as unneeded.
+    fn is_spare(&self) -> bool {
+        self.spark.is_zero() && self.reserved.is_zero()
+            || self.node.iter().flat_map(|node| &node.taints).any(|taint| taint.key == UNNEEDED_TAINT)
     }
 }
 
@@ -48,8 +62,33 @@ pub struct Partition {
     pub size: Resources,
     pub foreign: Resources,
     pub spark: Resources,
-    /// The value is the node's free memory, so that a search quickly skips the nodes that lack it.
-    by_free_cpu: BTreeMap<(Amount, Name), Amount>,
+    pub spot_nodes: usize,
+    /// How many nodes each zone has.
+    pub zones: BTreeMap<Name, usize>,
+    /// The nodes that are in use, then the spare ones. The value is the node's free memory, so that a
+    /// search quickly skips the nodes that lack it.
+    by_free_cpu: [BTreeMap<(Amount, Name), Amount>; 2],
+}
+
+impl Partition {
+    pub fn node_count(&self) -> usize {
+        self.by_free_cpu.iter().map(BTreeMap::len).sum()
+    }
+
+    fn count(&mut self, name: &Name, entry: &NodeEntry, sign: i8) {
+        self.size.charge(&entry.size, sign);
+        self.foreign.charge(&entry.foreign, sign);
+        self.spark.charge(&entry.spark, sign);
+        self.spot_nodes =
+            self.spot_nodes.saturating_add_signed(isize::from(sign) * isize::from(entry.is_spot));
+        if let Some(zone) = entry.node.as_ref().and_then(Node::zone) {
+            let count = self.zones.get(zone).unwrap_or(&0).saturating_add_signed(sign.into());
+            _ = if count == 0 { self.zones.remove(zone) } else { self.zones.insert(zone.into(), count) };
+        }
+        let (order, key) =
+            (&mut self.by_free_cpu[usize::from(entry.is_spare())], (entry.free.cpu(), name.clone()));
+        _ = if sign > 0 { order.insert(key, entry.free.memory()) } else { order.remove(&key) };
+    }
 }
 
 #[derive(Debug)]
@@ -57,6 +96,8 @@ pub struct Nodes {
     policy: Arc<Policy>,
     by_name: HashMap<Name, Box<NodeEntry>>,
     partitions: Vec<Partition>,
+    /// For each partition, what the policy makes its pods tolerate.
+    tolerated: Vec<Vec<Toleration>>,
     /// The shapes of all Spark pods, each once with a count.
     shapes: HashMap<Shape, usize>,
     tolerations_changed: bool,
@@ -74,7 +115,14 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(policy: Arc<Policy>) -> Self {
         let partitions = policy.partitions.iter().map(|_| Partition::default()).collect();
+        let uses_spot = policy.uses_spot();
+        let for_spot: Vec<_> = policy.spot_nodes.tolerations().filter(|_| uses_spot).collect();
         Self {
+            tolerated: policy
+                .partitions
+                .iter()
+                .map(|one| [&*one.pool.tolerations, &for_spot].concat())
+                .collect(),
             policy,
             by_name: HashMap::default(),
             partitions,
@@ -135,10 +183,7 @@ impl Nodes {
     fn edit(&mut self, name: &Name, change: impl FnOnce(&mut NodeEntry)) {
         let entry = self.by_name.entry(name.clone()).or_default();
         if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
-            sums.size -= &entry.size;
-            sums.foreign -= &entry.foreign;
-            sums.spark -= &entry.spark;
-            sums.by_free_cpu.remove(&(entry.free.cpu(), name.clone()));
+            sums.count(name, entry, -1);
         }
         self.overbooked -= usize::from(entry.free.has_negative());
         change(entry);
@@ -146,13 +191,11 @@ impl Nodes {
         self.misfits.clear();
         let size = entry.node.as_ref().map(|node| (&node.allocatable - &entry.foreign).at_least_zero());
         entry.size = size.unwrap_or_default();
+        entry.is_spot = entry.node.as_ref().is_some_and(|node| self.policy.spot_nodes.includes(&node.labels));
         entry.free = &(&entry.size - &entry.spark) - &entry.reserved;
         self.overbooked += usize::from(entry.free.has_negative());
         if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
-            sums.size += &entry.size;
-            sums.foreign += &entry.foreign;
-            sums.spark += &entry.spark;
-            sums.by_free_cpu.insert((entry.free.cpu(), name.clone()), entry.free.memory());
+            sums.count(name, entry, 1);
         }
         if **entry == NodeEntry::default() {
             self.by_name.remove(name);
@@ -171,7 +214,7 @@ impl Nodes {
     /// plane adds nothing to the shares, and a pool that is set aside for Spark needs no setting.
     fn usable_in(&self, node: &Node) -> Option<usize> {
         let partition = self.policy.partition_for(&node.labels);
-        let is_tolerated = tolerate(&self.policy.partitions[partition].pool.tolerations, &node.taints)
+        let is_tolerated = tolerate(&self.tolerated[partition], &node.taints)
             || self.shapes.keys().any(|shape| tolerate(&shape.constraints.tolerations, &node.taints));
         let is_open = !node.cordoned && node.not_ready_since.is_none() && self.policy.takes_node(&node.name);
         (is_open && is_tolerated).then_some(partition)
@@ -238,7 +281,7 @@ impl Nodes {
             Some(entry) => entry,
             None => self.by_name.entry(name.clone()).or_default(),
         };
-        let spark = entry.spark.clone();
+        let (spark, was_spare) = (entry.spark.clone(), entry.is_spare());
         apply(entry);
         let free = &(&entry.size - &entry.spark) - &entry.reserved;
         let before = std::mem::replace(&mut entry.free, free);
@@ -247,9 +290,11 @@ impl Nodes {
         if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
             sums.spark += &(&entry.spark - &spark);
             if before != entry.free {
-                let key = sums.by_free_cpu.remove_entry(&(before.cpu(), name.clone()));
+                let key =
+                    sums.by_free_cpu[usize::from(was_spare)].remove_entry(&(before.cpu(), name.clone()));
                 let name = key.map_or_else(|| name.clone(), |((_, name), _)| name);
-                sums.by_free_cpu.insert((entry.free.cpu(), name), entry.free.memory());
+                sums.by_free_cpu[usize::from(entry.is_spare())]
+                    .insert((entry.free.cpu(), name), entry.free.memory());
             }
         }
         if (&before - &entry.free).has_negative() {
@@ -261,14 +306,18 @@ impl Nodes {
     }
 
     /// The usable nodes with at least this much CPU and memory free, in the order that `scoring` prefers.
+    /// `pack` comes to the spare nodes last, so that an autoscaler can remove them.
     pub fn ranked(
         &self,
         partition: usize,
         scoring: Scoring,
         [cpu, memory]: [Amount; 2],
     ) -> impl Iterator<Item = (&Name, &NodeEntry)> {
-        let range = self.partitions[partition].by_free_cpu.range((cpu, Name::default())..);
-        let mut range = range.filter(move |(_, free)| **free >= memory);
+        let [in_use, spare] = self.partitions[partition]
+            .by_free_cpu
+            .each_ref()
+            .map(|order| order.range((cpu, Name::default())..));
+        let mut range = in_use.chain(spare).filter(move |(_, free)| **free >= memory);
         let names =
             std::iter::from_fn(
                 move || if scoring == Scoring::Pack { range.next() } else { range.next_back() },

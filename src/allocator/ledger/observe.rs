@@ -11,7 +11,6 @@ use super::contribution::Stage;
 use super::indexes::AppIndex;
 use super::nodes::Load;
 use super::pod::{PRESUMED_FOR, PodEntry};
-use super::queue_id::QueueId;
 use crate::allocator::model::{
     Amendment, AppKey, Arrival, Barrier, Grant, History, Job, Name, Node, Observed, Outcome, Pod, Quota,
     Time, Uid,
@@ -81,7 +80,7 @@ impl Ledger {
         // A grant that the leader does not know is one that it took back, or a late write of the last
         // leader. Its room may be another pod's by now, so filter decides again.
         let is_believed = is_past_filter || !is_deciding;
-        let implied = is_past_filter.then_some(Grant { at: pod.arrival.created, hold: None });
+        let implied = is_past_filter.then_some(Grant::at(pod.arrival.created));
         let grant = pod.grant.clone().filter(|_| is_believed).or(implied);
         let upserted = Upserted {
             needs_sizing: is_new && pod.role == Role::Driver && self.needs_sizing(&pod, now),
@@ -118,6 +117,7 @@ impl Ledger {
     /// Adds the pod's application or updates it. The caller stores the pod next, which reindexes it.
     fn upsert_app(&mut self, pod: &mut Pod, is_new: bool, now: Time) {
         let key = pod.job.key.clone();
+        let is_news = self.pod(&pod.uid).is_none_or(|old| old.problem != pod.problem);
         let known = self.app(&key).map(|app| &app.job);
         let is_later = pod.job.amended_at() > known.and_then(|job| job.amended_at());
         let order = pod.job.amendment.clone().filter(|_| is_later);
@@ -129,13 +129,21 @@ impl Ledger {
             Some(_) => {}
         }
         if let Some(app) = self.apps.get_mut(&key) {
+            // The first executor decides. Another one that differs finds no node in that partition.
+            if pod.role == Role::Executor && app.pods.executors.is_empty() {
+                app.placement.executor_partition = Some(pod.job.partition.clone());
+                app.find_partitions(&self.policy);
+            }
             app.share_job(pod);
             app.record_pod(pod, order.as_deref(), is_new, now);
+            if is_news {
+                app.record_problem(pod, now);
+            }
         }
     }
 
     fn insert_app(&mut self, job: Arc<Job>, arrival: Arrival) {
-        let (leaf, partition) = self.join_queue(&job);
+        let (leaf, partition) = (self.queues.join(&job.queue), self.policy.partition_named(&job.partition));
         self.apps.insert(job.key.clone(), Box::new(App::new(job, arrival, leaf, partition)));
     }
 
@@ -154,22 +162,16 @@ impl Ledger {
 
     /// Replaces an application's job, which may name another queue.
     fn set_job(&mut self, job: &Arc<Job>) {
-        let (leaf, partition) = self.join_queue(job);
+        let (leaf, policy) = (self.queues.join(&job.queue), self.policy.clone());
         let old_leaf = self.edit_app(&job.key, |app| {
             if app.leaf != leaf && app.pods.charged == 0 {
                 app.stage = Stage::Accepted;
             }
-            (app.job, app.partition) = (job.clone(), partition);
+            app.job = job.clone();
+            app.find_partitions(&policy);
             std::mem::replace(&mut app.leaf, leaf)
         });
         self.queues.leave(old_leaf.unwrap_or(leaf));
-    }
-
-    /// The job's leaf queue and partition. A partition that has left the policy has returned its
-    /// nodes to the default one.
-    fn join_queue(&mut self, job: &Job) -> (QueueId, usize) {
-        let partition = self.policy.partitions.iter().position(|partition| partition.name == *job.partition);
-        (self.queues.join(&job.queue), partition.unwrap_or(0))
     }
 
     /// Removes a Spark pod that has finished or is deleted.
@@ -257,6 +259,10 @@ impl Ledger {
         self.governed_since = since;
     }
 
+    pub fn set_enforced_since(&mut self, since: foldhash::HashMap<Name, Time>) {
+        self.enforced_since = since;
+    }
+
     /// Sorts all nodes and applications into another policy. Grants and holds stay as they are.
     pub fn set_policy(&mut self, policy: Arc<Policy>) {
         self.release_on_nodes(0);
@@ -265,7 +271,8 @@ impl Ledger {
         (self.policy, self.app_index, self.has_changed) = (policy, AppIndex::default(), true);
         for (key, mut app) in self.take_apps() {
             app.indexed = None;
-            (app.leaf, app.partition) = self.join_queue(&app.job);
+            app.leaf = self.queues.join(&app.job.queue);
+            app.find_partitions(&self.policy);
             if app.pods.charged == 0 {
                 app.stage = Stage::Accepted;
             }

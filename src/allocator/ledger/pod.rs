@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::nodes::Load;
-use crate::allocator::model::{Barrier, Grant, Name, Pod, Problem, Time, Wait};
+use crate::allocator::model::{Barrier, Grant, Name, Pin, Pod, Problem, Time, Wait};
 use crate::resources::Resources;
 
 /// A bind that the last leader had let through shows in the watch within this time.
@@ -40,6 +40,16 @@ pub struct Transient {
     pub unconfirmed_until: Option<Time>,
     /// kube-scheduler did not place it while it had a grant. It asks again when it next reaches filter.
     pub is_parked: bool,
+    /// When it was let through to kube-scheduler without a grant, so that an autoscaler would see it.
+    pub probed: Option<Time>,
+    /// What to write on it when its gate is removed.
+    pub pin: Option<Box<Pin>>,
+    /// It was unschedulable before its grant, and no later attempt has been seen to fail.
+    pub is_untried: bool,
+    /// Since when it has been granted and unschedulable for lack of room.
+    pub unplaced_since: Option<Time>,
+    /// kube-scheduler would not put it where it had room, so it keeps off its application's refused nodes.
+    pub is_misplaced: bool,
     /// Filter has refused it, so kube-scheduler has to be woken when it is granted.
     pub was_refused: bool,
     /// The requests of a resize that was admitted, and until when the watch has to show them.
@@ -63,6 +73,11 @@ const NOTHING: Transient = Transient {
     presumed_until: None,
     unconfirmed_until: None,
     is_parked: false,
+    probed: None,
+    pin: None,
+    is_untried: false,
+    unplaced_since: None,
+    is_misplaced: false,
     was_refused: false,
     pending_resize: None,
     deletion_requested: None,
@@ -82,6 +97,9 @@ pub(super) struct Effect {
     pub is_unbound: bool,
     pub has_passed_filter: bool,
     pub asks: bool,
+    pub is_probe: bool,
+    pub is_misplaced: bool,
+    pub is_on_spot: bool,
     pub has_timer: bool,
     pub is_lost: bool,
     pub is_deferred: bool,
@@ -122,8 +140,11 @@ impl PodEntry {
         if let Some(state) = &mut self.transient {
             if pod.bound.is_some() {
                 (state.reserved_node, state.passed_filter, state.wake_at) = (None, None, None);
-                (state.is_parked, state.was_refused) = (false, false);
+                (state.is_parked, state.was_refused, state.is_misplaced) = (false, false, false);
+                (state.probed, state.is_untried, state.unplaced_since) = (None, false, None);
             }
+            state.is_untried &= state.passed_filter.is_none() || pod.problem == self.pod.problem;
+            state.pin.take_if(|_| pod.barrier != Barrier::Gate);
             if pod.unschedulable {
                 state.presumed_until = state.presumed_until.map(|until| until.min(now + PRESUMED_FOR));
             }
@@ -146,6 +167,12 @@ impl PodEntry {
             is_unbound: self.grant.is_some() && bound.is_none(),
             has_passed_filter: self.has_passed_filter(),
             asks: self.asks(),
+            is_probe: self.is_probe(),
+            is_misplaced: self.is_misplaced && self.asks(),
+            is_on_spot: self
+                .grant
+                .as_ref()
+                .is_some_and(|grant| grant.details.as_ref().is_some_and(|it| it.on_spot)),
             has_timer: self.unconfirmed_until.or(self.presumed_until).or(self.spark_ended).is_some()
                 || self.pending_resize.is_some()
                 || bound.is_some() && self.pod.started.is_none(),
@@ -183,6 +210,20 @@ impl PodEntry {
             && self.obstacle().is_none()
     }
 
+    /// Whether two pods of one application can go to the same nodes.
+    pub fn asks_alike(&self, other: &Self) -> bool {
+        self.pod.shape == other.pod.shape && self.is_misplaced == other.is_misplaced && self.pin == other.pin
+    }
+
+    /// Whether it waits at kube-scheduler with no grant, where an autoscaler sees it, or is on its way there.
+    pub fn is_probe(&self) -> bool {
+        let has_no_gate = matches!(self.pod.barrier, Barrier::Filter | Barrier::None);
+        (has_no_gate || self.probed.is_some())
+            && !self.is_charged()
+            && self.pod.bound.is_none()
+            && self.deletion_requested.is_none()
+    }
+
     /// The room that it takes, or would take, in its queues and on its node.
     pub fn charge(&self) -> Resources {
         if self.is_lost {
@@ -192,9 +233,10 @@ impl PodEntry {
         self.pending_resize.as_deref().map_or_else(|| requests.clone(), |(grown, _)| grown.max(requests))
     }
 
-    /// Its requests times the milliseconds since its grant, if it has one.
+    /// Its requests times the milliseconds that it has been on its node, if it has one.
     pub(super) fn spent(&self, now: Time) -> Option<Resources> {
-        Some(self.pod.shape.requests.times(now.since(self.grant.as_ref()?.at).as_millis() as i64))
+        let since = self.pod.on_node_since(self.grant.as_ref())?;
+        Some(self.pod.shape.requests.times(now.since(since).as_millis() as i64))
     }
 
     /// Whether it is being deleted or evicted, and its room can be expected back soon.
@@ -209,7 +251,7 @@ impl PodEntry {
 
     /// A pod with no grant is unschedulable because our own filter refuses it, which is no problem.
     pub fn problem(&self) -> Option<&Arc<Problem>> {
-        let counts = self.grant.is_some() || self.is_parked || !self.pod.unschedulable;
+        let counts = self.grant.is_some() || self.is_parked || self.is_misplaced || !self.pod.unschedulable;
         self.pod.problem.as_ref().filter(|_| counts)
     }
 

@@ -1,7 +1,5 @@
 //! Works out the ledger's sums and indexes again from its pods and nodes, and names those that differ.
 
-use foldhash::HashMap;
-
 use super::Ledger;
 use super::app::AppPods;
 use super::compare::compare;
@@ -9,7 +7,7 @@ use super::contribution::Stage;
 use super::indexes::{AppIndex, PodIndex};
 use super::nodes::{Load, Nodes};
 use super::pod::Effect;
-use crate::allocator::model::{AppKey, Arrival, Uid};
+use crate::allocator::model::{Arrival, Uid};
 
 pub fn differences(ledger: &Ledger) -> Vec<String> {
     [over_pods(ledger), over_apps(ledger), on_nodes(ledger)].concat()
@@ -17,14 +15,16 @@ pub fn differences(ledger: &Ledger) -> Vec<String> {
 
 /// Checks the index of pods, and each application's sums over its pods.
 fn over_pods(ledger: &Ledger) -> Vec<String> {
-    let (mut index, mut by_app) = (PodIndex::default(), HashMap::<&AppKey, AppPods>::default());
-    for entry in ledger.pods.values() {
-        let (pod, nothing, effect) = (&entry.pod, Effect::default(), entry.effect());
-        index.update(pod, &nothing, &effect);
-        by_app.entry(&pod.job.key).or_default().update(pod, &nothing, &effect);
-    }
+    let (mut index, nothing) = (PodIndex::default(), Effect::default());
+    ledger.pods.values().for_each(|entry| index.update(&entry.pod, &nothing, &entry.effect()));
     let (kept, mut found) = (&ledger.pod_index, Vec::new());
-    compare!(found, "pod index", kept, index, [unbound, with_timer, lost, terminating, passed_filter]);
+    compare!(
+        found,
+        "pod index",
+        kept,
+        index,
+        [unbound, probes, with_timer, lost, terminating, passed_filter]
+    );
     if !kept.unchecked.is_subset(&index.unbound) {
         found.push("pod index: `unchecked` has a pod that does not wait for a node".to_owned());
     }
@@ -34,11 +34,18 @@ fn over_pods(ledger: &Ledger) -> Vec<String> {
     {
         found.push("pod index: a pod asks for less than `smallest_ask`".to_owned());
     }
+    // One application is counted at a time. A second copy of all their lists would take much memory.
+    let mut listed = 0;
     for app in ledger.apps() {
-        let (kept, fresh) = (&app.pods, by_app.remove(&app.job.key).unwrap_or_default());
+        let (kept, mut fresh) = (&app.pods, AppPods::default());
+        for entry in ledger.entries(app).filter(|entry| entry.pod.job.key == app.job.key) {
+            fresh.update(&entry.pod, &nothing, &entry.effect());
+            listed += 1;
+        }
         let owner = || format!("application {}", app.uid());
         compare!(found, owner(), kept, fresh, [driver, driver_size, executors, deferred, asking]);
         compare!(found, owner(), kept, fresh, [charged, charged_executors, used, placed, demand]);
+        compare!(found, owner(), kept, fresh, [on_spot, misplaced, is_driver_placed]);
         let has_other_shape =
             |(_, uid): &(Arrival, Uid)| ledger.pod(uid).map(|pod| &pod.shape) != kept.asking_shape.as_ref();
         if kept.asking_shape.is_some() && fresh.asking.iter().any(has_other_shape) {
@@ -48,7 +55,9 @@ fn over_pods(ledger: &Ledger) -> Vec<String> {
             found.push(format!("{}: it has a charged pod, and is not active", owner()));
         }
     }
-    found.extend(by_app.keys().map(|key| format!("application {key:?} has pods, and is missing")));
+    if listed != ledger.pods.len() {
+        found.push(format!("applications: they list {listed} of {} pods", ledger.pods.len()));
+    }
     found
 }
 
@@ -83,10 +92,7 @@ fn on_nodes(ledger: &Ledger) -> Vec<String> {
     }
     ledger.foreign.values().for_each(|(node, requests)| fresh.charge(node, Load::Foreign, requests, 1));
     for hold in ledger.apps().filter_map(|app| app.hold.as_ref()) {
-        hold.slots
-            .iter()
-            .flatten()
-            .for_each(|node| fresh.charge(node, Load::Reserved, &hold.shape.requests, 1));
+        hold.slots.iter().for_each(|node| fresh.charge(node, Load::Reserved, &hold.shape.requests, 1));
     }
     ledger.node_reservations.iter().for_each(|(node, room)| fresh.charge(node, Load::Reserved, room, 1));
     let mut found = ledger.nodes.differences(fresh);

@@ -1,23 +1,34 @@
 //! The limits on whole applications: how many a queue takes, how many of them run, and how much
 //! room their drivers may have.
 
+use super::fair_shares::fair_share;
 use super::queues::headroom;
 use super::scale::Scale;
 use super::users::check_user_limit;
 use crate::allocator::ledger::{App, Ledger, Origin, Queue, QueueId, ROOT, Stage};
 use crate::allocator::model::Wait;
 use crate::policy::names::is_within;
-use crate::policy::{DriverPreemption, MinExecutors, PathKind, PreemptionMode, Refusal};
-use crate::resources::Resources;
+use crate::policy::{
+    Bounds, DriverPreemption, MinExecutors, PathKind, PreemptionMode, QueueOrdering, Refusal,
+};
+use crate::resources::{CPU, Resources};
 
 /// Checks the limit that an application has to pass at its present stage. `more` is what its user
 /// would have on top of what is charged.
 pub fn check_stage(ledger: &Ledger, app: &App, more: &Resources) -> Result<(), Wait> {
     match app.stage {
-        Stage::Accepted => check_running_apps(ledger, app),
-        Stage::Runnable => check_driver_share(ledger, app),
+        Stage::Accepted => check_running_apps(ledger, app, |_| (0, 0)),
+        Stage::Runnable => check_driver_share(ledger, app, None),
         Stage::Active => check_user_limit(ledger, app, more),
     }
+}
+
+/// Checks the limits on applications that this one has yet to pass.
+pub fn check_may_start(ledger: &Ledger, app: &App) -> Result<(), Wait> {
+    if app.stage == Stage::Accepted {
+        check_running_apps(ledger, app, |_| (0, 0))?;
+    }
+    if app.stage == Stage::Active { Ok(()) } else { check_driver_share(ledger, app, None) }
 }
 
 /// Whether the leaf queue at `path` has been made from a `childTemplate`, and exists now.
@@ -68,20 +79,26 @@ pub fn check_app_counts(
     Ok(())
 }
 
-/// Checks that one queue's `maxRunningApps` lets one more application run.
-pub fn check_max_running(queue: &Queue) -> Result<(), Wait> {
-    match queue.spec.limits.running.filter(|max| queue.apps.running >= i64::from(*max)) {
+/// Checks that one queue's `maxRunningApps` lets one more application run, after `more` others.
+pub fn check_max_running(queue: &Queue, more: i64) -> Result<(), Wait> {
+    match queue.spec.limits.running.filter(|max| queue.apps.running + more >= i64::from(*max)) {
         Some(max) => Err(Wait::RunningApps { queue: queue.path.clone(), max }),
         None => Ok(()),
     }
 }
 
-fn check_running_apps(ledger: &Ledger, app: &App) -> Result<(), Wait> {
+/// `more` says of a queue how many applications are about to run in it, and how many of those are this user's.
+pub fn check_running_apps(
+    ledger: &Ledger,
+    app: &App,
+    more: impl Fn(QueueId) -> (i64, i64),
+) -> Result<(), Wait> {
     let (queues, user) = (ledger.queues(), &app.job.user);
     for id in queues.upward(app.leaf).filter(|id| queues[*id].origin != Origin::Draining) {
         let queue = &queues[id];
-        check_max_running(queue)?;
-        let of_user = || queue.apps_by_user.get(user).map_or(0, |counts| counts.running);
+        let (more, more_of_user) = more(id);
+        check_max_running(queue, more)?;
+        let of_user = || queue.apps_by_user.get(user).map_or(0, |counts| counts.running) + more_of_user;
         let own_max = ledger.policy().max_running_apps_of(user).filter(|_| id == ROOT);
         if let Some(max) =
             own_max.or(queue.spec.limits.running_per_user).filter(|max| of_user() >= i64::from(*max))
@@ -92,27 +109,66 @@ fn check_running_apps(ledger: &Ledger, app: &App) -> Result<(), Wait> {
     Ok(())
 }
 
-/// What `maxDriverShare` lets a leaf queue's drivers have: a share of the room that it could reach.
+/// A leaf queue as it would be with more nodes, and with the drivers that wait for those.
+pub struct Grown<'a> {
+    pub bounds: &'a Bounds,
+    /// By how much its partition has grown.
+    pub by: &'a Resources,
+    pub drivers: &'a Resources,
+}
+
+/// Whether a leaf's parent orders its children as the FairScheduler does.
+fn is_shared_fairly(ledger: &Ledger, leaf: QueueId) -> bool {
+    let ordering =
+        ledger.queues()[leaf].parent.map(|parent| ledger.queues()[parent].spec.settings.queue_ordering);
+    matches!(ordering, Some(QueueOrdering::Fair | QueueOrdering::Drf))
+}
+
+/// What `maxDriverShare` lets a leaf queue's drivers have: a share of the room that it could reach, or
+/// where it is shared fairly, of its fair share.
 pub fn driver_limit(ledger: &Ledger, leaf: QueueId, partition: usize) -> Resources {
-    let (account, scale) = (ledger.account(leaf, partition), Scale::of(ledger, partition));
-    let guarantee = scale.whole(&account.bounds.guarantee);
-    let rooms = ledger.queues().upward(leaf).map(|id| &headroom(ledger, id, partition) + &account.used);
-    let reach = scale.round_down(&rooms.fold(account.bounds.maximum.clone(), |reach, room| reach.min(&room)));
+    driver_limit_at(ledger, (leaf, partition), &ledger.account(leaf, partition).bounds, &Resources::default())
+}
+
+fn driver_limit_at(
+    ledger: &Ledger,
+    (leaf, partition): (QueueId, usize),
+    bounds: &Bounds,
+    growth: &Resources,
+) -> Resources {
+    let part = ledger.queues()[leaf].spec.settings.max_driver_share;
+    if is_shared_fairly(ledger, leaf) {
+        if part >= 1.0 {
+            return bounds.maximum.clone();
+        }
+        let mut limit =
+            fair_share(ledger, leaf, partition).unwrap_or_default().max(&bounds.guarantee).scaled(part);
+        // YARN rounds it up to whole cores.
+        limit.set(CPU, (limit.cpu() + 999) / 1000 * 1000);
+        return limit;
+    }
+    let (usable, scale) = (&ledger.account(leaf, partition).used + growth, Scale::of(ledger, partition));
+    let guarantee = scale.whole(&bounds.guarantee);
+    let rooms = ledger.queues().upward(leaf).map(|id| &headroom(ledger, id, partition) + &usable);
+    let reach = scale.round_down(&rooms.fold(bounds.maximum.clone(), |reach, room| reach.min(&room)));
     let base =
         if partition == 0 && ledger.policy().counted(&guarantee).fits(&reach) { reach } else { guarantee };
-    scale.round_up(&base.scaled(ledger.queues()[leaf].spec.settings.max_driver_share))
+    scale.round_up(&base.scaled(part))
 }
 
 /// A queue's first driver always passes.
-fn check_driver_share(ledger: &Ledger, app: &App) -> Result<(), Wait> {
+pub fn check_driver_share(ledger: &Ledger, app: &App, grown: Option<Grown<'_>>) -> Result<(), Wait> {
     let (policy, settings, account) = (ledger.policy(), ledger.settings(app), ledger.account_of(app));
     let driver = policy.counted(&app.pods.driver_size);
-    if policy.counted(&account.drivers).is_zero() || driver.is_zero() {
+    let nothing = Resources::default();
+    let grown = grown.unwrap_or(Grown { bounds: &account.bounds, by: &nothing, drivers: &nothing });
+    let drivers = &account.drivers + grown.drivers;
+    if policy.counted(&drivers).is_zero() || driver.is_zero() {
         return Ok(());
     }
     let scale = Scale::of(ledger, app.partition);
-    let guarantee = &scale.whole(&account.bounds.guarantee);
-    let for_queue = driver_limit(ledger, app.leaf, app.partition);
+    let guarantee = &scale.whole(&grown.bounds.guarantee);
+    let for_queue = driver_limit_at(ledger, (app.leaf, app.partition), grown.bounds, grown.by);
     let competing = account.users.values().filter(|user| user.competes() || user.runnable > 0).count();
     let part =
         settings.user_weight(&app.job.user) * settings.min_user_share.max(1.0 / competing.max(1) as f64);
@@ -124,22 +180,40 @@ fn check_driver_share(ledger: &Ledger, app: &App) -> Result<(), Wait> {
         driver.lacking(&(limit - drivers)).next().map(|resource| limit.portion(resource))
     };
     let queue = ledger.queues()[app.leaf].path.clone();
-    if let Some(limit) = passed(&account.drivers, &for_queue) {
-        return Err(Wait::DriverShare { queue, limit });
+    // A part of no guarantee would read as a limit of zero.
+    let unguaranteed = || {
+        let (resource, _) = driver.iter().find(|(resource, _)| guarantee.get(resource) == 0)?;
+        Some(Wait::NoGuarantee { queue: queue.clone(), resource: resource.to_owned() })
+    };
+    if let Some(limit) = passed(&drivers, &for_queue) {
+        return Err(unguaranteed().unwrap_or(Wait::DriverShare { queue, limit }));
     }
-    if let Some(limit) = passed(&of_user, &for_user) {
-        return Err(Wait::DriverShareOfUser { queue, user: app.job.user.clone(), limit });
+    if !is_shared_fairly(ledger, app.leaf)
+        && let Some(limit) = passed(&(&of_user + grown.drivers), &for_user)
+    {
+        return Err(unguaranteed().unwrap_or(Wait::DriverShareOfUser {
+            queue,
+            user: app.job.user.clone(),
+            limit,
+        }));
     }
     let drivers_stay = policy.preemption.mode == PreemptionMode::Enforce
         && policy.preemption.drivers == DriverPreemption::Never;
     // Drivers alone do no work, so they leave room in the guarantee for an executor.
-    let executor = app.sizing.as_ref().map(|sizing| policy.counted(&sizing.executor.requests));
+    let executor = app
+        .sizing
+        .as_ref()
+        .filter(|_| !app.is_split())
+        .map(|sizing| policy.counted(&sizing.executor.requests));
     let executor = executor.filter(|executor| {
         (&driver + executor).fits(guarantee) && app.min_executors(settings) != MinExecutors::Count(0)
     });
     let needed = &driver + &executor.unwrap_or_default();
-    match needed.lacking(&(guarantee - &account.drivers)).next().filter(|_| drivers_stay) {
-        Some(resource) => Err(Wait::DriversAtGuarantee { queue, limit: guarantee.portion(resource) }),
+    match needed.lacking(&(guarantee - &drivers)).next().filter(|_| drivers_stay) {
+        Some(resource) => {
+            Err(unguaranteed()
+                .unwrap_or(Wait::DriversAtGuarantee { queue, limit: guarantee.portion(resource) }))
+        }
         None => Ok(()),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::placement::{shape_for, shape_of};
+use super::possible::{check_possible, fitting_on_empty_nodes};
 use super::users;
 use crate::allocator::ledger::{App, Ask, Gang, Ledger, NextAsk, PodEntry};
 use crate::allocator::model::{Shape, Sizing, Wait, fewest_executors};
@@ -12,16 +14,16 @@ use crate::resources::{PODS, Resources};
 /// and holds up nobody. A moving application asks for nothing, as its new queue keeps room only for
 /// what it has.
 pub fn asks<'a>(ledger: &'a Ledger, app: &'a App) -> impl Iterator<Item = Result<Ask, Wait>> {
-    let mut last: Option<(&Shape, Result<Gang, Wait>)> = None;
+    let mut last: Option<(&PodEntry, Result<Gang, Wait>)> = None;
     let mut uids = app.pods.asking.iter().map(|(_, uid)| uid);
     std::iter::from_fn(move || {
         if app.is_moving || app.pods.asking_shape.is_some() && matches!(last, Some((_, Err(_)))) {
             return None;
         }
         let entry = uids.find_map(|uid| ledger.entry(uid))?;
-        let known = last.take().filter(|(shape, _)| **shape == entry.pod.shape);
+        let known = last.take().filter(|(before, _)| before.asks_alike(entry));
         let gang = known.map_or_else(|| gang(ledger, app, entry), |(_, gang)| gang);
-        last = Some((&entry.pod.shape, gang.clone()));
+        last = Some((entry, gang.clone()));
         Some(gang.map(|gang| Ask::new(&entry.pod.uid, gang)))
     })
 }
@@ -37,24 +39,58 @@ fn find_next_ask(ledger: &Ledger, app: &App) -> NextAsk {
     first.or_else(|wait| asks.find_map(Result::ok).ok_or(wait)).map(Arc::new)
 }
 
-/// The pods that have to fit for this one to be granted, or why they never could.
+/// The pods that have to fit for this one to be granted, or why they never could on today's nodes.
 pub fn gang(ledger: &Ledger, app: &App, entry: &PodEntry) -> Result<Gang, Wait> {
-    let alone = Gang::single(&entry.pod.shape);
     if entry.pod.role == Role::Executor {
-        return check_possible(ledger, app, &alone, &app.pods.driver_size).map(|()| alone);
+        let gang = wanted_gang(ledger, app, entry)?;
+        return check_possible(ledger, app, Role::Executor, &gang).map(|()| gang);
     }
-    check_possible(ledger, app, &alone, &Resources::default())?;
+    let alone = Gang::single(&shape_of(ledger, app, entry));
+    check_possible(ledger, app, Role::Driver, &alone)?;
+    let gang = wanted_gang(ledger, app, entry)?;
+    let possible = match executors_elsewhere(ledger, app) {
+        Some(executors) => check_possible(ledger, app, Role::Executor, &executors),
+        None if gang.executors == 0 => Ok(()),
+        None => check_possible(ledger, app, Role::Driver, &gang),
+    };
+    match possible {
+        Ok(()) => Ok(gang),
+        Err(_) if app.sizing.as_ref().is_some_and(|sizing| sizing.guessed) => Ok(alone),
+        Err(wait) => Err(wait),
+    }
+}
+
+/// The pods that have to fit for this one to be granted, whether or not they ever could.
+pub fn wanted_gang(ledger: &Ledger, app: &App, entry: &PodEntry) -> Result<Gang, Wait> {
+    let alone = Gang::single(&shape_of(ledger, app, entry));
+    if entry.pod.role == Role::Executor {
+        let together = app.placement.executors_follow.filter(|_| app.served_executors == 0);
+        return Ok(Gang { executors: together.unwrap_or(1).saturating_sub(1), ..alone });
+    }
     if app.min_executors(ledger.settings(app)) == MinExecutors::Count(0) {
         return Ok(alone);
     }
     let sizing = app.sizing.as_ref().ok_or(Wait::Sizing)?;
-    let executors = first_executors(ledger, app, &entry.pod.shape, sizing);
-    let gang = Gang { pod: entry.pod.shape.clone(), executor: sizing.executor.clone(), executors };
-    match check_possible(ledger, app, &gang, &Resources::default()) {
-        Ok(()) => Ok(gang),
-        Err(_) if sizing.guessed => Ok(alone),
-        Err(wait) => Err(wait),
+    if app.is_split() {
+        return Ok(alone);
     }
+    let executor = shape_for(ledger, app, Role::Executor, &sizing.executor);
+    Ok(Gang { executor, executors: first_executors(ledger, app, &entry.pod.shape, sizing), ..alone })
+}
+
+/// The fewest executors that a job can start with, or `None` if it needs none.
+pub fn fewest(ledger: &Ledger, app: &App) -> Option<u32> {
+    let setting =
+        Some(app.min_executors(ledger.settings(app))).filter(|min| *min != MinExecutors::Count(0))?;
+    app.sizing.as_ref().map(|sizing| fewest_executors(setting, (sizing.initial, sizing.most)))
+}
+
+/// Those executors, if they are in another partition than their driver. No room is held for them, as
+/// the driver takes none of theirs.
+pub fn executors_elsewhere(ledger: &Ledger, app: &App) -> Option<Gang> {
+    let sizing = app.sizing.as_ref().filter(|_| app.is_split())?;
+    let one = Gang::single(&shape_for(ledger, app, Role::Executor, &sizing.executor));
+    Some(Gang { executors: fewest(ledger, app)? - 1, ..one })
 }
 
 /// For how many executors room is held when the driver is granted. Under `auto`, that is as many of
@@ -64,14 +100,16 @@ pub fn first_executors(ledger: &Ledger, app: &App, driver: &Shape, sizing: &Sizi
     match app.min_executors(ledger.settings(app)) {
         MinExecutors::Count(0) => 0,
         MinExecutors::Auto => {
-            let (guarantee, each) = (&ledger.account_of(app).bounds.guarantee, &sizing.executor.requests);
+            let (guarantee, each) = (&ledger.account_of(app).present_guarantee, &sizing.executor.requests);
             let room =
                 users::ceiling(ledger, app).map_or_else(|| guarantee.clone(), |most| most.min(guarantee));
             let in_queue = ledger.policy().counted(each).count_in(&(&room - &driver.requests));
             let executors =
                 in_queue.min(fitting_in_quotas(ledger, app, each)).clamp(1, count(MinExecutors::All));
-            let gang = Gang { pod: driver.clone(), executor: sizing.executor.clone(), executors };
-            fitting_on_empty_nodes(ledger, app, &gang).unwrap_or(0).max(1)
+            let pod = shape_for(ledger, app, Role::Driver, driver);
+            let gang =
+                Gang { pod, executor: shape_for(ledger, app, Role::Executor, &sizing.executor), executors };
+            fitting_on_empty_nodes(ledger, app, app.partition, &gang).unwrap_or(0).max(1)
         }
         setting => count(setting),
     }
@@ -86,51 +124,13 @@ fn fitting_in_quotas(ledger: &Ledger, app: &App, executor: &Resources) -> u32 {
     counts.min().map_or(u32::MAX, |count| count.clamp(1, u32::MAX.into()) as u32)
 }
 
-/// How many of the gang's executors the nodes could ever take. An autoscaler's nodes are unknown.
-fn fitting_on_empty_nodes(ledger: &Ledger, app: &App, gang: &Gang) -> Option<u32> {
-    if ledger.is_autoscaled(app.partition) {
-        return Some(gang.executors);
-    }
-    ledger.nodes().fitting_when_empty(app.partition, gang)
-}
-
-/// Checks that the gang would fit into an empty cluster. `beside` is what the application takes for
-/// as long as it lives.
-fn check_possible(ledger: &Ledger, app: &App, gang: &Gang, beside: &Resources) -> Result<(), Wait> {
-    let (policy, total) = (ledger.policy(), gang.total());
-    let describe = |amounts: String| match gang.executors {
-        0 if beside.is_zero() => amounts,
-        0 => format!("{amounts} with its driver"),
-        1 => format!("{amounts} with its first 1 executor"),
-        count => format!("{amounts} with its first {count} executors"),
-    };
-    if fitting_on_empty_nodes(ledger, app, gang) != Some(gang.executors) {
-        let needs = if gang.executors == 0 { total.to_string() } else { describe(total.to_string()) };
-        return Err(Wait::NoSuchNode { partition: policy.partitions[app.partition].name.clone(), needs });
-    }
-    let queue = || ledger.queues()[app.leaf].path.clone();
-    let (needed, maximum) = (policy.counted(&(&total + beside)), &ledger.account_of(app).bounds.maximum);
-    if let Some(resource) = needed.lacking(maximum).next() {
-        let (needs, limit) = (describe(needed.describe(resource)), maximum.describe(resource));
-        return Err(Wait::TooLarge { queue: queue(), needs, limit });
-    }
-    if gang.executors > 1
-        && let Some(ceiling) = users::ceiling(ledger, app)
-        && let Some(resource) = policy.counted(&(&total - &gang.executor.requests)).lacking(&ceiling).next()
-    {
-        let (user, limit) = (app.job.user.clone(), ceiling.portion(resource));
-        return Err(Wait::UserLimit { queue: queue(), user, key: "userLimitFactor", limit });
-    }
-    Ok(())
-}
-
 /// Whether this application's leaf queue is owed one such executor even where its drivers fill its
 /// guarantee, as they can once that has shrunk. Without one, none of them would ever finish.
 pub fn is_owed_an_executor(ledger: &Ledger, app: &App, executor: &Resources) -> bool {
     let (policy, account) = (ledger.policy(), ledger.account_of(app));
     // Where drivers can be evicted, a queue's only driver must not go in its executor's place.
     let fewest = if policy.preemption.drivers == DriverPreemption::Never { 1 } else { 2 };
-    account.granted_drivers.get(PODS) >= fewest && policy.counted(executor).fits(&account.bounds.guarantee)
+    account.granted_drivers.get(PODS) >= fewest && policy.counted(executor).fits(&account.present_guarantee)
 }
 
 /// The next executor of a running driver, if its leaf queue has none at all and is owed one.

@@ -5,7 +5,11 @@
 
 pub mod apps;
 pub mod asks;
+pub mod fair_shares;
+pub mod growth;
+pub mod placement;
+pub mod possible;
 pub mod queues;
 pub mod quotas;
-mod scale;
+pub mod scale;
 pub mod users;

@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 
 use crate::allocator::ledger::{Ledger, ROOT};
 use crate::policy::Policy;
-use crate::resources::{CPU, MEMORY, MIB, Resources, divide, float};
+use crate::resources::{Amount, CPU, MEMORY, MIB, Resources, divide, float};
+
+/// The least of each that YARN can count.
+const UNITS: [(&str, Amount); 2] = [(CPU, 1000), (MEMORY, MIB)];
 
 /// Compares and rounds vectors against one partition's size.
 #[derive(Clone, Copy)]
@@ -73,10 +76,20 @@ impl<'a> Scale<'a> {
     /// YARN counts in whole cores and MiB, and cuts off the rest before it rounds up to its step.
     pub fn whole(self, amounts: &Resources) -> Resources {
         let mut whole = amounts.clone();
-        for (name, unit) in [(CPU, 1000), (MEMORY, MIB)] {
+        for (name, unit) in UNITS {
             if self.policy.minimum_allocation.get(name) >= unit {
                 whole.set(name, divide(amounts.get(name), unit) * unit);
             }
+        }
+        whole
+    }
+
+    /// What YARN's divisions that round up come to, in whole cores and MiB.
+    pub fn whole_up(self, amounts: &Resources) -> Resources {
+        let below = self.whole(amounts);
+        let mut whole = below.clone();
+        for (name, unit) in UNITS.into_iter().filter(|(name, _)| below.get(name) < amounts.get(name)) {
+            whole.set(name, below.get(name) + unit);
         }
         whole
     }

@@ -19,8 +19,8 @@ struct UserLimit<'a> {
 }
 
 impl<'a> UserLimit<'a> {
-    /// `None` if nothing limits this application's user.
-    fn of(ledger: &'a Ledger, app: &App) -> Option<Self> {
+    /// `None` if nothing limits this application's user, who is taken to have `coming` already.
+    fn of(ledger: &'a Ledger, app: &App, coming: &Resources) -> Option<Self> {
         let (settings, account) = (ledger.settings(app), ledger.account_of(app));
         let (weight, cap) = (settings.user_weight(&app.job.user), unweighted_cap(ledger, app));
         if cap.is_none() && settings.min_user_share >= 1.0 && weight >= 1.0 {
@@ -28,18 +28,23 @@ impl<'a> UserLimit<'a> {
         }
         let (scale, step) = (Scale::of(ledger, app.partition), &ledger.policy().minimum_allocation);
         let base = scale.larger(scale.whole(&account.bounds.guarantee), step.clone());
-        let shares: f64 = account.users.values().map(|user| scale.share(&user.used)).sum();
+        let charged = account.users.get(&app.job.user).map(|user| user.used.clone()).unwrap_or_default();
+        let used = &charged + coming;
+        let others = account.users.iter().filter(|(name, _)| **name != app.job.user);
+        let shares = others.map(|(_, user)| scale.share(&user.used)).sum::<f64>() + scale.share(&used);
         let consumed = scale.round_up(&times_rounded_up(scale.size, shares));
         let current = if scale.compare(&consumed, &base).is_lt() { base } else { &consumed + step };
         let active = || account.users.iter().filter(|(_, user)| user.competes());
         let weights: f64 = active().map(|(name, _)| settings.user_weight(name)).sum();
-        let held_by_active = &active().map(|(_, user)| &user.used).sum::<Resources>() + step;
+        let held_by_active = &active().map(|(_, user)| &user.used).sum::<Resources>() + &(step + coming);
         let even = times_rounded_up(&held_by_active, 1.0 / if weights > 0.0 { weights } else { weight });
-        let shared = scale.larger(even, times_rounded_up(&current, settings.min_user_share));
+        let shared = scale.larger(
+            scale.whole_up(&even),
+            scale.whole_up(&times_rounded_up(&current, settings.min_user_share)),
+        );
         let is_capped = cap.as_ref().is_some_and(|cap| scale.compare(cap, &shared).is_le());
         let limit = scale.smaller(shared, cap.unwrap_or_else(|| scale.round_down(&account.bounds.maximum)));
         let limit = scale.round_down(&scale.round_up(&limit).scaled(weight));
-        let used = account.users.get(&app.job.user).map(|user| user.used.clone()).unwrap_or_default();
         let key = if is_capped { "userLimitFactor" } else { "minUserShare" };
         let passed = scale.compare(&used, &limit).is_gt().then_some((key, limit));
         Some(Self { scale, used, passed, ceiling: ceiling(ledger, app) })
@@ -59,7 +64,7 @@ impl<'a> UserLimit<'a> {
 /// Checks that the user may have `more` on top of what is charged. As in YARN, a user is stopped
 /// only once over the limit, and so may pass it by one pod.
 pub fn check_user_limit(ledger: &Ledger, app: &App, more: &Resources) -> Result<(), Wait> {
-    let Some(user) = UserLimit::of(ledger, app) else { return Ok(()) };
+    let Some(user) = UserLimit::of(ledger, app, &Resources::default()) else { return Ok(()) };
     let Some((key, limit)) = user.in_the_way(more) else { return Ok(()) };
     Err(Wait::UserLimit {
         queue: ledger.queues()[app.leaf].path.clone(),
@@ -67,6 +72,11 @@ pub fn check_user_limit(ledger: &Ledger, app: &App, more: &Resources) -> Result<
         key,
         limit: limit.portion(user.scale.dominant(&(&user.used + more)).1),
     })
+}
+
+/// Whether the user will be over the limit once these pods have been granted, if no other is.
+pub fn will_be_over_limit(ledger: &Ledger, app: &App, coming: &Resources) -> bool {
+    !coming.is_zero() && UserLimit::of(ledger, app, coming).is_some_and(|user| user.passed.is_some())
 }
 
 /// [`check_user_limit`] for many applications of one leaf queue. It works out each user's limit once.
@@ -82,7 +92,7 @@ impl<'a> UserLimits<'a> {
         {
             return true;
         }
-        let limit = self.0.entry(user).or_insert_with(|| UserLimit::of(ledger, app));
+        let limit = self.0.entry(user).or_insert_with(|| UserLimit::of(ledger, app, &Resources::default()));
         limit.as_ref().is_none_or(|limit| limit.passed.is_none() && limit.in_the_way(more).is_none())
     }
 }

@@ -11,7 +11,7 @@ use super::uid::Uid;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
-    /// Bring the pod's gate and grant annotation in line with `Allocator::grant_of`.
+    /// Bring the pod's gate and grant annotation in line with `Allocator::grant_of` and `Allocator::ungating`.
     Record(Uid),
     /// Read this driver's configuration, and answer with `Allocator::set_sizing`.
     Size(Uid),
@@ -40,8 +40,52 @@ pub enum Action {
 pub struct Preemption {
     pub beneficiary: PodRef,
     pub queue: Name,
+    pub claim: Claim,
     /// The pods to evict, each with its queue.
     pub victims: Vec<(PodRef, Name)>,
     /// False in `observe` mode.
     pub enforce: bool,
+}
+
+/// Why a waiting pod may have room that others use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    MinCapacity,
+    Guarantee,
+    FairShare,
+    /// Its job has a higher priority than another in its queue.
+    Priority,
+    UserShare,
+    JobShare,
+    /// Its job has a higher priority than another of the same user.
+    OwnPriority,
+}
+
+impl Claim {
+    /// The order in which they are served.
+    pub const IN_ORDER: [Self; 7] = [
+        Self::MinCapacity,
+        Self::Guarantee,
+        Self::FairShare,
+        Self::Priority,
+        Self::UserShare,
+        Self::JobShare,
+        Self::OwnPriority,
+    ];
+
+    pub fn is_within_queue(self) -> bool {
+        !matches!(self, Self::MinCapacity | Self::Guarantee | Self::FairShare)
+    }
+
+    /// What it is a claim to, or for whom it is made inside a queue.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::MinCapacity => "minCapacity",
+            Self::Guarantee => "guarantee",
+            Self::FairShare => "fair share",
+            Self::Priority | Self::OwnPriority => "a job with a higher priority",
+            Self::UserShare => "a user who has less than an equal share",
+            Self::JobShare => "a job that has less than an equal share",
+        }
+    }
 }

@@ -31,6 +31,10 @@ pub enum Ending {
     QuotaFree { quota: Name },
     #[error("it had not started, and another job needs its part of ResourceQuota {quota} to do any work")]
     QuotaNeeded { quota: Name },
+    #[error("it had not started, and no node must be bought for it while a limit of queue {queue} holds it")]
+    NoNodeNeeded { queue: Name },
+    #[error("the kind of node that it asked for, spot or on-demand, did not come within {}; its replacement takes either", span(.limit))]
+    NodeNeverCame { limit: Duration },
 }
 
 fn span(limit: &Duration) -> humantime::FormattedDuration {
@@ -50,7 +54,14 @@ impl Ending {
             Self::OverLimit { .. } => "OverLimit",
             Self::QuotaFree { .. } => "QuotaFree",
             Self::QuotaNeeded { .. } => "QuotaNeeded",
+            Self::NoNodeNeeded { .. } => "NoNodeNeeded",
+            Self::NodeNeverCame { .. } => "NodeNeverCame",
         }
+    }
+
+    /// Whether it only makes Spark create a waiting executor anew, which takes nothing from the job.
+    pub fn is_replacement(&self) -> bool {
+        matches!(self, Self::QuotaFree { .. } | Self::NoNodeNeeded { .. } | Self::NodeNeverCame { .. })
     }
 
     /// Whether the whole application ends for this cause, whichever pod it is found on.

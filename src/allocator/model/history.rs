@@ -1,5 +1,6 @@
 //! What has happened to an application so far, and what it has cost.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use crate::resources::{Amount, MIB, Resources};
 
 /// A timeline that grows past this many lines loses those in its middle.
 const MAX_MOMENTS: usize = 20;
+/// Executors that are lost to any further cause are counted together.
+const MAX_CAUSES: usize = 8;
 
 /// The facts of one run of an application. They stay valid after its pods are gone.
 #[derive(Debug, Clone, PartialEq)]
@@ -46,6 +49,8 @@ pub struct StoredHistory {
     pub driver_pod: Option<Name>,
     pub driver_size: Resources,
     pub moments: Vec<Moment>,
+    pub display_name: Option<Name>,
+    pub exits: Exits,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -75,6 +80,51 @@ pub struct History {
     pub driver_size: Resources,
     pub executor_size: Option<Resources>,
     pub peak_executors: u32,
+    /// `spark.app.name`, where that is not the name in its label.
+    pub display_name: Option<Name>,
+    pub exits: Exits,
+}
+
+/// How a pod ended, if that was not by succeeding or by a plain deletion.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    /// Kubernetes' word, such as `OOMKilled` or `Evicted`, or else as in `exit code 1`.
+    pub cause: Name,
+    /// As in `exit code 137 (OOMKilled)`.
+    pub message: Name,
+}
+
+/// What went wrong with an application's pods.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Exits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Exit>,
+    /// How many were lost to each cause while the application ran.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub lost_executors: BTreeMap<Name, u32>,
+}
+
+impl Exits {
+    pub fn is_empty(&self) -> bool {
+        self.driver.is_none() && self.lost_executors.is_empty()
+    }
+
+    pub fn lose_executors(&mut self, cause: &str, count: u32) {
+        let has_room = self.lost_executors.len() < MAX_CAUSES || self.lost_executors.contains_key(cause);
+        let lost =
+            self.lost_executors.entry(if has_room { cause } else { "other causes" }.into()).or_default();
+        *lost = lost.saturating_add(count);
+    }
+
+    /// Adds what another replica has seen. Both may have counted an executor, so the larger count wins.
+    pub fn merge(&mut self, other: Self) {
+        self.driver = self.driver.take().or(other.driver);
+        for (cause, count) in other.lost_executors {
+            let known = self.lost_executors.get(&cause).copied().unwrap_or_default();
+            self.lose_executors(&cause, count.saturating_sub(known));
+        }
+    }
 }
 
 /// One line of a timeline.
@@ -85,7 +135,7 @@ pub struct Moment {
     pub message: Name,
 }
 
-/// Requests times seconds, from each pod's grant to its end.
+/// Requests times seconds, from when each pod got its node to its end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spent {

@@ -9,7 +9,7 @@ use super::keys::{AppKey, Name};
 use super::order::Amendment;
 use super::shape::Shape;
 use super::time::Time;
-use crate::policy::{MinExecutors, Policy};
+use crate::policy::{MinExecutors, Policy, Spot, Zones};
 
 /// What admission settled about an application. Each of its pods carries it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,7 +21,10 @@ pub struct Job {
     pub user: Name,
     /// The queue's full path. The policy may no longer have that queue.
     pub queue: Name,
+    /// That of the pod which carries this job. A driver's can differ from its executors'.
     pub partition: Name,
+    pub spot: Spot,
+    pub zones: Zones,
     pub priority: Option<i32>,
     pub min_executors: Option<MinExecutors>,
     /// The driver's service account.
@@ -79,11 +82,20 @@ pub struct ConfSource {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sizing {
     pub executor: Shape,
+    /// The executors' partition, if they do not follow their driver.
+    pub partition: Option<Name>,
     pub initial: u32,
     pub most: u32,
     /// Whether these are Spark's defaults, because the configuration could not be read. A driver
     /// whose guessed executors could never fit is granted without them.
     pub guessed: bool,
+}
+
+impl Sizing {
+    /// For a job with a fixed number of executors, in its driver's partition.
+    pub fn of(executor: Shape, count: u32) -> Self {
+        Self { executor, partition: None, initial: count, most: count, guessed: false }
+    }
 }
 
 /// How many executors must be able to start together with a driver, which is at least one.

@@ -37,6 +37,19 @@ impl AppKey {
             }
         }
     }
+
+    /// A name for the run that every replica agrees on, however late it began to follow it. Client-mode
+    /// runs that follow each other with one id share it.
+    pub fn run_name(&self) -> Name {
+        match self {
+            Self::Driver(uid) => uid.to_string().into(),
+            Self::Client(key) => client_run_name(&key.namespace, &key.id),
+        }
+    }
+}
+
+pub fn client_run_name(namespace: &str, id: &str) -> Name {
+    format!("{namespace}/{id}").into()
 }
 
 /// The start of an executor's name. Spark makes it up anew for each run, even if the application id is fixed.

@@ -11,9 +11,18 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+    /// It is cordoned, or an autoscaler or its cloud is removing it.
     pub cordoned: bool,
     pub not_ready_since: Option<Time>,
     pub ready_since: Option<Time>,
+}
+
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+impl Node {
+    pub fn zone(&self) -> Option<&str> {
+        self.labels.get(ZONE_LABEL).map(String::as_str)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

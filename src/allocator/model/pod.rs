@@ -19,6 +19,33 @@ pub struct Grant {
     pub at: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Box<HeldRoom>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<GrantDetails>>,
+}
+
+impl Grant {
+    pub fn at(at: Time) -> Self {
+        Self { at, hold: None, details: None }
+    }
+
+    pub fn with(self, details: GrantDetails) -> Self {
+        Self { details: (details != GrantDetails::default()).then(|| details.into()), ..self }
+    }
+}
+
+/// What only some grants have to say.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GrantDetails {
+    /// The job's zone, under `zones: one`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    /// Under `spot: borrowed`, whether its room is on a spot node.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_spot: bool,
+    /// For a driver that has no room held for its first executors, how many of them start together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub executors_follow: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,17 +97,27 @@ pub struct Pod {
     pub arrival: Arrival,
     pub shape: Shape,
     pub barrier: Barrier,
+    /// Whether its scheduler asks our filter, which holds it back even when it has no gate.
+    pub is_filtered: bool,
+    /// Whether it was tied to spot or to on-demand nodes when it asked for a new node.
+    pub is_pinned: bool,
     pub deferral: Option<Arc<Deferral>>,
     pub grant: Option<Grant>,
     /// Its node, and since when.
     pub bound: Option<(Name, Time)>,
     pub unschedulable: bool,
+    /// Whether kube-scheduler turned some node down for lack of room. That node may suit it otherwise.
+    pub lacks_room: bool,
     pub startup: Startup,
     pub started: Option<Time>,
     /// Whether it was created without passing the webhook, and adopted afterwards.
     pub missed_webhook: bool,
     /// The end of its grace period, once it is deleted.
     pub terminating: Option<Time>,
+    /// Its grace period in seconds, if it is an executor that Spark decommissions before it stops.
+    pub decommission_grace: Option<u32>,
+    /// Whether its kubelet has been told to stop it and keep it, so that its log stays.
+    pub is_stopping: bool,
     /// Set where Spark's container has ended and a sidecar keeps the pod alive.
     pub outcome: Option<Outcome>,
     /// Whether it carries a waiting reason now.
@@ -99,18 +136,28 @@ impl Pod {
             arrival,
             shape,
             barrier: Barrier::Gate,
+            is_filtered: false,
+            is_pinned: false,
             deferral: None,
             grant: None,
             bound: None,
             unschedulable: false,
+            lacks_room: false,
             startup: Startup::default(),
             started: None,
             missed_webhook: false,
             terminating: None,
+            decommission_grace: None,
+            is_stopping: false,
             outcome: None,
             shows_wait: false,
             problem: None,
         }
+    }
+
+    /// From when on it costs something. The stamp of its bind has whole seconds, so its grant can be later.
+    pub fn on_node_since(&self, grant: Option<&Grant>) -> Option<Time> {
+        self.bound.as_ref().map(|(_, bound)| grant.map_or(*bound, |grant| grant.at.max(*bound)))
     }
 
     pub fn reference(&self) -> PodRef {

@@ -1,8 +1,10 @@
 //! What a pod needs: its requests, node selectors, required node affinity and tolerations.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::keys::Name;
 use super::node::{Node, SOFT_TAINT, Taint};
 use crate::policy::{Labels, Toleration, selects};
 use crate::resources::Resources;
@@ -30,6 +32,17 @@ impl Shape {
             Self::new(requests.clone(), self.constraints.clone())
         }
     }
+
+    /// The same shape with another [`Placement`].
+    pub fn placed(&self, change: impl FnOnce(&mut Placement)) -> Self {
+        let mut placement = self.constraints.placement.clone();
+        change(&mut placement);
+        if placement == self.constraints.placement {
+            self.clone()
+        } else {
+            Self::new(self.requests.clone(), Constraints { placement, ..self.constraints.clone() })
+        }
+    }
 }
 
 impl Deref for Shape {
@@ -47,6 +60,70 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// For how long it asks to stay on a node that is NotReady. Kubernetes' default counts as zero.
     pub tolerates_outage: std::time::Duration,
+    /// Whether it has a host port or a required anti-affinity, and so is unlikely to share a node with its like.
+    pub keeps_apart: bool,
+    pub placement: Placement,
+}
+
+/// What Sparkyard adds to a pod's own constraints when it looks for a node. The default adds nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Placement {
+    pub spot: SpotUse,
+    /// Under `spot: borrowed`, what holds instead of `spot` while its queue is within its guarantee.
+    pub spot_if_guaranteed: Option<SpotUse>,
+    pub zone: Zone,
+    /// The nodes on which kube-scheduler would not put it.
+    pub refused: Option<Arc<BTreeSet<Name>>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum SpotUse {
+    #[default]
+    Any,
+    Prefer,
+    Avoid,
+    Never,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub enum Zone {
+    #[default]
+    Any,
+    /// One zone, which has yet to be chosen.
+    Open,
+    In(Name),
+}
+
+impl Placement {
+    pub fn admits(&self, node: &Node, is_spot: bool) -> bool {
+        !(is_spot && self.spot == SpotUse::Never)
+            && self.zone.name().is_none_or(|zone| node.zone() == Some(&**zone))
+            && self.refused.as_ref().is_none_or(|refused| !refused.contains(&node.name))
+    }
+
+    /// Whether such a node is taken before the other kind.
+    pub fn favours(&self, is_spot: bool) -> bool {
+        self.spot == SpotUse::Any || is_spot == (self.spot == SpotUse::Prefer)
+    }
+}
+
+impl Zone {
+    pub fn name(&self) -> Option<&Name> {
+        if let Self::In(name) = self { Some(name) } else { None }
+    }
+}
+
+/// The constraints that are written on a pod when its gate is removed, for kube-scheduler and autoscalers.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Pin {
+    pub zone: Option<Name>,
+    /// Only spot nodes if true, and only on-demand nodes if false.
+    pub spot: Option<bool>,
+}
+
+/// Whether a node's label names its zone. Storage drivers have such labels of their own.
+pub fn is_zone_label(key: &str) -> bool {
+    key.ends_with("/zone")
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -58,6 +135,25 @@ pub struct Requirement {
 }
 
 impl Constraints {
+    pub fn mentions(&self, label: &str) -> bool {
+        let mut requirements = self.affinity.iter().flatten().flatten();
+        self.selector.contains_key(label) || requirements.any(|one| one.key.as_deref() == Some(label))
+    }
+
+    /// The only zones that it allows, if it names any.
+    pub fn zones(&self) -> Option<Vec<&str>> {
+        let names_zones = |requirement: &&Requirement| {
+            requirement.operator == "In" && requirement.key.as_deref().is_some_and(is_zone_label)
+        };
+        let selected = self.selector.iter().find(|(key, _)| is_zone_label(key));
+        selected.map(|(_, zone)| vec![zone.as_str()]).or_else(|| {
+            let lists = self.affinity.as_ref()?.iter().map(|term| term.iter().rfind(names_zones));
+            let lists: Vec<_> = lists.collect::<Option<_>>()?;
+            Some(lists.into_iter().flat_map(|list| &list.values).map(String::as_str).collect())
+        })
+    }
+
+    /// Leaves out the [`Placement`], which needs to know whether the node is a spot node.
     pub fn admits(&self, node: &Node) -> bool {
         let meets = |term: &Vec<Requirement>| {
             !term.is_empty() && term.iter().all(|requirement| requirement.holds(node))

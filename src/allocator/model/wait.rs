@@ -5,8 +5,57 @@
 use serde::{Deserialize, Serialize};
 
 use super::keys::Name;
+use super::time::Time;
 use crate::policy::text::quoted;
 use crate::resources::Portion;
+
+/// What is added to the message of a wait for room, by whether preemption can end it.
+pub const STARVED: &str = "; its queue's guarantee covers it";
+pub const STARVED_FOR_GOOD: &str = "; its queue's guarantee covers it, but preemption is off";
+pub const NO_PREEMPTION: &str = "; preemption is off";
+
+/// The amount of one resource that a pod needs, together with this many executors.
+pub struct Need<'a>(pub &'a Portion, pub u32);
+
+impl std::fmt::Display for Need<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.1 {
+            0 => write!(f, "{}", self.0),
+            1 => write!(f, "{} together with 1 executor", self.0),
+            count => write!(f, "{} together with {count} executors", self.0),
+        }
+    }
+}
+
+/// Why a partition's nodes could not take some pods, even if they were empty.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NodeLack {
+    NoneMatches { pod: &'static str },
+    TooSmall { pod: &'static str, size: String },
+    TooFew { pods: String },
+}
+
+impl NodeLack {
+    fn describe(&self, partition: &str) -> String {
+        match self {
+            Self::NoneMatches { pod } => {
+                format!(
+                    "no usable node of partition {partition} matches the selectors and tolerations of {pod}"
+                )
+            }
+            Self::TooSmall { pod, size } => {
+                format!(
+                    "no usable node of partition {partition} that suits {pod} could hold its {size}, even empty"
+                )
+            }
+            Self::TooFew { pods } => {
+                format!(
+                    "the usable nodes of partition {partition} that suit it could not hold {pods}, even empty"
+                )
+            }
+        }
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
@@ -19,7 +68,7 @@ pub enum Wait {
     #[error("the job's driver has ended")]
     DriverGone,
     #[error(
-        "kube-scheduler found no node for it within scheduleTimeout, so its room went back to the queue; see its FailedScheduling events"
+        "kube-scheduler found no node for it, so its room went back to the queue; see its FailedScheduling events"
     )]
     Unschedulable,
     #[error(
@@ -29,11 +78,14 @@ pub enum Wait {
     #[error(
         "it needs {needs}, and queue {queue} may have at most {limit} at the cluster's present size; it lets others pass"
     )]
-    TooLarge { queue: Name, needs: String, limit: String },
+    TooLarge { queue: Name, needs: String, limit: String, is_gang: bool },
     #[error(
-        "no usable node of partition {partition} matches its selectors and tolerations and could hold {needs}, even empty; it lets others pass"
+        "it needs {needs}, and userLimitFactor gives user {} at most {limit} in queue {queue}; it lets others pass",
+        quoted(user)
     )]
-    NoSuchNode { partition: String, needs: String },
+    TooLargeForUser { queue: Name, user: Name, needs: String, limit: Portion },
+    #[error("{}{}; it lets others pass", lack.describe(partition), fits_in.as_ref().map(|other| format!("; partition {other} has the room")).unwrap_or_default())]
+    NoSuchNode { partition: String, lack: NodeLack, fits_in: Option<String> },
     #[error("queue {queue} runs its maxRunningApps of {max}")]
     RunningApps { queue: Name, max: u32 },
     #[error("user {} runs the maxRunningAppsPerUser of {max} in queue {queue}", quoted(user))]
@@ -49,22 +101,50 @@ pub enum Wait {
         "the drivers of queue {queue} would leave no room for an executor in its guarantee of {limit}, and preemption.drivers is never"
     )]
     DriversAtGuarantee { queue: Name, limit: Portion },
+    #[error("queue {queue} has no guarantee of {resource}, so it runs only one driver at a time")]
+    NoGuarantee { queue: Name, resource: String },
     #[error("user {} has reached the limit of {limit} that {key} gives in queue {queue}", quoted(user))]
     UserLimit { queue: Name, user: Name, key: &'static str, limit: Portion },
-    #[error("it needs {needs}, and queue {queue} is at its maxCapacity of {limit}")]
-    QueueFull { queue: Name, needs: Portion, limit: Portion },
-    #[error("it needs {needs} in queue {queue}, and the cluster's {size} is in use")]
-    ClusterFull { queue: Name, needs: Portion, size: Portion },
+    #[error(
+        "it needs {}, and queue {queue} {} its maxCapacity of {limit}",
+        Need(needs, *executors),
+        if *is_reached { "is at" } else { "has less than that left of" }
+    )]
+    QueueFull { queue: Name, needs: Portion, executors: u32, limit: Portion, is_reached: bool },
+    #[error(
+        "it needs {} in queue {queue}, and {}the cluster's {size} is {}",
+        Need(needs, *executors),
+        if *is_reached { "" } else { "less than that of " },
+        if *is_reached { "in use" } else { "free" }
+    )]
+    ClusterFull {
+        queue: Name,
+        needs: Portion,
+        executors: u32,
+        size: Portion,
+        is_reached: bool,
+        capacity_helps: bool,
+    },
     #[error("{quota} is in use, or kept for the first executors of other jobs")]
     Quota { quota: String },
     #[error("queue {queue} has room, but no node has {needs} free yet")]
     NodesFull { queue: Name, needs: String },
+    #[error("queue {queue} has room, but the nodes do not yet have room for {pods}")]
+    NodesFullForGang { queue: Name, pods: String },
+    #[error("{cause}{STARVED}")]
+    Starved { cause: Box<Wait> },
+    #[error("{cause}{}", if *is_starved { STARVED_FOR_GOOD } else { NO_PREEMPTION })]
+    NoPreemption { cause: Box<Wait>, is_starved: bool },
     #[error("other pods are being preempted to make room for it in queue {queue}")]
     Preempting { queue: Name },
     #[error(
         "the free room is kept for pods that are ahead of it, in queue {queue} or in one further below its guarantee"
     )]
-    Behind { queue: Name },
+    Behind { queue: Name, priority_helps: bool },
+    #[error("it lacks only a node, and has waited since {} for the autoscaler to buy one", since.rfc3339())]
+    NewNode { since: Time },
+    #[error("{cause}; since {} it has waited for a node to be bought, if the cluster has an autoscaler", since.rfc3339())]
+    AskedForNode { cause: Box<Wait>, since: Time },
 }
 
 /// The applications that have what a waiting one needs: those in or below a queue, perhaps of one user.
@@ -86,6 +166,13 @@ impl Wait {
             Self::DriversAtGuarantee { .. } => "preemption.drivers",
             Self::UserLimit { key, .. } => key,
             Self::Behind { .. } => "ordering",
+            Self::NewNode { .. } => "nodes.waitFor",
+            Self::TooLargeForUser { .. } => "userLimitFactor",
+            Self::NoGuarantee { .. } => "capacity",
+            Self::NoPreemption { is_starved: true, .. } => "preemption.mode",
+            Self::AskedForNode { cause, .. } | Self::Starved { cause } | Self::NoPreemption { cause, .. } => {
+                return cause.key();
+            }
             _ => return None,
         })
     }
@@ -94,15 +181,21 @@ impl Wait {
         let (queue, user) = match self {
             Self::RunningApps { queue, .. }
             | Self::DriverShare { queue, .. }
+            // A queue's first driver always starts, so other users' drivers can be all that is in the way.
+            | Self::DriverShareOfUser { queue, .. }
             | Self::DriversAtGuarantee { queue, .. }
+            | Self::NoGuarantee { queue, .. }
             | Self::QueueFull { queue, .. } => (queue.clone(), None),
             Self::RunningAppsOfUser { queue, user, .. }
-            | Self::DriverShareOfUser { queue, user, .. }
             | Self::UserLimit { queue, user, .. } => (queue.clone(), Some(user.clone())),
             Self::ClusterFull { .. }
             | Self::NodesFull { .. }
+            | Self::NodesFullForGang { .. }
             | Self::Behind { .. }
             | Self::Preempting { .. } => (crate::policy::names::ROOT.into(), None),
+            Self::AskedForNode { cause, .. } | Self::Starved { cause } | Self::NoPreemption { cause, .. } => {
+                return cause.rivals();
+            }
             _ => return None,
         };
         Some(Rivals { queue, user })
@@ -118,10 +211,19 @@ impl Wait {
                 "a node that passes kube-scheduler's checks, such as volumes, ports and affinity"
             }
             Self::NotScheduled => "its missing ResourceClaim being created, or its scheduler coming back",
-            Self::TooLarge { .. } => {
-                "smaller pods, fewer sparkyard.io/min-executors, a larger queue, or more nodes"
+            Self::TooLarge { is_gang: true, .. } => {
+                "fewer sparkyard.io/min-executors, or a larger queue or cluster"
             }
-            Self::NoSuchNode { .. } => "smaller pods, looser selectors, or a node that matches",
+            Self::TooLarge { .. } => "smaller pods, or a larger queue or cluster",
+            Self::TooLargeForUser { .. } => "smaller pods, or a higher userLimitFactor",
+            Self::NoSuchNode { fits_in: Some(_), .. } => {
+                "running it in that partition, or a node that suits it"
+            }
+            Self::NoSuchNode { lack: NodeLack::NoneMatches { .. }, .. } => "a node that suits it",
+            Self::NoSuchNode { lack: NodeLack::TooSmall { .. }, .. } => {
+                "smaller pods, or a node that suits it"
+            }
+            Self::NoSuchNode { .. } => "smaller pods, or more nodes",
             Self::RunningApps { .. } => {
                 "another application of that queue ending, or a higher maxRunningApps"
             }
@@ -129,10 +231,11 @@ impl Wait {
                 "another application of this user ending, or a higher maxRunningAppsPerUser"
             }
             Self::DriverShare { .. } | Self::DriverShareOfUser { .. } => {
-                "one of those drivers ending, a smaller driver, or a higher maxDriverShare"
+                "that queue's drivers ending, or a higher maxDriverShare or capacity"
             }
+            Self::NoGuarantee { .. } => "those drivers ending, or a higher capacity",
             Self::DriversAtGuarantee { .. } => {
-                "one of those drivers ending, a higher capacity, or preemption.drivers: lastResort"
+                "those drivers ending, a higher capacity, or preemption.drivers: lastResort"
             }
             Self::UserLimit { key: "minUserShare", .. } => {
                 "this user's other pods ending, the other users finishing, or a higher minUserShare"
@@ -141,11 +244,22 @@ impl Wait {
             Self::QueueFull { .. } => {
                 "pods of that queue ending, a move to another queue, or a higher maxCapacity"
             }
-            Self::ClusterFull { .. } => "any pods ending, more nodes, or a higher capacity for its queue",
+            Self::ClusterFull { capacity_helps: true, .. } => {
+                "any pods ending, more nodes, or a higher capacity for its queue"
+            }
             Self::Quota { .. } => "other pods of its namespace ending, or a larger ResourceQuota",
             Self::NodesFull { .. } => "enough pods ending on one node, smaller pods, or more nodes",
             Self::Preempting { .. } => "the evicted pods stopping, within their grace period",
-            Self::Behind { .. } => "those ahead of it starting, or a higher priority",
+            Self::ClusterFull { .. } | Self::NodesFullForGang { .. } => "any pods ending, or more nodes",
+            Self::Starved { .. } => {
+                "preemption if other queues have pods that may be evicted, or any pods ending"
+            }
+            Self::NoPreemption { is_starved: true, .. } => "preemption.mode: enforce, or any pods ending",
+            Self::NoPreemption { .. } => "any pods ending, or more nodes",
+            Self::Behind { priority_helps: true, .. } => "those ahead of it starting, or a higher priority",
+            Self::Behind { .. } => "those ahead of it starting",
+            Self::NewNode { .. } => "the autoscaler adding a node, or other pods ending",
+            Self::AskedForNode { cause, .. } => cause.remedy(),
         }
     }
 
@@ -161,16 +275,21 @@ impl Wait {
             Self::TooLarge { .. } => "TooLarge",
             Self::NoSuchNode { .. } => "NoSuchNode",
             Self::RunningApps { .. } | Self::RunningAppsOfUser { .. } => "MaxRunningApps",
-            Self::DriverShare { .. } | Self::DriverShareOfUser { .. } | Self::DriversAtGuarantee { .. } => {
-                "DriverShare"
-            }
-            Self::UserLimit { .. } => "UserLimit",
+            Self::DriverShare { .. }
+            | Self::DriverShareOfUser { .. }
+            | Self::DriversAtGuarantee { .. }
+            | Self::NoGuarantee { .. } => "DriverShare",
+            Self::UserLimit { .. } | Self::TooLargeForUser { .. } => "UserLimit",
             Self::QueueFull { .. } => "QueueFull",
             Self::ClusterFull { .. } => "ClusterFull",
             Self::Quota { .. } => "Quota",
-            Self::NodesFull { .. } => "NodesFull",
+            Self::NodesFull { .. } | Self::NodesFullForGang { .. } => "NodesFull",
             Self::Preempting { .. } => "Preempting",
             Self::Behind { .. } => "Behind",
+            Self::NewNode { .. } => "NewNode",
+            Self::AskedForNode { cause, .. } | Self::Starved { cause } | Self::NoPreemption { cause, .. } => {
+                cause.reason()
+            }
         }
     }
 }

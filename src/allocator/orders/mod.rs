@@ -14,7 +14,7 @@ pub use moves::Moves;
 
 use super::ledger::Ledger;
 use super::limits::apps::is_created;
-use super::model::{Amendment, AppKey, Job, Name, Order, Pod, PodRef, Time, Uid};
+use super::model::{Amendment, AppKey, Job, Name, Order, PodRef, Time, Uid};
 use crate::policy::{Refusal, Role};
 
 /// Checks an order, and returns what to write on the pod to give it. With `commit`, a move's room is
@@ -36,6 +36,10 @@ pub fn authorise(
     }
     if entry.pod.role == Role::Executor && !app.is_client() {
         return Err(Refusal::NotTheDriver);
+    }
+    // The pod may be gone before the watch has shown the order, and nothing else would carry it.
+    if app.is_client() && entry.deletion_requested.is_some() {
+        return Err(Refusal::PodIsLeaving);
     }
     let (order, queue, priority) = match order {
         Order::Kill => (order, job.queue.clone(), job.priority),
@@ -75,11 +79,8 @@ pub fn authorise(
 /// The pod on which an order to a live application is written.
 pub fn order_pod(ledger: &Ledger, key: &AppKey) -> Option<PodRef> {
     let app = ledger.app(key).filter(|app| !app.is_over())?;
-    app.pods
-        .uids()
-        .filter_map(|uid| ledger.pod(uid))
-        .find(|pod| pod.terminating.is_none())
-        .map(Pod::reference)
+    let staying = ledger.entries(app).filter(|entry| entry.pod.terminating.is_none());
+    staying.min_by_key(|entry| entry.deletion_requested.is_some()).map(|entry| entry.pod.reference())
 }
 
 /// The pods that do not show their application's last order yet, each with that application's job.

@@ -29,9 +29,14 @@ impl Moves {
 
     /// Checks that the leaf queue at `path`, and those above it, have room for the whole application.
     pub(super) fn check(&self, ledger: &mut Ledger, job: &Job, path: &str) -> Result<(), Refusal> {
-        if !ledger.policy().lineage(path).queue.shares.contains_key(&job.partition) {
-            let cause = format!("its partition {} is not open to queue {path}", job.partition);
-            return Err(Refusal::NoMove { cause });
+        let of_executors = ledger.app(&job.key).and_then(|app| app.placement.executor_partition.as_ref());
+        let shares = &ledger.policy().lineage(path).queue.shares;
+        if let Some(closed) =
+            of_executors.into_iter().chain([&job.partition]).find(|name| !shares.contains_key(name))
+        {
+            return Err(Refusal::NoMove {
+                cause: format!("its partition {closed} is not open to queue {path}"),
+            });
         }
         check_app_counts(ledger, path, &job.user, Some(&job.queue), 0)?;
         let fits = ledger.with_leaf(path, |ledger, leaf| {
@@ -66,9 +71,11 @@ impl Moves {
         for pending in self.0.iter().filter(|pending| Some(&pending.app) != except) {
             let Some(app) = ledger.app(&pending.app) else { continue };
             let Some(target) = nearest_queue(ledger, &pending.queue) else { continue };
-            let (partition, charge) = (app.partition, app.charge());
+            let charges = app.charges();
             for queue in entered(ledger, app, target) {
-                ledger.reserve_in_queue(ReservedFor::Move, queue, partition, &charge);
+                for (partition, charge) in &charges {
+                    ledger.reserve_in_queue(ReservedFor::Move, queue, *partition, charge);
+                }
             }
         }
     }
@@ -99,12 +106,13 @@ fn entered(ledger: &Ledger, app: &App, target: QueueId) -> Vec<QueueId> {
 }
 
 fn check_room(ledger: &Ledger, app: &App, leaf: QueueId) -> Result<(), Wait> {
-    let charge = ledger.policy().counted(&app.charge());
     for id in entered(ledger, app, leaf) {
         if app.pods.charged > 0 {
-            check_max_running(&ledger.queues()[id])?;
+            check_max_running(&ledger.queues()[id], 0)?;
         }
-        check_queue(ledger, id, app, &charge)?;
+        for (partition, charge) in app.charges() {
+            check_queue(ledger, id, (app.leaf, partition), &ledger.policy().counted(&charge))?;
+        }
     }
     Ok(())
 }

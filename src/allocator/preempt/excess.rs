@@ -11,6 +11,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::allocator::ledger::{App, Ledger, PodEntry, QueueId};
+use crate::allocator::limits::queues::passed_maximum;
 use crate::allocator::limits::users::is_over_ceiling;
 use crate::allocator::model::{Action, Ending, Name, Time, Uid};
 use crate::policy::Role;
@@ -101,7 +102,7 @@ impl Freed {
     fn add(&mut self, ledger: &Ledger, entry: &PodEntry, app: &App) {
         let queues = ledger.queues().upward(app.leaf).map(|id| (id, None));
         for (id, user) in queues.chain([(app.leaf, Some(app.job.user.clone()))]) {
-            *self.0.entry((id, app.partition, user)).or_default() += &entry.charge();
+            *self.0.entry((id, app.partition_of(entry.pod.role), user)).or_default() += &entry.charge();
         }
     }
 
@@ -110,21 +111,18 @@ impl Freed {
     }
 }
 
-/// The limit that the pod's queues or its user would still be over once `freed` is gone. Room that is
-/// only reserved does not count, as it is no reason to evict.
+/// The limit that the pod's queues or its user would still be over once `freed` is gone.
 fn passed_limit(ledger: &Ledger, entry: &PodEntry, app: &App, freed: &Freed) -> Option<Ending> {
     let charge = ledger.policy().counted(&entry.charge());
     let over = |id: QueueId, key: &str| Ending::OverLimit {
         queue: ledger.queues()[id].path.clone(),
         key: key.into(),
     };
-    let full = ledger.queues().upward(app.leaf).find(|id| {
-        let account = ledger.account(*id, app.partition);
-        let staying = &account.used - &freed.of(*id, app.partition, None);
-        account.has_cap && charge.iter().any(|(name, _)| staying.get(name) > account.bounds.maximum.get(name))
-    });
+    let partition = app.partition_of(entry.pod.role);
+    let full = passed_maximum(ledger, (app.leaf, partition), &charge, |id| freed.of(id, partition, None));
     full.map(|id| over(id, "maxCapacity")).or_else(|| {
-        let used = &ledger.account_of(app).users.get(&app.job.user)?.used;
+        let used =
+            &ledger.account_of(app).users.get(&app.job.user).filter(|_| partition == app.partition)?.used;
         // A user may pass the limit by one pod.
         let others = &(used - &freed.of(app.leaf, app.partition, Some(&app.job.user))) - &charge;
         is_over_ceiling(ledger, app, &others).then(|| over(app.leaf, "userLimitFactor"))
@@ -150,7 +148,8 @@ fn victim_for<'a>(
         return may_go(entry).then_some((entry, app));
     }
     let neighbours = ledger.apps_where(|other| {
-        (other.leaf, other.partition) == (app.leaf, app.partition) && ledger.is_preemptible(other)
+        (other.leaf, other.partition) == (app.leaf, app.partition_of(Role::Driver))
+            && ledger.is_preemptible(other)
     });
     let pods =
         neighbours.into_iter().flat_map(|other| ledger.entries(other).map(move |entry| (entry, other)));

@@ -121,6 +121,21 @@ fn a_pod_that_kube_scheduler_never_tries_gives_its_room_back_and_starts_once_it_
 }
 
 #[test]
+fn a_pod_that_passed_filter_keeps_its_room_while_the_watch_still_shows_it_unschedulable() {
+    let mut world = World::new("scheduleTimeout: 10s\nqueues: [{name: a, maxCapacity: 25%}]", &[4]);
+    world.untried.push("unseen");
+    ["first", "unseen", "next"].into_iter().for_each(|name| world.submit(job(name, "a", 1).client()));
+    world.edit(&uid("unseen-1"), |pod| (pod.barrier, pod.unschedulable) = (Barrier::Filter, true));
+    world.end("first");
+    world.run(1);
+    assert_eq!(world.allocator.filter_nodes(&uid("unseen-1"), &["n1"], world.now), [Ok(())]);
+    world.run(100);
+    assert_eq!(world.placed(["next"]), [0]);
+    world.run(30);
+    assert_eq!(world.placed(["next"]), [1]);
+}
+
+#[test]
 fn without_the_extender_a_stuck_pod_gives_its_room_back_and_is_charged_if_it_is_bound() {
     let mut world = World::new("scheduleTimeout: 10s\nqueues: [{name: a, maxCapacity: 25%}]", &[4]);
     world.untried.push("stuck");

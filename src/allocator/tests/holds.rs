@@ -46,7 +46,10 @@ fn a_driver_waits_until_nodes_fit_its_executors() {
     world.submit(
         slow("j", 3).each("cpu=2 memory=1Gi").with(|spec| spec.job.min_executors = Some(MinExecutors::All)),
     );
-    world.assert_says("j", "could hold cpu 7, memory 4Gi with its first 3 executors");
+    world.assert_says(
+        "j",
+        "could not hold its driver (cpu 1, memory 1Gi) together with 3 executors (cpu 2, memory 1Gi each)",
+    );
     let on_n3 = Requirement { key: None, operator: "In".into(), values: vec!["n3".into()] };
     world.submit(
         slow("pinned", 1)
@@ -120,9 +123,7 @@ fn a_guess_that_cannot_fit_does_not_strand_the_driver() {
     let mut world = World::new(ONE, &[1]);
     world.submit(slow("j", 2));
     assert_eq!(world.placed(["j"]), [0]);
-    world
-        .allocator
-        .set_sizing(&uid("j"), Sizing { executor: shape("cpu=1"), initial: 2, most: 2, guessed: true });
+    world.allocator.set_sizing(&uid("j"), Sizing { guessed: true, ..Sizing::of(shape("cpu=1"), 2) });
     world.settle();
     assert_eq!(world.placed(["j"]), [1]);
 }
@@ -165,13 +166,14 @@ fn a_driver_that_lost_its_hold_still_gets_one_executor_past_a_job_that_waits_for
 }
 
 #[test]
-fn partitions_keep_their_pods_apart_and_an_autoscaled_one_needs_no_nodes() {
+fn partitions_keep_their_pods_apart_and_an_autoscaled_one_asks_for_nodes_within_its_limits() {
     let text = "partitions: {big: {nodeSelector: {pool: big}, scalesTo: {cpu: 8, memory: 32Gi}}}\nqueues: [{name: a, partitions: {big: {maxCapacity: 50%}}}]";
     let mut world = World::new(text, &[2]);
+    world.is_filtered = true;
     world.submit(job("j", "a", 9).client().with(|spec| spec.job.partition = "big".into()));
     world.run(120);
-    let granted = |world: &World| world.pods.values().filter(|pod| pod.grant.is_some()).count();
-    assert_eq!((granted(&world), world.placed(["j"])), (4, [0]));
+    let asking = world.pods.values().filter(|pod| pod.unschedulable).count();
+    assert_eq!((asking, world.placed(["j"])), (4, [0]));
     world.set_node(crate::allocator::Node {
         labels: [("pool".into(), "big".into())].into(),
         ..node("big", "cpu=8 memory=32Gi")

@@ -114,3 +114,41 @@ fn created_queues_are_bounded_share_by_weight_and_go_when_idle() {
     );
     assert_eq!(world.allocator.check_new_app("root.u.z", "alice", &[]), Ok(()));
 }
+
+fn like_yarn(queues: &str, cores: u32) -> World {
+    let keys = "minExecutors: 0\nkeptRoom: headroom\nminimumAllocation: {cpu: 1, memory: 1Gi}";
+    World::new(&format!("{keys}\npreemption: {{mode: disabled}}\nqueues: {queues}"), &[cores])
+}
+
+#[test]
+fn a_blocked_queue_keeps_only_whole_cores_of_its_headroom() {
+    let mut world = like_yarn("[{name: a, capacity: 50%, maxCapacity: 55%}, {name: b, capacity: 50%}]", 10);
+    world.submit(job("blocked", "a", 9).client().each("cpu=2 memory=1Gi"));
+    world.submit(job("later", "b", 9).client());
+    // Of its 5.5 cores, a uses 4. It keeps 1 for its next pod, and not 1.5.
+    assert_eq!(world.placed(["blocked", "later"]), [2, 5]);
+}
+
+#[test]
+fn preemption_takes_a_user_no_further_past_the_limit_than_one_pod() {
+    let queues = "[{name: a, capacity: 100%, userWeights: {alice: 0.5}}, {name: b, capacity: 0%}]";
+    let mut world = World::new(&format!("minExecutors: 0\nqueues: {queues}"), &[20]);
+    world.submit(job("hog", "b", 20).client().user("bob"));
+    world.submit(job("half", "a", 20).client());
+    world.run(60);
+    assert_eq!(world.placed(["half", "hog"]), [11, 9]);
+}
+
+#[test]
+fn under_fair_ordering_drivers_get_a_part_of_the_fair_share_whoever_owns_them() {
+    let queues = "[{name: a}, {name: b}, {name: idle, capacity: 8w}]";
+    let keys = "minExecutors: 0\npreemption: {mode: disabled}\nqueueOrdering: drf\nmaxDriverShare: 30%";
+    let mut world = World::new(&format!("{keys}\nqueues: {queues}"), &[20]);
+    world.submit(job("other", "b", 1).client());
+    ["j1", "j2", "j3", "j4"].into_iter().for_each(|name| world.submit(job(name, "a", 0)));
+    assert_eq!(world.placed(["j1", "j2", "j3", "j4"]), [1, 1, 1, 0]);
+    world.assert_says("j4", "the drivers of queue root.a would pass their maxDriverShare of cpu 3");
+    world.end("other");
+    world.run(60);
+    assert_eq!(world.placed(["j4"]), [1]);
+}

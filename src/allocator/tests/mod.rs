@@ -1,13 +1,18 @@
+mod advice;
+mod cloud;
 mod harmless;
 mod holds;
 mod lifecycle;
 mod limits;
 mod orders;
 mod outages;
+mod placement;
 mod preemption;
+mod preemption_shares;
 mod properties;
 mod quota;
 mod rebuild;
+mod scale_up;
 mod sharing;
 mod shortcut;
 pub mod world;

@@ -80,7 +80,12 @@ fn each_order_needs_its_right_and_its_room() {
         ),
         ("other", Order::Kill, "olga", "nor is in acl.admin of queue root.single"),
         ("j", to("small"), "olga", "user \"olga\" is not in acl.submit of queue root.small"),
-        ("j", to("small"), "alice", "it needs cpu 4, and queue root.small is at its maxCapacity of cpu 2"),
+        (
+            "j",
+            to("small"),
+            "alice",
+            "it needs cpu 4, and queue root.small has less than that left of its maxCapacity of cpu 2",
+        ),
         ("j", to("single"), "alice", "queue root.single runs its maxRunningApps of 1"),
         ("j", to("shut"), "alice", "has state stopped"),
         ("j", to("smal"), "alice", "does not exist; move it to a leaf queue, perhaps root.small"),
@@ -184,7 +189,11 @@ queues: [{name: a, capacity: 25%}, {name: b, capacity: 50%, maxCapacity: {cpu: 4
     world.run(4);
     assert_eq!((world.victims().len(), cores(&world, ["b"])), (3, [0]));
     let refusal = give(&mut world, "j", to("b"), "alice").unwrap_err();
-    assert!(refusal.contains("it needs cpu 2, and queue root.b is at its maxCapacity of cpu 4"), "{refusal}");
+    assert!(
+        refusal
+            .contains("it needs cpu 2, and queue root.b has less than that left of its maxCapacity of cpu 4"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -204,4 +213,13 @@ fn a_move_has_its_room_at_once_and_keeps_it_while_its_created_queue_is_gone() {
     assert!(!world.allocator.has_queue("root.p.x"));
     world.submit(job("rival", "p.y", 5).client());
     assert_eq!(cores(&world, ["p"]), [3]);
+}
+
+#[test]
+fn an_order_is_not_written_on_a_pod_that_is_being_evicted() {
+    let mut world = World::new("queues: [{name: a}]", &[4]);
+    world.submit(job("j", "a", 2).client());
+    world.allocator.ledger.edit_pod(&uid("j-1"), |pod| pod.deletion_requested = Some(world.now));
+    assert!(give(&mut world, "j-1", Order::Kill, "alice").unwrap_err().contains("is being evicted"));
+    assert_eq!(&*world.allocator.order_pod(&world.jobs["j"].job.key).unwrap().name, "j-2");
 }

@@ -138,3 +138,81 @@ fn under_a_full_parent_the_sibling_pays_and_held_room_goes_before_pods() {
     assert_eq!((world.victims(), world.placed(["starved", "stranger"])), (vec![], [2, 4]));
     assert_eq!(world.queue("root.p.x").held.cpu(), 1000);
 }
+
+/// Two jobs of queue a have four cores each, and nothing is free.
+fn two_borrowers(preemption: &str) -> World {
+    let mut world = World::new(&format!("preemption: {{after: 1s, {preemption}}}\n{HALVES}"), &[8]);
+    ["old", "new"].into_iter().for_each(|name| world.submit(job(name, "a", 4).client()));
+    world
+}
+
+#[test]
+fn losses_are_spread_over_jobs() {
+    let mut world = two_borrowers("");
+    world.submit(job("starved", "b", 4).client());
+    world.run(5);
+    assert_eq!(world.victims(), ["new-4", "old-4", "new-3", "old-3"]);
+}
+
+#[test]
+fn a_job_that_has_just_lost_executors_is_spared_where_another_will_do() {
+    let mut world = two_borrowers("");
+    let mut visit = |name: &str, executors, pause| {
+        let before = world.victims().len();
+        world.submit(job(name, "b", executors).client());
+        world.run(10);
+        world.end(name);
+        world.run(pause);
+        world.victims()[before..].iter().map(|pod| &pod[..3]).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(visit("one", 1, 10), "new");
+    assert_eq!(visit("two", 2, 10), "old old");
+    assert_eq!(visit("three", 1, 10), "old");
+    assert_eq!(visit("four", 1, 10), "new");
+    assert_eq!(visit("five", 1, 1800), "new");
+    // By now all is forgotten, and the newest goes.
+    assert_eq!(visit("six", 1, 0), "new");
+}
+
+#[test]
+fn a_new_leader_remembers_who_has_lost_executors() {
+    let mut world = two_borrowers("");
+    world.submit(job("first", "b", 1).client());
+    world.run(10);
+    world.end("first");
+    world.run(10);
+    let stored = world.app("new");
+    world.restart();
+    assert!(world.restore_history(&stored, world.now));
+    world.submit(job("second", "b", 1).client());
+    world.run(10);
+    assert_eq!(world.victims(), ["new-4", "old-4"]);
+}
+
+#[test]
+fn a_pod_is_not_preempted_before_its_minimum_run_time() {
+    let mut world = two_borrowers("minRunTime: 1m");
+    let started = world.now;
+    world.submit(job("starved", "b", 1).client());
+    world.run(10);
+    assert_eq!(world.allocator.next_timer(world.now), Some(started + Duration::from_mins(1)));
+    world.run(49);
+    assert_eq!(world.victims(), NONE);
+    world.run(1);
+    assert_eq!(world.victims(), ["new-4"]);
+}
+
+#[test]
+fn an_executor_that_decommissions_gets_at_least_the_decommission_time() {
+    let mut world = two_borrowers("decommissionTime: 90s");
+    for (own, given) in [(None, None), (Some(30), Some(90)), (Some(600), None)] {
+        world.edit(&uid("new-4"), |pod| pod.decommission_grace = own);
+        assert_eq!(world.allocator.eviction_grace(&uid("new-4")), given);
+    }
+    world.grace = Duration::from_secs(90);
+    world.submit(job("starved", "b", 1).client());
+    world.run(89);
+    assert_eq!((world.victims(), world.placed(["starved"])), (vec!["new-4"], [0]));
+    world.run(3);
+    assert_eq!((world.victims().len(), world.placed(["starved"])), (1, [1]));
+}

@@ -23,11 +23,13 @@ fn any_policy() -> impl Strategy<Value = String> {
             format!("capacity: {weight}w, maxCapacity: {max}%, ordering: {ordering}, minUserShare: {share}, userLimitFactor: {factor}, scoring: {scoring}")
         },
     );
-    (vec(queue, 3), "enforce|disabled", "50%|100%").prop_map(|(queues, mode, drivers)| {
+    let more = "(, withinQueue: (priority|users|jobs))?(, fairShareAfter: [13]s)?(, minCapacityAfter: 1s)?";
+    let sharing = ("guarantee|fair|drf", "(minCapacity: \\{cpu: 5\\}, )?");
+    (vec(queue, 3), "enforce|disabled", "50%|100%", more, sharing).prop_map(|(queues, mode, drivers, more, (order, minimum))| {
         format!(
-            "preemption: {{mode: {mode}, after: 2s}}\nmaxDriverShare: {drivers}\nqueues:\n\
+            "preemption: {{mode: {mode}, after: 2s{more}}}\nqueueOrdering: {order}\nmaxDriverShare: {drivers}\nqueues:\n\
              - {{name: p, maxCapacity: 75%, queues: [{{name: x, {}}}, {{name: y, {}}}]}}\n\
-             - {{name: q, maxRunningApps: 2, {}}}\n- {{name: u, childTemplate: {{}}}}",
+             - {{name: q, maxRunningApps: 2, {minimum}{}}}\n- {{name: u, childTemplate: {{}}}}",
             queues[0], queues[1], queues[2]
         )
     })
@@ -96,7 +98,12 @@ fn figures(ledger: &mut Allocator) -> Vec<QueueView> {
     ledger.ledger.divide_partitions();
     report::queue_views(ledger)
         .into_iter()
-        .map(|queue| QueueView { held: Resources::default(), driver_limit: Resources::default(), ..queue })
+        .map(|queue| QueueView {
+            held: Resources::default(),
+            driver_limit: Resources::default(),
+            starved: false,
+            ..queue
+        })
         .collect()
 }
 
@@ -317,10 +324,10 @@ proptest! {
         prop_assert_eq!(world.victims().len(), evicted);
         prop_assert!(world.allocator.grants.nominations().is_empty());
         for action in &world.log {
-            let Action::Preempt(Preemption { beneficiary, queue, victims, .. }) = action else { continue };
+            let Action::Preempt(Preemption { beneficiary, queue, claim, victims, .. }) = action else { continue };
             let is_granted = world.log.contains(&Action::Record(beneficiary.uid.clone()));
             prop_assert!(is_granted, "pods were evicted for {}, which was never granted", beneficiary.name);
-            prop_assert!(victims.iter().all(|(_, from)| from != queue), "{} evicted its own pods", queue);
+            prop_assert!(victims.iter().all(|(_, from)| (from == queue) == claim.is_within_queue()), "{} evicted the wrong pods for {:?}", queue, claim);
         }
     }
 

@@ -15,9 +15,7 @@ fn a_late_grant_of_the_last_leader_is_not_believed_and_is_wiped() {
     let mut world = full();
     world.restart();
     let at = world.now;
-    world.edit(&uid("j-3"), |pod| {
-        (pod.barrier, pod.grant) = (Barrier::Filter, Some(Grant { at, hold: None }))
-    });
+    world.edit(&uid("j-3"), |pod| (pod.barrier, pod.grant) = (Barrier::Filter, Some(Grant::at(at))));
     assert_eq!(
         world.allocator.decide(world.pods[&uid("j-3")].clone(), at).unwrap_err().reason(),
         "ClusterFull"

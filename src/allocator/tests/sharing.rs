@@ -16,7 +16,7 @@ fn calm(queues: &str, cores: &[u32]) -> World {
 fn idle_room_is_lent_up_to_the_maximum() {
     let mut world = calm("[{name: a, capacity: 20%, maxCapacity: 55%}, {name: b, capacity: 80%}]", &[10]);
     world.submit(job("a1", "a", 20).client());
-    world.assert_says("a1", "15 executors wait, the next because it needs cpu 1, and queue root.a is at its maxCapacity of cpu 5500m");
+    world.assert_says("a1", "15 executors wait, the next because it needs cpu 1, and queue root.a has less than that left of its maxCapacity of cpu 5500m");
     world.submit(job("b1", "b", 20).client());
     assert_eq!(world.placed(["a1", "b1"]), [5, 5]);
     world.assert_says("b1", "the cluster's cpu 10 is in use");

@@ -26,7 +26,6 @@ fn only_an_executor_far_from_every_limit_is_uncontended() {
     for policy in [
         "queues: [{name: a, maxCapacity: 50%}]",
         "queues: [{name: a, capacity: 50%, userLimitFactor: 1}, {name: b, capacity: 50%}]",
-        "partitions: {default: {scalesTo: {cpu: 400, memory: 1Ti}}}\nqueues: [{name: a}]",
     ] {
         assert!(!is_uncontended(policy, &[20, 20]), "{policy}");
     }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::allocator::*;
-use crate::policy::{Policy, Role};
+use crate::policy::{Policy, Role, Spot, Zones};
 use crate::report::{self, AppView, QueueView};
 use crate::resources::Resources;
+use crate::spark::pod::constraints;
+use crate::spark::spot::pinned;
 use crate::testing::{policy, resources};
 
 pub fn uid(name: &str) -> Uid {
@@ -30,6 +32,7 @@ pub struct Spec {
     pub driver: Option<Shape>,
     pub executor: Shape,
     pub executors: u32,
+    pub executor_partition: Option<&'static str>,
     /// What its ConfigMap says, where that differs from the truth.
     pub hint: Option<Shape>,
     /// In executor-seconds.
@@ -48,6 +51,8 @@ pub fn job(name: &str, queue: &str, executors: u32) -> Spec {
         user: "alice".into(),
         queue: crate::policy::names::full_path(queue).into(),
         partition: "default".into(),
+        spot: Spot::Any,
+        zones: Zones::Any,
         priority: None,
         min_executors: None,
         account: "spark".into(),
@@ -63,6 +68,7 @@ pub fn job(name: &str, queue: &str, executors: u32) -> Spec {
         driver: Some(core.clone()),
         executor: core,
         executors,
+        executor_partition: None,
         hint: None,
         work: u32::MAX,
         is_slow_to_ask: false,
@@ -114,6 +120,12 @@ pub struct World {
     pub protected: Vec<&'static str>,
     /// kube-scheduler never tries these.
     pub untried: Vec<&'static str>,
+    /// Whether pods say that they meet filter, and so can be probes.
+    pub is_filtered: bool,
+    /// Whether filter may choose the node, as it does by default in a real cluster.
+    pub is_choosing: bool,
+    /// kube-scheduler's reasons, beyond a pod's size and constraints, to keep it off a node.
+    pub refuses: fn(&World, &Pod, &str) -> bool,
     arrivals: i64,
 }
 
@@ -147,6 +159,9 @@ impl World {
             stalled,
             protected,
             untried: Vec::new(),
+            is_filtered: false,
+            is_choosing: false,
+            refuses: |_, _, _| false,
             arrivals: 0,
         };
         world.relist();
@@ -233,7 +248,8 @@ impl World {
     pub fn pod_for(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) -> Pod {
         self.arrivals += 1;
         let arrival = Arrival { created: self.now, micros: self.arrivals };
-        Pod::gated(uid(name), name.into(), role, Arc::new(job.clone()), arrival, shape.clone())
+        let pod = Pod::gated(uid(name), name.into(), role, Arc::new(job.clone()), arrival, shape.clone());
+        Pod { is_filtered: self.is_filtered, ..pod }
     }
 
     fn create(&mut self, name: &str, role: Role, job: &Job, shape: &Shape) {
@@ -316,19 +332,28 @@ impl World {
         self.log.push(action.clone());
         match action {
             Action::Record(uid) => {
-                let grant = self.allocator.grant_of(&uid).and_then(|(_, grant)| grant.cloned());
+                let (grant, pin) = (self.allocator.grant_of(&uid).cloned(), self.allocator.ungating(&uid));
+                let spot_nodes = self.allocator.policy().spot_nodes.clone();
                 self.edit(&uid, |pod| {
-                    (pod.barrier, pod.grant) =
-                        (if grant.is_some() { Barrier::Filter } else { pod.barrier }, grant)
+                    if let Some(pin) = pin.filter(|_| pod.barrier == Barrier::Gate) {
+                        let mut own = pod.shape.constraints.clone();
+                        let added = serde_json::json!({"spec": pinned(&own, &pin, &spot_nodes)});
+                        let added = constraints(&serde_json::from_value(added).unwrap());
+                        own.selector.extend(added.selector);
+                        own.affinity = added.affinity.or(own.affinity);
+                        pod.shape = Shape::new(pod.shape.requests.clone(), own);
+                        (pod.barrier, pod.is_pinned) =
+                            (Barrier::Filter, pin.spot.is_some() && grant.is_none());
+                    }
+                    pod.grant = grant;
                 });
             }
             Action::Size(uid) => {
                 if let Some(spec) = self.jobs.get(&*uid.to_string()) {
                     let executor = spec.hint.clone().unwrap_or(spec.executor.clone());
-                    self.allocator.set_sizing(
-                        &uid,
-                        Sizing { executor, initial: spec.executors, most: spec.executors, guessed: false },
-                    );
+                    let partition = spec.executor_partition.map(Name::from);
+                    self.allocator
+                        .set_sizing(&uid, Sizing { partition, ..Sizing::of(executor, spec.executors) });
                 }
             }
             Action::Delete { pod, force, .. } => self.delete(&pod.uid, force),
@@ -365,7 +390,7 @@ impl World {
         }
     }
 
-    fn free_on(&self, node: &Node) -> Resources {
+    pub fn free_on(&self, node: &Node) -> Resources {
         let spark = self
             .pods
             .values()
@@ -402,16 +427,30 @@ impl World {
                 .nodes
                 .values()
                 .filter(fits)
-                .filter(|_| !is_among(&self.unschedulable, &pod.name))
+                .filter(|node| {
+                    !is_among(&self.unschedulable, &pod.name) && !(self.refuses)(self, &pod, &node.name)
+                })
                 .map(|node| node.name.clone())
                 .collect();
             let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
+            let is_full = |node: &Node| {
+                pod.shape.constraints.admits(node) && !pod.shape.requests.fits(&self.free_on(node))
+            };
+            let is_any_full = !is_among(&self.unschedulable, &pod.name) && self.nodes.values().any(is_full);
+            self.allocator.note_suitable(&pod.uid, &offered);
             let is_granted = !offered.is_empty() && self.allocator.decide(pod.clone(), self.now).is_ok();
-            let verdicts = if is_granted {
+            let chosen = (is_granted && self.is_choosing)
+                .then(|| self.allocator.choose_node(&pod.uid, &offered, self.now));
+            let verdicts = if let Some(only) = chosen.flatten() {
+                (0..offered.len())
+                    .map(|index| if index == only { Ok(()) } else { Err(NodeVeto::Unusable) })
+                    .collect()
+            } else if is_granted {
                 self.allocator.filter_nodes(&pod.uid, &offered, self.now)
             } else {
                 Vec::new()
             };
+            let lacks_room = is_any_full || verdicts.contains(&Err(NodeVeto::Held));
             let passed =
                 names.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(name, _)| name);
             let bound = passed
@@ -421,6 +460,7 @@ impl World {
             let started = bound.as_ref().filter(|_| !is_among(&self.stalled, &pod.name)).map(|_| self.now);
             has_bound |= bound.is_some();
             self.edit(&pod.uid, |pod| {
+                pod.lacks_room = lacks_room && bound.is_none();
                 (pod.unschedulable, pod.bound, pod.started) = (bound.is_none(), bound, started)
             });
         }
@@ -445,7 +485,10 @@ impl World {
                     self.create(
                         &format!("{name}-{}", spec.created),
                         Role::Executor,
-                        &spec.job,
+                        &Job {
+                            partition: spec.executor_partition.map_or(spec.job.partition.clone(), Name::from),
+                            ..spec.job.clone()
+                        },
                         &spec.executor,
                     );
                 }

@@ -113,13 +113,36 @@ pub fn end_dead_pods(ledger: &mut Ledger, dead: Vec<Uid>, actions: &mut Vec<Acti
 pub fn end_pod(ledger: &mut Ledger, uid: &Uid, cause: Ending, actions: &mut Vec<Action>, now: Time) {
     let Some((entry, app)) = ledger.pod_and_app(uid) else { return };
     let (pod, key, is_driver) = (entry.pod.reference(), app.job.key.clone(), entry.pod.role == Role::Driver);
-    if !app.is_over() && !matches!(cause, Ending::QuotaFree { .. }) {
+    // Such a pod's own status does not say why it went.
+    let is_loss = matches!(cause, Ending::NodeLost { .. } | Ending::NeverStarted { .. })
+        && entry.deletion_requested.is_none();
+    if !app.is_over() && !cause.is_replacement() {
         ledger.edit_history(&key, |history| {
-            history.note(now, cause.reason(), &format!("pod {} was deleted: {cause}", pod.name));
+            if is_loss && !is_driver {
+                history.exits.lose_executors(cause.reason(), 1);
+            }
+            history.note(now, cause.reason(), &format!("pod {} was ended: {cause}", pod.name));
             (history.ending, history.is_killed) = (Some(cause.clone()), cause.ends_job() || is_driver);
         });
     }
     ledger.edit_pod(uid, |pod| pod.deletion_requested = Some(now));
     // On a lost node, no kubelet will confirm that the pod has stopped.
     actions.push(Action::Delete { pod, force: matches!(cause, Ending::NodeLost { .. }), cause });
+}
+
+/// Puts a waiting executor back into its line if the call to delete it had no effect. If there is
+/// still a cause to delete it, that is found again.
+pub fn forget_lost_deletions(ledger: &mut Ledger, now: Time) {
+    let is_left = |uid: &&Uid| {
+        ledger.pod_and_app(uid).is_some_and(|(entry, app)| {
+            let is_waiting =
+                entry.pod.role == Role::Executor && entry.pod.bound.is_none() && !entry.is_charged();
+            is_waiting && !app.is_over() && entry.pod.terminating.is_none() && entry.may_be_deleted(now)
+        })
+    };
+    let mut left: Vec<_> = ledger.pod_index().terminating.iter().filter(is_left).cloned().collect();
+    left.sort();
+    for uid in left {
+        ledger.edit_pod(&uid, |pod| pod.deletion_requested = None);
+    }
 }

@@ -5,15 +5,17 @@ mod endings;
 mod finished;
 mod outages;
 mod pending;
+mod refusals;
 
 use std::sync::Arc;
 
+pub use endings::end_pod;
 pub use outages::RETURN_GRACE;
 
 use super::ledger::{App, Ledger};
 use super::model::{Action, AppKey, Name, Summary, Time, Uid};
 use deferred::DeferredExecutors;
-use endings::{Rules, end_pod};
+use endings::Rules;
 use finished::FinishedApps;
 use outages::Outages;
 
@@ -21,6 +23,8 @@ use outages::Outages;
 pub struct Timers {
     /// When the ledger was last rebuilt. What happened to a pod before then is not known.
     rebuilt: Time,
+    /// When kube-scheduler last called filter.
+    last_filter: Time,
     outages: Outages,
     deferred: DeferredExecutors,
     finished: FinishedApps,
@@ -41,6 +45,8 @@ impl Timers {
         let review = self.outages.review(ledger, actions, now);
         let rules = Rules { mass_outage: self.outages.last_mass_outage(), now };
         if may_act {
+            endings::forget_lost_deletions(ledger, now);
+            refusals::review(ledger, self.last_filter, actions, now);
             pending::review_unbound(ledger, self.rebuilt, actions, now);
             rules.check_slow_starts(ledger, actions);
             self.deferred.replace(ledger, actions, now);
@@ -77,6 +83,10 @@ impl Timers {
 
     pub fn note_deleted_node(&mut self, name: &Name) {
         self.outages.note_deleted(name);
+    }
+
+    pub fn note_filter(&mut self, now: Time) {
+        self.last_filter = now;
     }
 
     pub fn note_rebuild(&mut self, now: Time) {

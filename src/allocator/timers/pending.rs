@@ -1,7 +1,15 @@
 //! The timers of pods that are not running yet: guesses that lapse, and grants that find no node.
 
-use crate::allocator::ledger::{App, Ledger, PodEntry};
+use std::time::Duration;
+
+use crate::allocator::ledger::{Ledger, PodEntry, Stage};
+use crate::allocator::limits::placement::shape_of;
+use crate::allocator::limits::queues::passed_maximum;
 use crate::allocator::model::{Action, Barrier, Time, Uid};
+use crate::resources::Resources;
+
+/// How long a watch may lag behind a bind before the pod's room is given to another.
+const BIND_SHOWS_WITHIN: Duration = Duration::from_mins(2);
 
 /// Those of the pods with a timer that pass a test, sorted by UID.
 pub fn timed_pods_where(ledger: &Ledger, test: impl Fn(&PodEntry) -> bool) -> Vec<Uid> {
@@ -25,6 +33,10 @@ pub fn expire_guesses(ledger: &mut Ledger, now: Time) {
             pod.presumed_until.take_if(|until| now >= *until);
             pod.pending_resize.take_if(|resize| now >= resize.1);
         });
+        // A probe's application had not passed the limits on applications after all.
+        if let Some((_, app)) = ledger.pod_and_app(&uid).filter(|(_, app)| app.pods.charged == 0) {
+            ledger.set_stage(&app.job.key.clone(), Stage::Accepted);
+        }
     }
 }
 
@@ -37,21 +49,35 @@ pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Acti
             continue;
         };
         let (limit, scoring) = (ledger.settings(app).schedule_timeout, ledger.settings(app).scoring);
+        let partition = app.partition_of(entry.pod.role);
+        // With no filter to hold it, a pod waits for its new node with its grant.
+        let awaits_node = entry.pod.barrier == Barrier::None && ledger.scales_to(partition).is_some();
+        let limit = if awaits_node { limit.max(ledger.policy().wait_for_nodes) } else { limit };
+        // It may be bound already, since the watch has shown nothing new after filter let it through.
+        let may_be_bound = entry.passed_filter.is_some() && entry.is_untried;
+        let limit = if may_be_bound { limit.max(BIND_SHOWS_WITHIN) } else { limit };
         let is_stuck = match (entry.pod.barrier, entry.pod.unschedulable) {
-            // In an autoscaled partition, an unschedulable pod is waiting for its node to be bought.
-            (Barrier::Filter | Barrier::None, true) => !ledger.is_autoscaled(app.partition),
+            (Barrier::Filter | Barrier::None, true) => true,
             // kube-scheduler has not tried it, unless it has passed filter and is on its way to a node.
             (Barrier::Filter | Barrier::None, false) => entry.passed_filter.is_none(),
             _ => false,
         };
         let has_node = || {
             entry.reserved_node.is_some()
-                || ledger.nodes().find(app.partition, scoring, &entry.pod.shape).is_some()
+                || ledger.nodes().find(partition, scoring, &shape_of(ledger, app, entry)).is_some()
         };
-        let since = if is_over_maximum(ledger, app) { grant.at } else { grant.at.max(rebuilt) };
-        if is_stuck && now >= since.max(entry.passed_filter.unwrap_or_default()) + limit {
-            // A pod that only our own filter refused is not parked, and waits in line like any other.
-            let is_parked = entry.wake_at.is_none();
+        let is_over_maximum = || {
+            passed_maximum(ledger, (app.leaf, partition), &entry.charge(), |_| Resources::default()).is_some()
+        };
+        let is_due = |since: Time| now >= since + limit;
+        if is_stuck
+            && is_due(grant.at.max(entry.passed_filter.unwrap_or_default()))
+            && (is_due(rebuilt) || is_over_maximum())
+        {
+            // A pod that only our own filter refused, or that has lost its room on the nodes, is not
+            // parked. It waits in line like any other.
+            let has_lost_room = entry.pod.barrier == Barrier::Filter && entry.pod.lacks_room;
+            let is_parked = entry.wake_at.is_none() && !has_lost_room;
             actions.extend([Action::Record(uid.clone()), Action::TookBack(entry.pod.reference(), limit)]);
             ledger.revoke_grant(&uid, is_parked);
         } else if entry.wake_at.is_some_and(|time| now >= time) && has_node() {
@@ -59,11 +85,4 @@ pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Acti
             actions.push(Action::Wake(uid));
         }
     }
-}
-
-fn is_over_maximum(ledger: &Ledger, app: &App) -> bool {
-    let mut accounts = ledger.queues().upward(app.leaf).map(|id| ledger.account(id, app.partition));
-    accounts.any(|account| {
-        account.has_cap && !ledger.policy().counted(&account.used).fits(&account.bounds.maximum)
-    })
 }

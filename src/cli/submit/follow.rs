@@ -44,9 +44,23 @@ pub struct JobFollower<'a> {
     fault: Option<CallError>,
     filter: StderrFilter<Stderr>,
     output: mpsc::Receiver<Vec<u8>>,
-    signals: [unix::Signal; 2],
+    signals: &'a mut Signals,
     ticks: Interval,
 }
+
+/// Ctrl-C and SIGTERM. They are caught from one attempt to the next, so that none is lost in between.
+pub struct Signals([unix::Signal; 2]);
+
+impl Signals {
+    pub fn catch() -> std::io::Result<Self> {
+        Ok(Self([unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?]))
+    }
+}
+
+/// The driver failed or lost its node, which YARN would answer with another attempt.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FailedAttempt(String);
 
 /// Starts spark-submit, and follows the pods with this label until the job ends.
 pub async fn run(
@@ -54,8 +68,8 @@ pub async fn run(
     job: &SparkSubmit,
     target: &Target,
     label: &str,
+    signals: &mut Signals,
 ) -> anyhow::Result<ExitCode> {
-    let signals = [unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?];
     let mut child = (command.stderr(Stdio::piped()).spawn())
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let (mut stderr, (sender, output)) = (child.stderr.take().context("no stderr")?, mpsc::channel(16));
@@ -100,7 +114,7 @@ impl JobFollower<'_> {
     async fn step(&mut self) -> Option<Signal> {
         let mut is_quiet = true;
         loop {
-            let [interrupt, terminate] = &mut self.signals;
+            let [interrupt, terminate] = &mut self.signals.0;
             tokio::select! {
                 _ = interrupt.recv() => return Some(Signal::SIGINT),
                 _ = terminate.recv() => return Some(Signal::SIGTERM),
@@ -250,7 +264,11 @@ impl JobFollower<'_> {
             return Ok(ExitCode::SUCCESS);
         }
         let log = app.driver_pod.as_ref().filter(|_| app.state == AppState::Failed);
-        let log = log.map(|pod| format!("; see kubectl logs -n {} {pod}", app.namespace));
-        bail!("{}", plain(&format!("{line}{}{}", ending.unwrap_or_default(), log.unwrap_or_default())))
+        let log = log.map(|pod| format!("; see sparkyard logs -n {} {pod}", app.namespace));
+        let line = plain(&format!("{line}{}{}", ending.unwrap_or_default(), log.unwrap_or_default()));
+        if app.state == AppState::Failed || app.moments.iter().any(|moment| *moment.reason == *"NodeLost") {
+            bail!(FailedAttempt(line));
+        }
+        bail!("{line}")
     }
 }

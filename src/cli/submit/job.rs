@@ -1,8 +1,9 @@
 //! The job that a command line describes, and the settings that make it a Sparkyard job.
 //!
 //! Settings can be credentials. No message repeats one, and none is copied from a file to the
-//! command line, where other users could see it.
+//! command line, where other users could see it: see [`SparkSubmit::carry_over`].
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -12,9 +13,9 @@ use super::command_line::CommandLine;
 use crate::cli::files;
 use crate::policy::names::{full_path, is_label_value, label_value};
 use crate::policy::{AUTO, Role};
-use crate::spark::annotations::{QUEUE_LABEL, QUEUE_PATH, SETTABLE};
+use crate::spark::annotations::{PARTITION, QUEUE_LABEL, QUEUE_PATH, SETTABLE};
 use crate::spark::conf::SparkConf;
-use crate::spark::executor_conf::SparkSettings;
+use crate::spark::executor_conf::{SparkSettings, in_properties};
 
 pub const NAMESPACE: &str = "spark.kubernetes.namespace";
 pub const CONTEXT: &str = "spark.kubernetes.context";
@@ -26,7 +27,7 @@ const WAIT: &str = "spark.kubernetes.submission.waitAppCompletion";
 
 /// The options that stand for a setting, each with the environment variable that applies if nothing else
 /// sets it.
-const OPTIONS: [(&str, &str, Option<&str>); 10] = [
+const OPTIONS: [(&str, &str, Option<&str>); 14] = [
     ("--master", MASTER, Some("MASTER")),
     ("--remote", "spark.remote", Some("SPARK_REMOTE")),
     ("--deploy-mode", DEPLOY_MODE, Some("DEPLOY_MODE")),
@@ -37,13 +38,21 @@ const OPTIONS: [(&str, &str, Option<&str>); 10] = [
     ("--executor-memory", "spark.executor.memory", Some("SPARK_EXECUTOR_MEMORY")),
     ("--executor-cores", "spark.executor.cores", Some("SPARK_EXECUTOR_CORES")),
     ("--num-executors", "spark.executor.instances", None),
+    ("--files", "spark.files", None),
+    ("--jars", "spark.jars", None),
+    ("--archives", "spark.archives", None),
+    ("--py-files", "spark.submit.pyFiles", None),
 ];
 
 pub struct SparkSubmit {
     pub line: CommandLine,
     /// The settings of each source. A later source overrides an earlier one.
     layers: Vec<SparkSettings>,
+    /// What this command adds on the command line.
     added: SparkSettings,
+    /// What it adds to a copy of the properties file, and that file's text.
+    added_to_file: SparkSettings,
+    properties: String,
     pub is_cluster_mode: bool,
     /// Whether to stay until a job in cluster mode has ended.
     pub waits: bool,
@@ -55,6 +64,11 @@ pub enum Master {
     Kubernetes(String),
     /// Local, standalone or Spark Connect.
     Other,
+}
+
+/// The setting for a label or an annotation.
+pub fn key(role: Role, kind: &str, name: &str) -> String {
+    format!("spark.kubernetes.{role}.{kind}.{name}")
 }
 
 /// The text of a file that spark-submit will read again, and so must not be a pipe.
@@ -74,10 +88,15 @@ impl SparkSubmit {
         let of_variables =
             OPTIONS.iter().filter_map(|(_, key, name)| Some((key.to_string(), variable((*name)?)?)));
         let mut layers = vec![of_variables.collect()];
+        let mut properties = String::new();
         for path in
             defaults.into_iter().chain(own_file).chain(line.all("--extra-properties-file").map(Path::new))
         {
-            let conf = SparkConf::parse(&read_file(path)?);
+            let text = read_file(path)?;
+            let conf = SparkConf::parse(&text);
+            if Some(path) == own_file.or(defaults) {
+                properties = text;
+            }
             layers.push(conf.below("").map(|(key, value)| (key.to_owned(), value.to_owned())).collect());
         }
         let pairs = line.all("--conf").filter_map(|pair| pair.split_once('='));
@@ -85,7 +104,9 @@ impl SparkSubmit {
         let options =
             OPTIONS.iter().filter_map(|(name, key, _)| Some((key.to_string(), line.get(name)?.to_owned())));
         layers.push(options.collect());
-        let mut job = Self { line, layers, added: SparkSettings::new(), is_cluster_mode: false, waits: true };
+        let (added, added_to_file) = Default::default();
+        let mut job =
+            Self { line, layers, added, added_to_file, properties, is_cluster_mode: false, waits: true };
         job.is_cluster_mode =
             job.get(MASTER) == Some("yarn-cluster") || job.get(DEPLOY_MODE) == Some("cluster");
         job.waits = (job.first_of(&[WAIT, "spark.yarn.submit.waitAppCompletion"]))
@@ -93,12 +114,49 @@ impl SparkSubmit {
         Ok(job)
     }
 
+    /// Every source of settings, the weakest first.
+    fn sources(&self) -> impl DoubleEndedIterator<Item = &SparkSettings> {
+        let (below, command_line) = self.layers.split_at(self.layers.len() - 2);
+        below.iter().chain([&self.added_to_file]).chain(command_line).chain([&self.added])
+    }
+
+    fn is_on_command_line(&self, key: &str) -> bool {
+        self.sources().rev().take(3).any(|source| source.contains_key(key))
+    }
+
     /// The value of one of these keys. The last source that has any of them decides, and within it the
     /// first key.
-    fn first_of(&self, keys: &[&str]) -> Option<&str> {
-        let mut layers = self.layers.iter().chain([&self.added]).rev();
-        let value = layers.find_map(|layer| keys.iter().find_map(|key| layer.get(*key)))?;
+    pub fn first_of(&self, keys: &[&str]) -> Option<&str> {
+        let value = self.sources().rev().find_map(|source| keys.iter().find_map(|key| source.get(*key)))?;
         Some(value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn keys(&self) -> BTreeSet<String> {
+        self.sources().flat_map(SparkSettings::keys).cloned().collect()
+    }
+
+    /// Gives the setting `to` a value that was made from the setting `from`. What came from a file goes
+    /// to a file, unless only the command line can override `to`.
+    pub fn carry_over(&mut self, from: &str, to: &str, value: &str) {
+        if self.is_on_command_line(from) || self.is_on_command_line(to) {
+            self.set(to, value);
+        } else {
+            self.added_to_file.insert(to.to_owned(), value.to_owned());
+        }
+    }
+
+    /// The text of the properties file that has to replace the job's, if any has to.
+    pub fn properties(&self) -> Option<String> {
+        in_properties(&self.properties, &self.added_to_file).filter(|_| !self.added_to_file.is_empty())
+    }
+
+    /// Adds the settings that no source has, and returns their keys.
+    pub fn take_defaults<'a>(&mut self, defaults: &'a SparkSettings) -> Vec<&'a str> {
+        let known = self.keys();
+        let lacking: Vec<_> = defaults.iter().filter(|(key, _)| !known.contains(*key)).collect();
+        lacking.iter().for_each(|(key, value)| self.set(key, value));
+        self.gather_annotations();
+        lacking.into_iter().map(|(key, _)| key.as_str()).collect()
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -125,15 +183,30 @@ impl SparkSubmit {
         self.set(MASTER, &format!("k8s://{}", url.trim_end_matches('/')));
     }
 
+    /// The role of the application's first pod, and the other one.
+    pub fn roles(&self) -> [Role; 2] {
+        if self.is_cluster_mode { [Role::Driver, Role::Executor] } else { [Role::Executor, Role::Driver] }
+    }
+
+    /// Puts the job's annotations on its first pod. Each role has its own partition, so a driver never gets
+    /// its executors', and executors in client mode get the driver's only if they have none.
+    fn gather_annotations(&mut self) {
+        for name in SETTABLE {
+            let [own, other] = self.roles().map(|role| key(role, "annotation", name));
+            let value = match name {
+                PARTITION => self.get(&own).or(self.get(&other).filter(|_| !self.is_cluster_mode)),
+                _ => self.first_of(&[&own, &other]),
+            };
+            if let Some(value) = value.map(str::to_owned) {
+                self.set(&own, &value);
+            }
+        }
+    }
+
     /// Puts the queue and Sparkyard's annotations on the application's first pod. In cluster mode it also
     /// tells spark-submit not to wait, since this command does.
     pub fn adapt(&mut self) {
-        let [role, other] = if self.is_cluster_mode {
-            [Role::Driver, Role::Executor]
-        } else {
-            [Role::Executor, Role::Driver]
-        };
-        let key = |role: Role, kind: &str, name: &str| format!("spark.kubernetes.{role}.{kind}.{name}");
+        let [role, other] = self.roles();
         let label = key(role, "label", QUEUE_LABEL);
         if let Some(queue) = self.first_of(&[&label, &key(other, "label", QUEUE_LABEL), YARN_QUEUE]) {
             let queue = queue.to_owned();
@@ -149,12 +222,7 @@ impl SparkSubmit {
                 self.set(YARN_QUEUE, &queue);
             }
         }
-        for name in SETTABLE {
-            let own = key(role, "annotation", name);
-            if let Some(value) = self.first_of(&[&own, &key(other, "annotation", name)]).map(str::to_owned) {
-                self.set(&own, &value);
-            }
-        }
+        self.gather_annotations();
         if self.get(IMAGE).is_none() {
             self.set(IMAGE, AUTO);
         }
@@ -166,7 +234,7 @@ impl SparkSubmit {
 
     /// The arguments for spark-submit. The added settings come last among the options, where they
     /// override the others.
-    pub fn arguments(&self) -> Vec<OsString> {
+    pub fn arguments(&self, properties: Option<&Path>) -> Vec<OsString> {
         let added = self.added.iter().flat_map(|(key, value)| {
             match OPTIONS.iter().find(|(_, own, _)| own == key && key != YARN_QUEUE) {
                 Some((option, ..)) => [option.to_string(), value.clone()],
@@ -174,7 +242,8 @@ impl SparkSubmit {
             }
         });
         let (before, after) = (self.line.written.iter().cloned(), self.line.application.iter().cloned());
-        before.chain(added.map(OsString::from)).chain(after).collect()
+        let file = properties.into_iter().flat_map(|path| ["--properties-file".into(), path.into()]);
+        before.chain(file).chain(added.map(OsString::from)).chain(after).collect()
     }
 
     /// All settings, with those that spark-submit works out itself.
@@ -185,7 +254,7 @@ impl SparkSubmit {
             "spark.app.name".to_owned(),
             self.line.get("--class").unwrap_or(&file).to_owned(),
         )]);
-        settings.extend(self.layers.iter().chain([&self.added]).flat_map(SparkSettings::clone));
+        settings.extend(self.sources().flat_map(SparkSettings::clone));
         let kind = match file.rsplit_once('.') {
             Some((_, "py")) => "python",
             Some((_, "R" | "r")) => "r",

@@ -1,16 +1,22 @@
 //! `sparkyard submit`: runs the user's own spark-submit, and adds what a script written for YARN expects:
-//! `--queue`, waiting for the job, and its result as the exit code.
+//! `--queue` and YARN's settings, waiting for the job, and its result as the exit code.
 
+mod attempts;
 mod command_line;
 mod dry_run;
 mod follow;
 mod installation;
 mod job;
+mod launch;
+mod listing;
+mod obstacles;
+mod private_file;
 mod stderr_filter;
 mod target;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod yarn_settings;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -23,15 +29,11 @@ use clap::error::ErrorKind;
 use self::command_line::CommandLine;
 use self::installation::SparkInstallation;
 use self::job::{Master, SparkSubmit};
+use self::launch::Launch;
 use super::kubeconfig::Connection;
 use super::screen::{self, Output};
 use super::session::Namespaces;
-use crate::policy::Role;
 use crate::policy::text::quoted;
-use crate::spark::executor_conf;
-
-/// The label by which this command finds the pods of its own submission.
-const SUBMISSION_LABEL: &str = "sparkyard.io/submission";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,16 +68,21 @@ fn misuse(message: &str) -> ! {
 }
 
 pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCode> {
-    let spark = SparkInstallation::find(args.spark_submit.as_deref());
-    let variable = |name: &str| std::env::var(name).ok();
+    let spark = SparkInstallation::find(args.spark_submit.as_deref())?;
+    let variable = |name: &str| spark.variable(name);
     let mut job = SparkSubmit::new(CommandLine::parse(&args.arguments), spark.defaults.as_deref(), variable)?;
     let has = |options: &[&str]| options.iter().any(|option| job.line.get(option).is_some());
     let is_about_a_job = has(&["--kill", "--status"]);
     let submits =
         !job.line.application.is_empty() && !is_about_a_job && !has(&["--version", "--usage-error"]);
     let is_ours = !matches!(job.master(), Master::Other);
-    let (version, id) =
-        (spark.version.as_deref().unwrap_or_default(), format!("{:032x}", fastrand::u128(..)));
+    let version = spark.version.as_deref().unwrap_or_default();
+    // Spark will read the kubeconfig that spark-env.sh names, so this command has to as well.
+    let mut connection = connection.clone();
+    let of_script = spark
+        .changed("KUBECONFIG")
+        .and_then(|files| std::env::split_paths(files).find(|file| file.is_file()));
+    connection.kubeconfig = connection.kubeconfig.or(of_script);
     if args.dry_run {
         match &job.line.bad_option {
             Some(option) => {
@@ -88,44 +95,28 @@ pub async fn run(args: &Args, connection: &Connection) -> anyhow::Result<ExitCod
             }
             None => {}
         }
-        let target = target::resolve(&mut job, &args.scope, connection, version).await?;
-        job.adapt();
-        dry_run::run(&job, &target, version, &format!("spark-{id}"), &args.output).await?;
+        let target = target::resolve(&mut job, &args.scope, &connection, version).await?;
+        Launch::prepare(job, &target, &spark).await?.show(&args.output).await?;
         return Ok(ExitCode::SUCCESS);
     }
     if args.output.is_json() {
         misuse("-o json goes with --dry-run; a job in cluster mode prints just its id");
     }
-    let mut command = Command::new(spark.program.as_ref().ok_or_else(|| match &args.spark_submit {
+    let program = spark.program.as_ref().ok_or_else(|| match &args.spark_submit {
         Some(given) => anyhow!("{} is not a program; check --spark-submit", given.display()),
         None => anyhow!(
             "cannot find spark-submit; put it on PATH, set SPARK_HOME, or name it with --spark-submit"
         ),
-    })?);
+    })?;
+    let mut command = Command::new(program);
     if is_ours && (submits || is_about_a_job) {
-        let target = target::resolve(&mut job, &args.scope, connection, version).await?;
-        command.envs(target.kubeconfig.iter().map(|file| ("KUBECONFIG", file)));
+        let target = target::resolve(&mut job, &args.scope, &connection, version).await?;
         if submits {
-            job.adapt();
-            // In cluster mode, admission writes the executors' terms into the driver's ConfigMap. In
-            // client mode they are set here, if Spark's version is known, since the image can depend on
-            // it.
-            if !job.is_cluster_mode
-                && !version.is_empty()
-                && let Some(terms) =
-                    dry_run::executor_terms(&job, &target, version, &format!("spark-{id}")).await
-            {
-                let conf = job.settings().into_iter().collect();
-                executor_conf::settings(&conf, &terms).iter().for_each(|(key, value)| job.set(key, value));
-            }
-            for role in [Role::Driver, Role::Executor] {
-                job.set(&format!("spark.kubernetes.{role}.label.{SUBMISSION_LABEL}"), &id);
-            }
-            command.args(job.arguments());
-            return follow::run(command, &job, &target, &format!("{SUBMISSION_LABEL}={id}")).await;
+            return Launch::prepare(job, &target, &spark).await?.run(program).await;
         }
+        spark.pass(&mut command, &target.variables());
     } else if submits {
         screen::warn("the master is neither Kubernetes nor YARN, so this job does not go through Sparkyard");
     }
-    Err(command.args(job.arguments()).exec()).context("cannot run spark-submit")
+    Err(command.args(job.arguments(None)).exec()).context("cannot run spark-submit")
 }

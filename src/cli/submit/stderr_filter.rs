@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use crate::cli::messages::refusal_in;
+use crate::policy::Refusal;
 
 /// A line is passed on unread once it is this long.
 const LONGEST_LINE: usize = 1 << 20;
@@ -53,8 +54,8 @@ impl<W: Write> StderrFilter<W> {
     fn end_line(&mut self) {
         let line = std::mem::take(&mut self.unfinished);
         let text = String::from_utf8_lossy(&line);
-        if let Some(sentence) = refusal_in(&text) {
-            (self.refusal, self.is_in_trace) = (Some(sentence.to_owned()), true);
+        if let Some(sentence) = refusal_in(&text).map(Refusal::with_queue_flag) {
+            (self.refusal, self.is_in_trace) = (Some(sentence), true);
             return self.held.clear();
         }
         self.is_in_trace &= text.starts_with('\t') || text.starts_with("Caused by: ");

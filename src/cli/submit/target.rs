@@ -1,5 +1,6 @@
 //! Makes spark-submit and this command use the same cluster, the same credentials and the same namespace.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -14,7 +15,14 @@ pub struct Target {
     pub session: Session,
     pub namespace: String,
     /// The `KUBECONFIG` to give to spark-submit, if it differs from this process's.
-    pub kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Target {
+    /// The environment variables that lead spark-submit to this cluster.
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        self.kubeconfig.iter().map(|file| ("KUBECONFIG", file.into())).collect()
+    }
 }
 
 /// Connects to the job's cluster. Flags override Spark's settings, and those override the kubeconfig.

@@ -4,16 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
-use tokio::time::Instant;
 
+use super::listing::Listing;
 use crate::allocator::Uid;
 use crate::cli::screen;
 use crate::cli::session::Session;
 use crate::cli::why::heading;
-use crate::controller::HEARTBEAT;
 use crate::kubernetes::now;
-use crate::policy::Role;
-use crate::report::{AppState, AppView, LinePosition, Report};
+use crate::policy::{AUTO, Role};
+use crate::report::{AppState, AppView, Report};
 use crate::spark::{app_from_pods, observe, pod};
 
 #[derive(Default)]
@@ -28,8 +27,7 @@ pub struct Tracker {
     /// How the driver's pod ended.
     pub ending: Option<String>,
     printed: [String; 2],
-    place: Option<(LinePosition, Instant)>,
-    cannot_read_status: bool,
+    listing: Listing,
 }
 
 impl Tracker {
@@ -83,12 +81,13 @@ impl Tracker {
         }
     }
 
-    /// Prints the job's state and its reason for waiting, each only when it has changed.
+    /// Prints the job's state its reason for waiting and its forecast, each only when it has changed.
     pub async fn print_changes(&mut self, session: &Session) {
         let Some(mut app) = self.app.clone().filter(|app| !app.state.has_ended()) else { return };
+        self.listing.refresh(session, &app).await;
         if let Some(wait) = &mut app.wait
             && let Some((start, _)) = wait.message.split_once("; it is past number ")
-            && let Some(place) = self.position_from_status(session).await
+            && let Some(place) = self.listing.place()
         {
             wait.message = format!("{start}; it is number {} in its queue's line", place.number);
         }
@@ -102,25 +101,55 @@ impl Tracker {
                 .collect::<Vec<_>>()
                 .join("; also, "),
         };
-        for (printed, line) in self.printed.iter_mut().zip([heading(&app), reason]) {
+        let heading = self.outside_queues(&app).unwrap_or_else(|| heading(&app));
+        for (printed, line) in self.printed.iter_mut().zip([heading, reason]) {
             if *printed != line {
                 screen::note(format_args!("{} sparkyard: {line}", now()));
                 *printed = line;
             }
         }
+        if let Some(line) = self.listing.new_expectation(&app, now()) {
+            screen::note(format_args!("{} sparkyard: {line}", now()));
+        }
     }
 
-    /// The job's position in its queue. Pods show only the first few positions. The status has them all,
-    /// but it is large, so it is read seldom.
-    async fn position_from_status(&mut self, session: &Session) -> Option<LinePosition> {
-        if !self.cannot_read_status && self.place.is_none_or(|(_, at)| at.elapsed() >= HEARTBEAT) {
-            let (report, own) = (session.status().await, self.app.as_ref()?);
-            let listed = report.iter().flat_map(|report| &report.apps).find(|app| app.is_same_run(own));
-            // Position 0 stands for a job that the status does not list yet, and is never shown.
-            let place =
-                listed.and_then(|app| app.wait.as_ref()?.place).unwrap_or(LinePosition { number: 0, of: 0 });
-            (self.place, self.cannot_read_status) = (Some((place, Instant::now())), report.is_err());
-        }
-        self.place.map(|(place, _)| place).filter(|place| place.number > 0)
+    /// The state of a job whose driver was not admitted, and so has no user or queue.
+    fn outside_queues(&self, app: &AppView) -> Option<String> {
+        let driver = self.pods.get(&Uid::from(&*app.uid)).filter(|driver| !observe::is_admitted(driver))?;
+        let has_auto = pod::images(driver).any(|(_, image)| image == AUTO);
+        Some(format!(
+            "{}/{} is {} and in no queue, as its namespace is not enforced or it names another scheduler{}",
+            app.namespace,
+            app.id,
+            <&str>::from(app.state),
+            if has_auto { "; it cannot start without a real spark.kubernetes.container.image" } else { "" }
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::spark::annotations::USER;
+    use crate::testing::recorded;
+
+    #[test]
+    fn a_driver_that_was_not_admitted_is_not_said_to_be_in_a_queue() {
+        let line = |is_admitted: bool| {
+            let mut raw = recorded("spark-3.5.10/jvm-image-auto.driver-pod")["request"]["object"].take();
+            raw["metadata"]["uid"] = "1".into();
+            if is_admitted {
+                raw["metadata"]["annotations"][USER] = "alice".into();
+            }
+            let mut tracker = Tracker::default();
+            tracker.handle_event(Event::Apply(Pod::deserialize(raw).unwrap()));
+            tracker.update();
+            tracker.outside_queues(tracker.app.as_ref().unwrap())
+        };
+        assert_eq!(line(true), None);
+        let said = line(false).unwrap();
+        assert!(said.contains("in no queue") && said.contains("cannot start without a real"), "{said}");
     }
 }

@@ -1,4 +1,4 @@
-//! All that [`crate::spark::observe`] reads of a pod, with the numbers from Kubernetes' `generated.proto`.
+//! All that `spark::observe`, `spark::exit` and `spark::what_if` read of a pod, with the numbers from Kubernetes' `generated.proto`.
 //! A field that is not listed here never reaches the ledger.
 
 use super::wire::Kind::{Inline, Items, List, Map, Number, Object, Quantity, Text, Time};
@@ -20,9 +20,12 @@ const METADATA: Kind = Object(&[
 
 const CONTAINER: Kind = Object(&[
     NAME,
+    Field(2, "image", Text),
     Field(4, "args", List(&Text)),
+    Field(6, "ports", List(&Object(&[Field(2, "hostPort", Number)]))),
     Field(7, "env", List(&Object(&[NAME]))),
     Field(8, "resources", RESOURCES),
+    Field(12, "lifecycle", Object(&[Field(2, "preStop", Object(&[Field(1, "exec", Object(&[]))]))])),
     Field(24, "restartPolicy", Text),
 ]);
 
@@ -38,6 +41,12 @@ const REQUIRED: Field = Field(
     Object(&[Field(1, "nodeSelectorTerms", Items(&TERM))]),
 );
 
+const REPELLED: Field = Field(
+    1,
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    List(&Object(&[Field(3, "topologyKey", Text)])),
+);
+
 const TOLERATION: Kind = Object(&[
     Field(1, "key", Text),
     Field(2, "operator", Text),
@@ -50,10 +59,19 @@ const SPEC: Kind = Object(&[
     Field(1, "volumes", List(&Object(&[NAME, Field(2, "", Inline(&[CONFIG_MAP]))]))),
     Field(2, "containers", Items(&CONTAINER)),
     Field(3, "restartPolicy", Text),
+    Field(4, "terminationGracePeriodSeconds", Number),
+    Field(5, "activeDeadlineSeconds", Number),
     Field(7, "nodeSelector", Map(&Text)),
     Field(8, "serviceAccountName", Text),
     Field(10, "nodeName", Text),
-    Field(18, "affinity", Object(&[Field(1, "nodeAffinity", Object(&[REQUIRED]))])),
+    Field(
+        18,
+        "affinity",
+        Object(&[
+            Field(1, "nodeAffinity", Object(&[REQUIRED])),
+            Field(3, "podAntiAffinity", Object(&[REPELLED])),
+        ]),
+    ),
     Field(19, "schedulerName", Text),
     Field(20, "initContainers", List(&CONTAINER)),
     Field(22, "tolerations", List(&TOLERATION)),
@@ -73,7 +91,11 @@ const CONDITION: Kind = Object(&[
 const STATE: Kind = Object(&[
     Field(1, "waiting", Object(&[Field(1, "reason", Text), Field(2, "message", Text)])),
     Field(2, "running", Object(&[Field(1, "startedAt", Time)])),
-    Field(3, "terminated", Object(&[Field(1, "exitCode", Number), Field(6, "finishedAt", Time)])),
+    Field(
+        3,
+        "terminated",
+        Object(&[Field(1, "exitCode", Number), Field(3, "reason", Text), Field(6, "finishedAt", Time)]),
+    ),
 ]);
 
 const CONTAINER_STATUS: Kind = Object(&[
@@ -86,6 +108,8 @@ const CONTAINER_STATUS: Kind = Object(&[
 const STATUS: Kind = Object(&[
     Field(1, "phase", Text),
     Field(2, "conditions", List(&CONDITION)),
+    Field(3, "message", Text),
+    Field(4, "reason", Text),
     Field(7, "startTime", Time),
     Field(8, "containerStatuses", List(&CONTAINER_STATUS)),
     Field(10, "initContainerStatuses", List(&CONTAINER_STATUS)),

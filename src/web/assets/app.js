@@ -1,64 +1,43 @@
-// One application: why it stands as it does, its pods and its timeline, and orders to it.
+// One application: why it stands as it does, its pods and its timeline.
 
-import { appLink, call, link, reload } from "./client.js";
+import { appLink, call, link } from "./client.js";
 import { h } from "./dom.js";
-import { amounts, count, duration, moment, number, sentence } from "./format.js";
-import { ask, badge, card, clipped, facts, localTable, table, tile } from "./parts.js";
+import { amounts, appName, count, duration, expectation, inPageUnits, moment, number, sentence } from "./format.js";
+import { orders } from "./orders.js";
+import { badge, card, clipped, facts, localTable, table, tile } from "./parts.js";
 
-export const title = (data) => data?.app.name ?? "Application";
+const LINKS = { ui: "Spark UI", history: "History Server", logs: "Logs" };
+
+export const title = (data) => (data ? appName(data.app) : "Application");
 
 export const load = ({ item, parameters: { namespace } }) => call(`apps/${item}`, { namespace });
 
-function orders(app, mayOrder, session) {
-  const send = async (body) => {
-    await call(`apps/${encodeURIComponent(app.uid)}/orders`, {}, { body });
-    reload();
-  };
-  const button = (label, question) => h("button", { disabled: !mayOrder, onclick: () => ask(question) }, label);
-  const hint = session.user ? "For its owner and the queue's administrators" : "Sign in to act";
-  return h(
-    "div.buttons.push",
-    !mayOrder && h("span.muted", hint),
-    button("Priority", {
-      title: `Change the priority of ${app.name}`,
-      text: `It is ${app.priority} now. A higher one goes first within the queue.`,
-      field: { label: "New priority", type: "number" },
-      verb: "Change",
-      submit: (priority) => send({ action: "priority", priority: Number(priority) }),
-    }),
-    button("Move", {
-      title: `Move ${app.name}`,
-      text: `It is in ${app.queue} now. Its pods keep running, and count against the new queue.`,
-      field: { label: "New queue", type: "text" },
-      verb: "Move",
-      submit: (queue) => send({ action: "move", queue }),
-    }),
-    button("Kill", {
-      title: `Kill ${app.name}?`,
-      text: `This deletes all pods of ${app.namespace} / ${app.id}, and leaves an Event with your name.`,
-      verb: "Kill",
-      isDangerous: true,
-      submit: () => send({ action: "kill" }),
-    }),
-  );
+function links(app) {
+  const anchor = ([name, label]) =>
+    /^https?:\/\//i.test(app.links?.[name]) &&
+    h("a.button", { href: app.links[name], target: "_blank", rel: "noopener noreferrer" }, label);
+  return Object.entries(LINKS).map(anchor);
 }
 
 function verdict(app, why) {
   const holder = ({ uid, name, user, queue, has }) =>
     h("div", h("a", { href: appLink(uid) }, name), " of ", h("bdi", user), ` in ${queue}: ${amounts(has)}`);
   const more = why.moreHolders > 0 && h("div.muted", count(why.moreHolders, why.holders.length ? "more application" : "application"));
+  const expected = expectation(app);
   const tone = app.trouble || app.state === "FAILED" ? "bad" : app.wait ? "waiting" : "";
   return h(
     "section.card.verdict",
     { class: tone },
-    h("p.summary", sentence(why.summary)),
+    h("p.summary", sentence(inPageUnits(why.summary))),
     facts([
+      ["Observed", why.observed && sentence(inPageUnits(why.observed))],
       ["Policy key", why.key && h("code", why.key)],
-      ["In use", why.usage],
+      ["In use", inPageUnits(why.usage)],
       ["In line", why.place && `number ${why.place.number} of ${why.place.of} in its queue`],
       ["Held by", (why.holders.length > 0 || more) && [why.holders.map(holder), more]],
-      ["Also", why.also],
-      ["Starts with", why.remedy],
+      ["Also", inPageUnits(why.also)],
+      ["Starts with", inPageUnits(why.remedy)],
+      [expected.label, expected.text],
     ]),
   );
 }
@@ -99,11 +78,17 @@ function attempts(app) {
 
 export function view({ app, why, pods, mayOrder }, address, session) {
   const hours = (seconds) => number(seconds / 3600);
-  const step = ({ at, reason, message }) => h("li", h("time", moment(at)), h("div", h("b", reason), h("p", message)));
+  const step = ({ at, reason, message }) => h("li", h("time", moment(at)), h("div", h("b", reason), h("p", inPageUnits(message))));
   const size = (vector) => Object.keys(vector).length > 0 && amounts(vector);
   const queueLink = link(session.seesAll ? "queues" : "apps", { queue: app.queue, partition: app.partition });
   return [
-    h("div.toolbar.title", h("h1", clipped(app.name)), badge(app.state), !app.ended && orders(app, mayOrder, session)),
+    h(
+      "div.toolbar.title",
+      h("h1", clipped(appName(app))),
+      badge(app.state),
+      links(app),
+      !app.ended && !app.observed && orders(app, mayOrder, session),
+    ),
     verdict(app, why),
     h(
       "div.tiles",
@@ -130,7 +115,9 @@ export function view({ app, why, pods, mayOrder }, address, session) {
           ["Queue", h("a", { href: queueLink }, app.queue)],
           ["Partition", app.partition],
           ["Priority", app.priority],
+          ["Tags", app.tags?.join(", ")],
           ["Namespace", h("a", { href: link("apps", { namespace: app.namespace }) }, app.namespace)],
+          ["Name label", app.displayName && app.name],
           ["Id", app.id],
           ["UID", app.uid],
           ["Driver", app.clientMode ? "outside the queue (client mode)" : app.driverPod],
@@ -138,7 +125,7 @@ export function view({ app, why, pods, mayOrder }, address, session) {
           ["Driver size", size(app.driverSize)],
           ["Executor size", size(app.executorSize)],
           ["Most executors", app.peakExecutors],
-          ["Diagnostics", !app.wait && app.diagnostics],
+          ["Diagnostics", !app.wait && inPageUnits(app.diagnostics)],
         ]),
       ),
     ),

@@ -2,7 +2,7 @@
 
 import { appLink, call, here } from "./client.js";
 import { h } from "./dom.js";
-import { amount, duration, moment, number } from "./format.js";
+import { amount, appName, duration, expectation, inPageUnits, moment, number } from "./format.js";
 import { PAGE_SIZE, badge, choices, clipped, empty, filterBox, pageNumber, pager, table } from "./parts.js";
 
 const LIVE = "SUBMITTED,ACCEPTED,RUNNING";
@@ -11,7 +11,8 @@ const GROUPS = [["Live", LIVE], ["Finished", "FINISHED"], ["Failed", "FAILED"], 
 export const title = () => "Applications";
 
 export function load({ parameters }) {
-  const { search, state, waiting, queue, user, namespace, sort } = parameters;
+  const trimmed = Object.entries(parameters).map(([name, value]) => [name, value.trim()]);
+  const { search, state, waiting, queue, user, namespace, sort } = Object.fromEntries(trimmed);
   const offset = (pageNumber(parameters) - 1) * PAGE_SIZE;
   return call("apps", { search, state, waiting, queue, user, namespace, sort, offset, limit: PAGE_SIZE });
 }
@@ -19,22 +20,35 @@ export function load({ parameters }) {
 const used = (resource) => (app) => (app.used[resource] ? amount(resource, app.used[resource]) : h("span.muted", "–"));
 const only = (name) => (app) => clipped(app[name], here({ [name]: app[name], page: "" }));
 
+function observation({ refused, held }) {
+  if (refused) return h("span.reason.is-bad", { title: refused.message }, `Observed, would be refused: ${refused.reason}`);
+  if (held) return h("span.reason.is-waiting", { title: held.message }, `Observed, would wait: ${held.reason}`);
+  return h("span.reason.muted", "Observed");
+}
+
+function expected(app) {
+  const { label, time, text } = expectation(app);
+  return time && h("span.reason.muted", { title: text }, `${label} ${moment(time)}`);
+}
+
 const COLUMNS = [
   {
     title: "Application",
     sort: "name",
     cell: (app) => [
-      h("a.clipped.lead", { href: appLink(app.uid), title: app.name }, app.name),
+      h("a.clipped.lead", { href: appLink(app.uid), title: appName(app) }, appName(app)),
       h("span.clipped.small", `${app.namespace} / ${app.id}`),
     ],
   },
   {
     title: "State",
     sort: "state",
-    cell: ({ state, wait, trouble }) => [
-      badge(state),
-      trouble && h("span.reason.is-bad", { title: trouble.message }, trouble.reason),
-      wait && h("span.reason.is-waiting", { title: wait.message }, wait.reason),
+    cell: (app) => [
+      badge(app.state),
+      app.observed && observation(app.observed),
+      app.trouble && h("span.reason.is-bad", { title: app.trouble.message }, app.trouble.reason),
+      app.wait && h("span.reason.is-waiting", { title: inPageUnits(app.wait.message) }, app.wait.reason),
+      expected(app),
     ],
   },
   { title: "User", sort: "user", kind: "quiet", cell: only("user") },
@@ -60,10 +74,10 @@ export function toolbar({ parameters }, counts) {
   const all = choice("All", sum(GROUPS.map(([, states]) => states).join()), "");
   return h(
     "div.toolbar",
-    filterBox("search", "Search ( / )", parameters),
+    filterBox("search", "Search ( / )"),
     choices("State", [all, live, choice("Waiting", sum("waiting"), "", "true"), ...ended]),
     h("span.push"),
-    ["user", "queue", "namespace"].map((name) => h("span.narrow", filterBox(name, name, parameters))),
+    ["user", "queue", "namespace"].map((name) => h("span.narrow", filterBox(name, name))),
   );
 }
 
@@ -78,6 +92,7 @@ export function view({ items, total, counts }, address, session) {
     toolbar(address, counts),
     items.length ? table(COLUMNS, items, (app) => app.uid, parameters.sort) : nothing,
     pager(pageNumber(parameters), total),
-    !session.seesAll && h("p.muted", "You see the applications of the namespaces in which you may list pods."),
+    !session.seesAll &&
+      h("p.muted", "You see your own applications, those of the queues that you administer, and those of the namespaces in which you may list pods."),
   );
 }

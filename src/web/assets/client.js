@@ -11,14 +11,16 @@ function queryOf(parameters) {
 }
 
 /** Without a token of its own it sends no header, which leaves that to a proxy in front. */
-export async function call(path, parameters = {}, { body, token = sessionStorage.getItem(TOKEN) } = {}) {
+export async function call(path, parameters = {}, { body, signal, token = sessionStorage.getItem(TOKEN) } = {}) {
   const response = await fetch(`api/v1/${path}${queryOf(parameters)}`, {
     method: body ? "POST" : "GET",
     headers: { ...(token && { Authorization: `Bearer ${token}` }), ...(body && { "Content-Type": "application/json" }) },
     body: body && JSON.stringify(body),
-    signal: AbortSignal.timeout(15000),
+    signal: AbortSignal.any([AbortSignal.timeout(15000), signal].filter(Boolean)),
+  }).catch((error) => {
+    throw new Error(error.name === "TimeoutError" ? "the server takes too long" : "the server cannot be reached");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return parameters.format === "csv" ? response.blob() : response.json();
   const message = (await response.json().catch(() => ({}))).message ?? `the server answered ${response.status}`;
   throw Object.assign(new Error(message), { status: response.status });
 }
@@ -40,8 +42,11 @@ export function here(changes) {
 
 export const reload = () => dispatchEvent(new Event("sparkyard-reload"));
 
-/** Goes there with no new entry in the history, as while typing. */
+let typing;
+
+/** Goes there with no new entry in the history, and loads it once the typing pauses. */
 export function replace(changes) {
   history.replaceState(null, "", here(changes));
-  reload();
+  clearTimeout(typing);
+  typing = setTimeout(reload, 150);
 }

@@ -37,7 +37,7 @@ function update(node, next) {
     if (last[name] !== next.props[name]) setProperty(node, name, next.props[name]);
   }
   render(node, next.children);
-  if ("value" in next.props && node !== document.activeElement) node.value = next.props.value;
+  if ("value" in next.props && node.value !== next.props.value) node.value = next.props.value;
 }
 
 function create(parent, { tag }) {

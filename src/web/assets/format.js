@@ -11,6 +11,9 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** The long start that all service accounts share would hide the part that tells them apart. */
 export const shortUser = (user) => user.replace(/^system:serviceaccount:/, "…:");
 
+/** As its author wrote it. */
+export const appName = (app) => app.displayName ?? app.name;
+
 export const resourceName = (resource) =>
   ({ cpu: "CPU", memory: "Memory", "nvidia.com/gpu": "GPU" })[resource] ?? resource;
 
@@ -23,10 +26,19 @@ export function unitFor(resource, size) {
 }
 
 export function amount(resource, value = 0) {
-  const unit = unitFor(resource, value);
+  const unit = unitFor(resource, 2 * value);
   if (resource === "cpu") return count(value / 1000, "core");
   return `${unit.show(value)} ${unit.name || resourceName(resource)}`;
 }
+
+const QUOTED_OR_AMOUNT = /"(?:[^"\\]|\\.)*"|(?<![\w./-])(?:cpu (\d+)(m?)|memory (\d+)(?:([KMGTP])i)?)\b(?!\.\d)/g;
+
+/** One of the server's sentences, with amounts such as `cpu 6400m` in the units of the rest of the page. */
+export const inPageUnits = (text) =>
+  text?.replace(QUOTED_OR_AMOUNT, (quoted, cpu, milli, memory, prefix) => {
+    if (cpu) return amount("cpu", cpu * (milli ? 1 : 1000));
+    return memory ? amount("memory", memory * 1024 ** ("KMGTP".indexOf(prefix) + 1)) : quoted;
+  });
 
 /** The names in any of these vectors: CPU, memory, then the others. */
 export function resourcesIn(...vectors) {
@@ -49,6 +61,17 @@ const two = (value) => String(value).padStart(2, "0");
 export function clock(millis) {
   const date = new Date(millis);
   return [date.getHours(), date.getMinutes(), date.getSeconds()].map(two).join(":");
+}
+
+/** An application's expected start or end with its range, or why there is none. */
+export function expectation(app) {
+  const [label, time, range] = app.granted
+    ? ["Expected end", app.expectedEnd, app.expectedEndRange]
+    : ["Expected start", app.expectedStart, app.expectedStartRange];
+  const note = app.forecastNote;
+  if (!time) return { label, text: note && `not known, as ${note}` };
+  const likely = `${moment(range.earliest)} ${range.latest ? `to ${moment(range.latest)}` : "or later"}`;
+  return { label, time, text: `about ${moment(time)} (${likely})${note ? `, ${note}` : ""}` };
 }
 
 /** In the reader's time zone, with the day unless it is today. */

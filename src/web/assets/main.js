@@ -3,16 +3,19 @@
 import * as app from "./app.js";
 import * as apps from "./apps.js";
 import { call, hasToken, link, route, setToken } from "./client.js";
+import { ask } from "./dialog.js";
 import { h, render } from "./dom.js";
 import { clock, sentence } from "./format.js";
 import * as nodes from "./nodes.js";
-import { ask, clipped, empty, notice } from "./parts.js";
+import { clipped, empty, notice } from "./parts.js";
 import * as policy from "./policy.js";
 import * as queues from "./queues.js";
 import * as usage from "./usage.js";
 
 const PAGES = new Map(Object.entries({ queues, apps, nodes, usage, policy }));
 const INTERVAL = 2000;
+/** An answer that takes longer is still waited for, but the page no longer counts as live. */
+const LATE_AFTER = 3000;
 const THEME = "sparkyard-theme";
 const [header, main] = ["header", "main"].map((tag) => document.querySelector(tag));
 
@@ -25,10 +28,32 @@ let latest = 0;
 const pageAt = (address) => (address.page === "apps" && address.item ? app : PAGES.get(address.page));
 const isSameItem = (a, b) => a?.page === b.page && a.item === b.item;
 
+const isAway = (error) => !error.status || error.status >= 500 || error.status === 408;
+
+/** While the server is away, the last figures are better than none, unless it was to filter them anew. */
+function withoutAnswer(next, error) {
+  if (!isAway(error)) return { ...next, error };
+  const { address } = next;
+  const isSameList = JSON.stringify(shown.address) === JSON.stringify(address);
+  const stillFits = isSameItem(shown.address, address) && (isSameList || !pageAt(address)?.toolbar);
+  return { ...(stillFits && shown), address, session: next.session ?? shown.session, error };
+}
+
+function show(next) {
+  const isNewPage = shown.address && !isSameItem(shown.address, next.address);
+  shown = next;
+  draw();
+  if (isNewPage) {
+    scrollTo(0, 0);
+    main.focus({ preventScroll: true });
+  }
+}
+
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
-  const next = { address: route() };
+  let next = { address: route() };
+  timer = setTimeout(() => show(withoutAnswer(next, new Error("the server is slow to answer"))), LATE_AFTER);
   try {
     next.session = await call("session");
     if (turn !== latest) return;
@@ -37,19 +62,12 @@ async function refresh() {
     next.data = await pageAt(next.address).load(next.address);
     next.at = Date.now();
   } catch (error) {
-    // While the server is away, the last figures are better than none.
-    const isAway = !error.status || error.status >= 500 || error.status === 408;
-    Object.assign(next, isAway && isSameItem(shown.address, next.address) && shown, { error });
+    next = withoutAnswer(next, error);
   }
   if (turn !== latest) return;
-  const isNewPage = shown.address && !isSameItem(shown.address, next.address);
-  shown = next;
+  clearTimeout(timer);
   if (!isPaused && !document.hidden && next.error?.status !== 401) timer = setTimeout(refresh, INTERVAL);
-  draw();
-  if (isNewPage) {
-    scrollTo(0, 0);
-    main.focus({ preventScroll: true });
-  }
+  show(next);
 }
 
 function signIn() {
@@ -63,10 +81,10 @@ function signIn() {
     ],
     field: { label: "Token", type: "password" },
     verb: "Sign in",
-    submit: async (pasted) => {
+    submit: async (pasted, signal) => {
       if (!isSecureContext) throw new Error("open this address with https://, or use kubectl port-forward");
       const token = pasted.replace(/^bearer\s+/i, "");
-      if (!/^[!-~]+$/.test(token) || !(await call("session", {}, { token })).user) {
+      if (!/^[!-~]+$/.test(token) || !(await call("session", {}, { token, signal })).user) {
         throw new Error("the API server does not accept this token; it may have expired");
       }
       setToken(token);
@@ -93,7 +111,7 @@ function togglePause() {
 
 function drawHeader({ address, session, error, data }) {
   const tab = ([name, page]) =>
-    (session?.seesAll || (session && name === "apps")) &&
+    (session ? session.seesAll || name === "apps" : isAway(error)) &&
     h("a", { href: link(name), "aria-current": name === address.page && "page" }, page.title());
   const [tone, word] = isPaused ? ["", "Paused"] : error && data ? ["bad", "Stale"] : ["good", "Live"];
   render(
@@ -127,8 +145,9 @@ function failure({ address, error }) {
     const why = hasToken() ? sentence(error.message) : "Sparkyard shows what your Kubernetes identity may see.";
     return h("section.card", empty("Sign in to see this cluster", why, h("br"), h("button.primary", { onclick: signIn }, "Sign in with a token")));
   }
-  const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "This page cannot be shown";
-  return h("section.card", pageAt(address)?.toolbar?.(address), empty(title, sentence(error.message)));
+  const refusal = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "This page cannot be shown";
+  const [title, more] = isAway(error) ? ["No answer from Sparkyard", !isPaused && ". This page keeps trying."] : [refusal];
+  return h("section.card", pageAt(address)?.toolbar?.(address), empty(title, sentence(error.message), more));
 }
 
 function draw() {

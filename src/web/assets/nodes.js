@@ -18,7 +18,7 @@ function resourceColumn(resource) {
     const label = `Spark ${show(used)}, held ${show(held)}, other pods ${show(foreign)}, free ${show(free)} ${name}`;
     return [
       bar(size, label, [
-        ["maximum", 0, size],
+        [node.state === "Ready" ? "maximum" : "closed", 0, size],
         ["used", 0, used],
         ["held", used, used + held],
         ["foreign", used + held, used + held + foreign],
@@ -28,12 +28,12 @@ function resourceColumn(resource) {
         h("span", h("b", show(used)), ` of ${show(size)} ${name}`),
         held > 0 && h("span.is-held", `${show(held)} held`),
         foreign > 0 && h("span", `${show(foreign)} other`),
-        h("span.push", `${show(free)} free`),
+        h("span.push", node.state === "Ready" ? `${show(free)} free` : "takes no pods"),
       ),
     ];
   };
-  const by = (node) => 1 - (node.free[resource] ?? 0) / (node.allocatable[resource] ?? Infinity);
-  return { title: resourceName(resource), sort: resource, kind: "gauge", by, cell };
+  const by = (node) => (node.state === "Ready" ? (node.free[resource] ?? 0) : -1);
+  return { title: resourceName(resource), note: "by free room", sort: resource, kind: "gauge", by, cell };
 }
 
 export function view({ items }, { parameters }) {
@@ -58,11 +58,17 @@ export function view({ items }, { parameters }) {
     h("div.tiles", tile("Usable", count(ready.length, "node"), `of ${number(items.length)}`), resources.map(freeTile)),
     h(
       "section.card",
-      h("div.toolbar", filterBox("search", "Name, state or partition", parameters)),
+      h("div.toolbar", filterBox("search", "Name, state or partition")),
       nodes.length
         ? localTable(columns, nodes, (node) => node.name, parameters, "name")
         : empty(items.length ? "No node matches" : "The cluster has no nodes"),
-      legend([["used", "Spark's pods"], ["held", "held for pods to come"], ["foreign", "other pods"], ["maximum", "free"]]),
+      legend([
+        ["used", "Spark's pods"],
+        ["held", "held for pods to come"],
+        ["foreign", "other pods"],
+        ["maximum", "free"],
+        ["closed", "idle, but not usable"],
+      ]),
     ),
   ];
 }

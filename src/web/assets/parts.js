@@ -1,7 +1,7 @@
 // The pieces that several pages share.
 
-import { here, replace } from "./client.js";
-import { h, render } from "./dom.js";
+import { here, replace, route } from "./client.js";
+import { h } from "./dom.js";
 import { number, sentence, shortUser } from "./format.js";
 
 export const PAGE_SIZE = 50;
@@ -10,7 +10,7 @@ const TONES = {
   good: ["FINISHED", "Ready"],
   active: ["RUNNING", "Running"],
   waiting: ["SUBMITTED", "ACCEPTED", "Waiting", "Granted", "Starting", "Cordoned", "stopped", "draining"],
-  bad: ["FAILED", "NotReady"],
+  bad: ["FAILED", "NotReady", "starved", "starved below"],
 };
 
 export function badge(word) {
@@ -52,24 +52,24 @@ export const choices = (name, entries) =>
     entries.map(([label, changes, isCurrent]) => h("a", { href: here(changes), "aria-current": isCurrent && "true" }, label)),
   );
 
-let typing;
-
-export function filterBox(name, label, parameters) {
-  const oninput = ({ target }) => {
-    clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && replace({ [name]: target.value, page: "" }), 150);
-  };
-  const value = parameters[name] ?? "";
+/** It always shows what the address says. */
+export function filterBox(name, label) {
+  const oninput = ({ target }) => replace({ [name]: target.value, page: "" });
+  const value = route().parameters[name] ?? "";
   return h("input", { key: name, name, type: "search", placeholder: label, "aria-label": label, value, oninput });
 }
 
-/** Columns are `{title, cell, isNumber, sort}`. One with `sort` links to its order; numbers fall first. */
+/**
+ * Columns are `{title, note, cell, isNumber, kind, sort}`. One with `sort` links to its order; figures fall first.
+ * On a narrow screen each row is a block, in which every cell shows its column's title.
+ */
 export function table(columns, rows, keyOf, order = "") {
   const gauges = columns.filter(({ kind }) => kind === "gauge").length;
-  const heading = ({ title, isNumber, sort, kind }) => {
+  const heading = ({ title, note, isNumber, sort, kind }) => {
     const direction = sort && { [sort]: "ascending", [`-${sort}`]: "descending" }[order];
-    const falls = direction ? direction === "ascending" : isNumber;
-    const content = sort ? h("a", { href: here({ sort: (falls ? "-" : "") + sort, page: "" }) }, title) : title;
+    const falls = direction ? direction === "ascending" : isNumber || kind === "gauge";
+    const words = [title, note && h("span.muted", ` ${note}`)];
+    const content = sort ? h("a", { href: here({ sort: (falls ? "-" : "") + sort, page: "" }) }, words) : words;
     const style = kind === "gauge" ? `width:${Math.min(36, 72 / gauges)}%` : null;
     return h("th", { scope: "col", style, class: isNumber && "number", "aria-sort": direction }, content);
   };
@@ -77,7 +77,9 @@ export function table(columns, rows, keyOf, order = "") {
     h(
       "tr",
       { key: keyOf(item), class: item.isSelected && "selected" },
-      columns.map(({ cell, isNumber, kind }) => h("td", { class: isNumber ? "number" : kind }, cell(item))),
+      columns.map(({ title, note, cell, isNumber, kind, sort }) =>
+        h("td", { class: isNumber ? "number" : kind, "data-title": note && !sort ? `${title}, ${note}` : title }, cell(item)),
+      ),
     );
   return h("div.scroll", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(row))));
 }
@@ -111,40 +113,4 @@ export function localTable(columns, rows, keyOf, parameters, usualOrder) {
   const sorted = rows.toSorted((a, b) => sign * ((by(a) > by(b)) - (by(a) < by(b))));
   const page = pageNumber(parameters);
   return [table(columns, sorted.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), keyOf, order), pager(page, rows.length)];
-}
-
-/** Asks in a dialog, which stays open and shows the message if `submit` throws. */
-export function ask({ title, text, field, verb, isDangerous, submit }) {
-  const dialog = document.querySelector("dialog");
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    draw({ isBusy: true });
-    try {
-      await submit(event.target.elements.answer?.value.trim());
-      dialog.close();
-    } catch (error) {
-      draw({ error });
-    }
-  };
-  const draw = ({ isBusy, error }) =>
-    render(
-      dialog,
-      h(
-        "form",
-        { onsubmit },
-        h("h2", { id: "dialog-title" }, title),
-        h("p", text),
-        field && h("label", field.label, h("input", { name: "answer", type: field.type, required: true, autocomplete: "off" })),
-        error && h("div.notice.bad", { key: "error", role: "alert" }, sentence(error.message)),
-        h(
-          "div.buttons",
-          h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-          h("button", { class: isDangerous ? "danger" : "primary", disabled: isBusy }, verb),
-        ),
-      ),
-    );
-  dialog.onclose = () => dialog.open || render(dialog);
-  render(dialog);
-  draw({});
-  dialog.showModal();
 }

@@ -1,10 +1,10 @@
 // The tree of queues, and the chosen one in full.
 
 import { chart } from "./chart.js";
-import { call, here, link, reload } from "./client.js";
+import { appLink, call, here, link, reload } from "./client.js";
 import { h } from "./dom.js";
-import { amounts, count, number, percent, resourceName, resourcesIn, unitFor } from "./format.js";
-import { badge, bar, choices, clipped, empty, facts, filterBox, legend, pageNumber, pager, table, tile } from "./parts.js";
+import { amount, amounts, appName, count, number, percent, resourceName, resourcesIn, unitFor } from "./format.js";
+import { badge, bar, choices, clipped, empty, facts, filterBox, legend, notice, pageNumber, pager, table, tile } from "./parts.js";
 
 const ROWS_PER_PAGE = 200;
 const USERS_SHOWN = 20;
@@ -26,18 +26,24 @@ function figures(queue, resource) {
   return Object.fromEntries(names.map((name) => [name, queue[name][resource] ?? 0]));
 }
 
-/** With no `size`, the bar is as long as suits this queue. */
+/** A partition's size, or what is in use if that is more, as when its nodes are cordoned. */
+function extent(root, resource) {
+  const { maximum, used, held } = figures(root, resource);
+  return Math.max(maximum, used + held);
+}
+
+/** With no `size`, the bar is as long as suits this queue. Held room is borrowed too, if it is above the guarantee. */
 function queueBar(queue, resource, unit, size) {
   const all = figures(queue, resource);
-  const { guarantee, maximum, used, held, waiting } = all;
+  const { guarantee, maximum, used, held, waiting, borrowed } = all;
   const taken = used + held;
   const label = Object.entries(all).map(([name, value]) => `${name} ${unit.show(value)}`);
   const fitted = Math.max(Math.min(maximum, 1.5 * guarantee), Math.min(taken + waiting, 1.5 * maximum), taken) || maximum;
   return bar(size ?? fitted, `${resourceName(resource)}: ${label.join(", ")} ${unit.name}`, [
     ["maximum", 0, maximum],
     ["guarantee", 0, guarantee],
-    ["used", 0, Math.min(used, guarantee)],
-    ["borrowed", guarantee, used],
+    ["used", 0, Math.min(used, taken - borrowed)],
+    ["borrowed", taken - borrowed, taken],
     ["held", used, taken],
     ["waiting", taken, taken + waiting],
     ["cap", 0, maximum <= (size ?? fitted) ? maximum : 0],
@@ -46,7 +52,7 @@ function queueBar(queue, resource, unit, size) {
 }
 
 function resourceColumn(root, resource, isFitted) {
-  const size = root.maximum[resource] ?? 0;
+  const size = extent(root, resource);
   const unit = unitFor(resource, size);
   const cell = (queue) => {
     const { guarantee, maximum, used, held, waiting, borrowed } = figures(queue, resource);
@@ -55,28 +61,46 @@ function resourceColumn(root, resource, isFitted) {
       queueBar(queue, resource, unit, isFitted ? null : size),
       h(
         "div.figures",
-        h("span", h("b", unit.show(used)), ` of ${unit.show(guarantee)}`, maximum < size && `, max ${unit.show(maximum)}`),
+        h("span", h("b", unit.show(used)), ` of ${unit.show(guarantee)}`, maximum < root.maximum[resource] && `, max ${unit.show(maximum)}`),
         extra("borrowed", borrowed),
         extra("held", held),
         extra("waiting", waiting),
+        extra("observed", queue.observed?.[resource]),
       ),
     ];
   };
-  return { title: [resourceName(resource), h("span.muted", ` ${unit.name} used of guaranteed`)], kind: "gauge", cell };
+  return { title: resourceName(resource), note: `${unit.name} used of guaranteed`.trim(), kind: "gauge", cell };
+}
+
+/** The nearest parent at or above a queue's path: a leaf that has become a parent drains below that parent. */
+function parentOf({ path, leaf }, parents) {
+  const names = path.split(".").slice(0, leaf ? undefined : -1);
+  while (names.length && !parents.has(names.join("."))) names.pop();
+  return names.join(".");
 }
 
 /** Depth first, without what is closed or does not match. */
 function rowsOf(queues, search, chosenPath) {
-  const children = Map.groupBy(queues, ({ path }) => path.slice(0, Math.max(0, path.lastIndexOf("."))));
+  const parents = new Set(queues.filter(({ leaf }) => !leaf).map(({ path }) => path));
+  const children = Map.groupBy(queues, (queue) => parentOf(queue, parents));
+  const starves = (queue) => (queue.leaf ? queue.starved : children.get(queue.path)?.some(starves));
   const walk = (queue, depth) => {
     const below = queue.leaf ? [] : (children.get(queue.path) ?? []);
     const startsOpen = depth === 0 || queues.length <= OPEN_UP_TO || chosenPath?.startsWith(`${queue.path}.`) === true;
     const isOpen = search !== "" || startsOpen !== toggled.has(queue.path);
     const rest = isOpen ? below.toSorted((a, b) => a.path.localeCompare(b.path)).flatMap((child) => walk(child, depth + 1)) : [];
-    const row = { ...queue, depth, isOpen, hasChildren: below.length > 0, isSelected: queue.path === chosenPath };
+    const isTwin = queue.leaf && parents.has(queue.path);
+    const marks = { isTwin, hidesStarved: !queue.leaf && !isOpen && starves(queue), isSelected: queue.path === chosenPath && !isTwin };
+    const row = { ...queue, ...marks, depth, isOpen, hasChildren: below.length > 0 };
     return rest.length || queue.path.toLowerCase().includes(search) ? [row, ...rest] : [];
   };
   return walk(children.get("")[0], 0);
+}
+
+/** On a narrow screen the chosen queue stands below the tree. */
+function showPanel() {
+  const aside = document.querySelector("aside");
+  if (getComputedStyle(aside).position === "static") aside.scrollIntoView();
 }
 
 function nameCell(queue) {
@@ -85,11 +109,14 @@ function nameCell(queue) {
     reload();
   };
   const label = `Queues in ${queue.path}`;
+  const name = queue.isTwin ? "(earlier jobs)" : queue.path.split(".").pop();
   return h(
     "div.branch",
     { style: `padding-left:${queue.depth * 16}px` },
     queue.hasChildren ? h("button.twist", { onclick, "aria-expanded": String(queue.isOpen), "aria-label": label }) : h("span.twist"),
-    h("a.clipped.lead", { href: here({ queue: queue.path }), title: queue.path }, queue.path.split(".").pop()),
+    h("a.clipped.lead", { href: here({ queue: queue.path }), title: queue.path, onclick: showPanel }, name),
+    queue.starved && h("span", { title: "It waits for room that its guarantee covers" }, badge("starved")),
+    queue.hidesStarved && badge("starved below"),
     queue.stopped && badge("stopped"),
     queue.origin !== "configured" && badge(queue.origin),
   );
@@ -106,6 +133,7 @@ function appsCell({ path, runningApps, waitingApps }) {
 function tiles(root, resources) {
   const ofResource = (resource) => {
     const { maximum, used } = figures(root, resource);
+    if (!maximum && used) return tile(resourceName(resource), amount(resource, used), "in use on nodes that take no more pods");
     const unit = unitFor(resource, maximum);
     return tile(resourceName(resource), percent(used, maximum), `${unit.show(used)} of ${unit.show(maximum)} ${unit.name}`);
   };
@@ -126,7 +154,7 @@ function users({ path, users }) {
   const columns = [
     { title: "User", cell: ({ name }) => clipped(name, link("apps", { queue: path, user: name })) },
     { title: "Apps", isNumber: true, cell: (user) => user.runningApps + user.waitingApps },
-    { title: "Uses", cell: (user) => amounts(user.used) },
+    { title: "Uses", cell: (user) => [amounts(user.used), user.held && h("div.is-held", `held: ${amounts(user.held)}`)] },
     { title: "Waits for", cell: (user) => amounts(user.waiting) },
   ];
   return [
@@ -135,7 +163,16 @@ function users({ path, users }) {
   ];
 }
 
-function panel({ queue, settings, trend }, resources) {
+function heldRoom(apps) {
+  const columns = [
+    { title: "Application", cell: (app) => clipped(appName(app), appLink(app.uid)) },
+    { title: "User", cell: (app) => clipped(app.user) },
+    { title: "Held", cell: (app) => amounts(app.held) },
+  ];
+  return apps.length > 0 && [h("h3", "Room is held for"), table(columns, apps, (app) => app.uid)];
+}
+
+function panel({ queue, heldFor, settings, trend }, resources) {
   const { maxDriverShare, minUserShare, preemptible, ordering, userLimitFactor, ...limits } = settings;
   const ofLeaf = {
     ordering,
@@ -146,8 +183,12 @@ function panel({ queue, settings, trend }, resources) {
   };
   return [
     h("h2", clipped(queue.path), h("a.aside", { href: link("apps", { queue: queue.path }) }, "Applications")),
-    resources.map((resource) => chart(queue, resource, trend)),
-    queue.leaf && users(queue),
+    queue.starved &&
+      notice("bad", "It waits for room that its guarantee covers. ", h("a", { href: link("apps", { queue: queue.path, waiting: true }) }, "See why.")),
+    // Use is only sampled while the queue has a maximum, so such a chart would wrongly show none.
+    resources.filter((name) => queue.maximum[name] || !queue.used[name]).map((name) => chart(queue, name, trend)),
+    heldRoom(heldFor),
+    users(queue),
     queue.path !== "root" && [
       h("h3", "Limits"),
       facts([
@@ -165,7 +206,7 @@ export function view({ items, chosen }, { parameters }) {
   const queues = items.filter((queue) => queue.partition === partition);
   const root = queues.find((queue) => queue.path === "root");
   if (!root) return empty("There is no such partition", h("a", { href: link("queues") }, "Show the default one"));
-  const resources = resourcesIn({ cpu: 0, memory: 0 }, root.maximum);
+  const resources = resourcesIn({ cpu: 0, memory: 0 }, root.maximum, root.used, root.held);
   const isFitted = parameters.scale === "queue";
   const rows = rowsOf(queues, (parameters.search ?? "").trim().toLowerCase(), parameters.queue);
   const page = pageNumber(parameters);
@@ -187,7 +228,7 @@ export function view({ items, chosen }, { parameters }) {
         "section.card",
         h(
           "div.toolbar",
-          filterBox("search", "Find a queue", parameters),
+          filterBox("search", "Find a queue"),
           partitions.length > 1 && [h("span.label", "Partition"), choices("Partition", partitions.map(toPartition))],
           h("span.label.push", "Scale"),
           choices("Scale", [["cluster", { scale: "" }, !isFitted], ["queue", { scale: "queue" }, isFitted]]),

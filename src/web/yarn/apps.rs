@@ -16,7 +16,7 @@ use crate::allocator::{Amendment, Name, Order, Time};
 use crate::kubernetes::{OrderError, give_order};
 use crate::policy::names::ROOT;
 use crate::policy::{Policy, Refusal};
-use crate::report::{AppState, AppView, Filter, Report};
+use crate::report::{AppState, AppView, Filter, Report, describe_exits};
 use crate::web::apps::{at_most_one, items};
 use crate::web::call::Call;
 use crate::web::error::ApiError;
@@ -62,8 +62,9 @@ impl YarnParameters {
             (begin.unwrap_or(0)..=end.unwrap_or(u64::MAX)).contains(&time.0.unsigned_abs())
         };
         self.wants_spark()
-            && self.application_tags.is_empty()
-            && (self.name.is_empty() || *self.name == *app.name)
+            && (self.application_tags.is_empty()
+                || items(&self.application_tags).any(|tag| app.tags.has(tag)))
+            && (self.name.is_empty() || app.is_named(&self.name))
             && is_between(started(app), self.started_time_begin, self.started_time_end)
             && is_between(app.ended.unwrap_or_default(), self.finished_time_begin, self.finished_time_end)
     }
@@ -96,7 +97,8 @@ impl AppDescriber {
         };
         let runs = || app.earlier_attempts.iter().map(|run| &**run).chain([app]);
         let spent = runs().map(|run| run.spent).reduce(|sum, spent| sum.plus(spent)).unwrap_or_default();
-        json!({
+        let failure = describe_exits(&app.exits).filter(|_| app.state == AppState::Failed);
+        let mut fields = json!({
             "id": app.id,
             "uid": app.uid,
             "namespace": app.namespace,
@@ -105,11 +107,11 @@ impl AppDescriber {
             "queue": app.queue,
             "state": app.state,
             "finalStatus": app.final_status,
-            "progress": if has_ended { 100.0 } else { 0.0 },
-            "diagnostics": app.diagnostics.as_deref().unwrap_or_default(),
+            "progress": app.progress(self.report.at),
+            "diagnostics": failure.as_deref().or(app.diagnostics.as_deref()).unwrap_or_default(),
             "clusterId": self.cluster_id,
             "applicationType": TYPE,
-            "applicationTags": "",
+            "applicationTags": app.tags.0.join(","),
             "priority": app.priority,
             "startedTime": started(app),
             "launchTime": runs().find_map(|run| run.started).unwrap_or_default(),
@@ -126,7 +128,16 @@ impl AppDescriber {
             "clusterUsagePercentage": share(ROOT),
             "unmanagedApplication": app.client_mode,
             "appNodeLabelExpression": label(&app.partition),
-        })
+        });
+        let (ui, history) = (app.links.ui.as_ref(), app.links.history.as_ref());
+        let tracking = ui.map(|url| ("ApplicationMaster", url)).or(history.map(|url| ("History", url)));
+        fields["trackingUI"] = tracking.map_or("UNASSIGNED", |(kind, _)| kind).into();
+        for (key, url) in
+            [("trackingUrl", tracking.map(|(_, url)| url)), ("amContainerLogs", app.links.logs.as_ref())]
+        {
+            url.into_iter().for_each(|url| fields[key] = json!(url));
+        }
+        fields
     }
 }
 
@@ -155,7 +166,7 @@ pub async fn list(call: Call) -> YarnResult {
     let describer = AppDescriber::new(&call, report);
     let make = move || {
         let is_picked = |app: &&Arc<AppView>| {
-            visible.covers(&app.namespace)
+            visible.shows(app)
                 && (states.is_empty() || states.contains(&app.state.into()))
                 && (statuses.is_empty() || statuses.contains(&app.final_status.as_str()))
                 && asked.admits(app)
@@ -178,8 +189,7 @@ pub async fn statistics(call: Call) -> YarnResult {
     };
     let make = move || {
         let item = |state: &str| {
-            let is_counted =
-                |app: &&Arc<AppView>| <&str>::from(app.state) == state && visible.covers(&app.namespace);
+            let is_counted = |app: &&Arc<AppView>| <&str>::from(app.state) == state && visible.shows(app);
             let count = if asked.wants_spark() { report.apps.iter().filter(is_counted).count() } else { 0 };
             json!({"state": state, "type": kind, "count": count})
         };
@@ -218,6 +228,7 @@ pub async fn attempts(call: Call, Path(id): Path<String>) -> YarnResult {
             "startTime": run.submitted,
             "finishedTime": run.ended.unwrap_or_default(),
             "containerId": run.driver_pod.as_deref().unwrap_or_default(),
+            "logsLink": run.links.logs.as_deref().unwrap_or_default(),
             "appAttemptState": match run.state {
                 AppState::Accepted if run.granted.is_some() => "ALLOCATED",
                 AppState::Accepted => "SCHEDULED",

@@ -4,6 +4,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
+use crate::allocator::Job;
 use crate::kubernetes::Replica;
 use crate::policy::{Refusal, Role, Terms};
 use crate::spark::admission::{AppLimits, admit};
@@ -71,16 +72,23 @@ fn check_pods(
     let admission = replica
         .read(|ledger| admit(ledger, &driver, Role::Driver, applier, None, app_limits))
         .map_err(|cause| manifest.with_field(Role::Driver, cause))?;
-    let terms = admission.executor_terms.unwrap_or_default();
     let driver = as_admitted(manifest, &driver, Role::Driver, &admission.terms)?;
-    let executor =
-        as_admitted(manifest, &predict(request, manifest, Role::Executor)?, Role::Executor, &terms)?;
+    let job = Job {
+        queue: admission.queue.as_str().into(),
+        partition: admission.partition.as_str().into(),
+        spot: admission.spot,
+        terms: admission.executor_terms.as_ref().map(|terms| annotations::encode(terms).into()),
+        ..observe::job(&driver, Role::Driver)
+    };
+    let executor = predict(request, manifest, Role::Executor)?;
+    let (partition, terms) = terms::of_executor(&job, &replica.policy(), &executor)
+        .map_err(|cause| manifest.with_field(Role::Executor, cause))?;
+    let executor = as_admitted(manifest, &executor, Role::Executor, &terms)?;
 
-    let mut job = observe::job(&driver, Role::Driver);
-    job.queue = admission.queue.as_str().into();
+    let beside = pod::spec_requests(&driver).times(partition == admission.partition);
     let least = job.min_executors_under(&replica.policy());
     let counts = manifest.conf().executor_counts().map_err(|bad| unreadable(manifest, &bad))?;
-    sizing::check_start(&terms, &pod::spec_requests(&driver), &pod::spec_requests(&executor), least, counts)
+    sizing::check_start(&terms, &beside, &pod::spec_requests(&executor), least, counts)
         .map_err(|cause| manifest.with_field(Role::Executor, cause))?;
     Ok(admission.queue)
 }

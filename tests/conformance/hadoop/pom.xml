@@ -4,7 +4,7 @@
   <groupId>io.sparkyard</groupId>
   <artifactId>conformance</artifactId>
   <version>0</version>
-  <description>Runs scenarios through Hadoop's CapacityScheduler. Use `cargo xtask conformance`.</description>
+  <description>Runs scenarios through Hadoop's schedulers. Use `cargo xtask conformance`.</description>
 
   <properties>
     <maven.compiler.source>17</maven.compiler.source>
@@ -28,6 +28,11 @@
       <groupId>org.apache.hadoop</groupId>
       <artifactId>hadoop-yarn-server-timelineservice</artifactId>
       <version>${hadoop.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.javassist</groupId>
+      <artifactId>javassist</artifactId>
+      <version>3.30.2-GA</version>
     </dependency>
   </dependencies>
 </project>

@@ -93,7 +93,7 @@ impl Tree<'_> {
     }
 
     /// Percentages that add up to 100, of which one may be zero.
-    fn parts(&mut self, count: usize, mode: Mode) -> Vec<u32> {
+    pub fn parts(&mut self, count: usize, mode: Mode) -> Vec<u32> {
         let zero = (mode != Mode::Absolute && self.rng.u8(..5) == 0).then(|| self.rng.usize(..count));
         let mut parts: Vec<u32> = (0..count).map(|index| if zero == Some(index) { 0 } else { 15 }).collect();
         while parts.iter().sum::<u32>() < 100 {

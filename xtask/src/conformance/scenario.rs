@@ -7,11 +7,23 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::choices::{GROUPS, Size, USERS, pick};
+use super::labels;
 use super::queues::{Mode, Tree};
 
-pub const GPU: &str = "yarn.io/gpu";
+const GPU: &str = "yarn.io/gpu";
 const APP_NAMES: [&str; 3] = ["etl", "ml", "sql"];
 const DOMINANT: &str = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    OneNode,
+    SeveralNodes,
+    Labels,
+    Preemption,
+}
+
+/// Seeds take these in turn.
+const KINDS: [Kind; 5] = [Kind::OneNode, Kind::OneNode, Kind::SeveralNodes, Kind::Labels, Kind::Preemption];
 
 pub fn header() -> Value {
     json!({"groups": BTreeMap::from(USERS)})
@@ -20,7 +32,9 @@ pub fn header() -> Value {
 pub fn generate(seed: u64) -> Value {
     // Neighbouring seeds start the generator on similar numbers.
     let rng = &mut Rng::with_seed(seed).fork();
-    let mode = pick(rng, &[Mode::Percent, Mode::Percent, Mode::Weight, Mode::Absolute, Mode::Mixed]);
+    let kind = KINDS[(seed % 5) as usize];
+    let modes = [Mode::Percent, Mode::Percent, Mode::Weight, Mode::Absolute, Mode::Mixed];
+    let mode = pick(rng, if kind == Kind::Labels { &modes[..3] } else { &modes });
     let (is_dominant, memory) = (rng.u8(..5) < 2, rng.u32(40..=96));
     let has_gpus = is_dominant && matches!(mode, Mode::Percent | Mode::Weight) && rng.u8(..3) == 0;
     // Hadoop's default calculator overbooks cores, which kube-scheduler never does.
@@ -54,11 +68,48 @@ pub fn generate(seed: u64) -> Value {
         tree.maybe(10, "", "maximum-applications", &["10", "20"]);
     }
     let has_rules = mappings(&mut tree);
-    let steps = steps(&mut tree, cluster, is_dominant, has_rules);
-    json!({"seed": seed, "cluster": cluster, "site": site, "scheduler": tree.properties, "steps": steps})
+    let mut steps = steps(tree.rng, &mut tree.leaves.clone(), cluster, is_dominant, has_rules);
+    let mut nodes = vec![("", cluster)];
+    match kind {
+        Kind::OneNode => {}
+        Kind::SeveralNodes => {
+            nodes = split(tree.rng, cluster).into_iter().map(|size| ("", size)).collect();
+            // Nodes are ranked by their free cores, and the default calculator gives every container one.
+            for step in steps.iter_mut().filter(|step| step.is_array() && !is_dominant) {
+                step[5][1] = json!(1);
+            }
+        }
+        Kind::Labels => {
+            site.insert("node-labels.enabled", "true");
+            nodes.extend(labels::add(&mut tree, cluster, &mut steps));
+        }
+        Kind::Preemption => {
+            site.insert("resourcemanager.scheduler.monitor.enable", "true");
+            // The default, a tenth of these small clusters, can be less than one container.
+            site.insert("resourcemanager.monitor.capacity.preemption.total_preemption_per_round", "1");
+            for leaf in tree.leaves.clone() {
+                tree.maybe(8, &leaf, "disable_preemption", &["true"]);
+            }
+        }
+    }
+    json!({"seed": seed, "nodes": nodes, "site": site, "scheduler": tree.properties, "steps": steps,
+        "preempts": kind == Kind::Preemption})
 }
 
-fn short(path: &str) -> &str {
+/// Two to four nodes of unequal sizes that add up to the cluster.
+pub fn split(rng: &mut Rng, mut left: Size) -> Vec<Size> {
+    let mut nodes = Vec::new();
+    for count in (2..=rng.u32(2..=4)).rev() {
+        let percent = rng.u32(80..=120);
+        let node = left.map(|amount| amount * percent / 100 / count);
+        left = [0, 1, 2].map(|index| left[index] - node[index]);
+        nodes.push(node);
+    }
+    nodes.push(left);
+    nodes
+}
+
+pub fn short(path: &str) -> &str {
     path.rsplit('.').next().unwrap_or(path)
 }
 
@@ -99,8 +150,13 @@ fn mappings(tree: &mut Tree<'_>) -> bool {
     true
 }
 
-fn steps(tree: &mut Tree<'_>, cluster: Size, is_dominant: bool, has_rules: bool) -> Vec<Value> {
-    let Tree { rng, leaves, .. } = tree;
+pub fn steps(
+    rng: &mut Rng,
+    leaves: &mut Vec<String>,
+    cluster: Size,
+    is_dominant: bool,
+    has_rules: bool,
+) -> Vec<Value> {
     // A few busy queues make users and applications compete.
     rng.shuffle(leaves);
     leaves.truncate(rng.usize(2..=4));

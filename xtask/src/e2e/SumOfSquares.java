@@ -6,6 +6,7 @@ import org.apache.spark.ExecutorLostFailure;
 import org.apache.spark.SparkConf;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.scheduler.SparkListener;
+import org.apache.spark.scheduler.SparkListenerStageCompleted;
 import org.apache.spark.scheduler.SparkListenerTaskEnd;
 import scala.Tuple2;
 
@@ -23,6 +24,7 @@ public final class SumOfSquares {
     long last = Long.parseLong(args[0]);
     String folder = args[1];
     AtomicInteger lostTasks = new AtomicInteger();
+    AtomicInteger failedStages = new AtomicInteger();
     long sum;
     try (JavaSparkContext spark = new JavaSparkContext(new SparkConf())) {
       spark.sc().addSparkListener(new SparkListener() {
@@ -30,6 +32,13 @@ public final class SumOfSquares {
         public void onTaskEnd(SparkListenerTaskEnd end) {
           if (end.reason() instanceof ExecutorLostFailure) {
             lostTasks.incrementAndGet();
+          }
+        }
+
+        @Override
+        public void onStageCompleted(SparkListenerStageCompleted stage) {
+          if (stage.stageInfo().failureReason().isDefined()) {
+            failedStages.incrementAndGet();
           }
         }
       });
@@ -47,6 +56,7 @@ public final class SumOfSquares {
     }
     System.out.println("RESULT sum=" + sum);
     System.out.println("RESULT lostTasks=" + lostTasks);
+    System.out.println("RESULT failedStages=" + failedStages);
   }
 
   private static void hold(Path folder) throws Exception {

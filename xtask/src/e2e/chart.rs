@@ -1,21 +1,20 @@
-//! Installs, stops and removes Sparkyard as a user does, with Helm and kubectl.
+//! Installs, upgrades, stops and removes Sparkyard as a user does, with Helm and kubectl.
 
 use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::images;
 use super::node::condition;
+use super::releases::{CHART, OLD_CHART, OLD_COMMIT, OLD_IMAGE};
 use super::site::Site;
-use crate::{output, repository, retry};
+use crate::{output, retry};
 
 const NAMESPACE: &str = "sparkyard-system";
 const PODS: &str = "/api/v1/namespaces/sparkyard-system/pods";
-/// The chart's default.
-const REPLICAS: usize = 2;
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/sparkyard-system/deployments";
 
 fn helm(site: &Site, verb: &str) -> Command {
     let mut command = site.client(&site.programs.helm);
@@ -23,55 +22,99 @@ fn helm(site: &Site, verb: &str) -> Command {
     command
 }
 
-pub fn install(site: &Site) -> Result<()> {
-    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    site.api.post("/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE, "labels": labels}}))?;
-    // Two containers in each of two replicas leave 1900m of the node to the queues.
-    let resources = json!({"requests": {"cpu": "25m"}});
-    let values = json!({
-        "image": {"repository": images::SPARKYARD.0, "tag": images::SPARKYARD.1, "pullPolicy": "Never"},
-        "resources": resources,
-        "scheduler": {"resources": resources},
-        "policy": include_str!("policy.yaml"),
-    });
+/// Installs or upgrades, and returns how many replicas are then ready.
+fn deploy(site: &Site, verb: &str, chart: &str, flags: &[&str]) -> Result<usize> {
+    if verb == "install" {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        site.api.post("/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE, "labels": labels}}))?;
+    }
+    // Five containers leave 1900m of the node to the queues.
+    let resources = json!({"requests": {"cpu": "20m"}});
+    let values = json!({"resources": resources, "scheduler": {"resources": resources}, "policy": include_str!("policy.yaml")});
     fs::write(site.dir.join("run/values.yaml"), values.to_string())?;
-    output(helm(site, "install").arg(repository().join("manifests/chart")).arg("--values=run/values.yaml"))
-        .context("cannot install manifests/chart")?;
+    output(helm(site, verb).arg(site.dir.join(chart)).arg("--values=run/values.yaml").args(flags))
+        .with_context(|| format!("cannot {verb} {chart}"))?;
     // Helm is content while one replica is still unavailable.
-    wait_for_replicas(site, REPLICAS)?;
+    wait_for_replicas(site)
+}
+
+pub fn install(site: &Site) -> Result<()> {
+    let count = deploy(site, "install", CHART, &[])?;
     site.report(&format!(
-        "The chart is installed: {REPLICAS} replicas are ready, under restricted Pod Security"
+        "The release is installed: {count} replicas are ready, under restricted Pod Security"
     ));
+    consult_doctor(site)
+}
+
+pub fn install_old(site: &Site) -> Result<()> {
+    let image = format!("--set-string=image.repository={},image.tag={}", OLD_IMAGE.0, OLD_IMAGE.1);
+    let count = deploy(site, "install", OLD_CHART, &[&image])?;
+    site.report(&format!("{OLD_COMMIT} is installed: {count} replicas are ready"));
     Ok(())
 }
 
-fn wait_for_replicas(site: &Site, count: usize) -> Result<()> {
+pub fn upgrade(site: &Site) -> Result<()> {
+    take_leave(site, "upgrade")?;
+    let count = deploy(site, "upgrade", CHART, &[])?;
+    let pods = Value::from(site.api.list(PODS)?).to_string();
+    ensure!(!pods.contains(OLD_IMAGE.0), "a pod still has the old image");
+    site.report(&format!("It is upgraded to the release: {count} replicas are ready"));
+    consult_doctor(site)
+}
+
+/// Every check must be made, and pass.
+fn consult_doctor(site: &Site) -> Result<()> {
+    let count = retry(Duration::from_secs(60), || {
+        let said = String::from_utf8(
+            site.sparkyard().args(["doctor", "-n", crate::spark::NAMESPACE]).output()?.stdout,
+        )?;
+        ensure!(!said.is_empty() && said.lines().all(|line| line.starts_with("ok ")), "doctor says:\n{said}");
+        Ok(said.lines().count())
+    })?;
+    site.report(&format!("doctor: all {count} checks pass"));
+    Ok(())
+}
+
+/// The Deployments' names, each with the number of replicas that it should have.
+fn sizes(site: &Site) -> Result<Sizes> {
+    let size = |it: &Value| {
+        Some((it["metadata"]["name"].as_str()?.to_owned(), it["spec"]["replicas"].as_u64()? as usize))
+    };
+    Ok(site.api.list(DEPLOYMENTS)?.iter().filter_map(size).collect())
+}
+
+type Sizes = Vec<(String, usize)>;
+
+fn wait_for_replicas(site: &Site) -> Result<usize> {
+    let count = sizes(site)?.iter().map(|(_, count)| count).sum();
     retry(Duration::from_secs(120), || {
         let pods = site.api.list(PODS)?;
-        let ready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] == "True").count();
+        let is_ready = |pod: &&Value| {
+            condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        let ready = pods.iter().filter(is_ready).count();
         ensure!(
             pods.len() == count && ready == count,
             "{ready} of Sparkyard's {} pods are ready, and there should be {count}",
             pods.len()
         );
-        Ok(())
+        Ok(count)
     })
 }
 
-fn scale(site: &Site, count: usize) -> Result<()> {
-    let replicas = format!("--replicas={count}");
-    output(site.kubectl().args(["scale", "deployment/sparkyard", "--namespace", NAMESPACE, &replicas]))?;
-    wait_for_replicas(site, count)
+pub fn scale(site: &Site, sizes: &[(String, usize)]) -> Result<()> {
+    for (name, count) in sizes {
+        site.api.patch(&format!("{DEPLOYMENTS}/{name}"), &json!({"spec": {"replicas": count}}))?;
+    }
+    wait_for_replicas(site).map(drop)
 }
 
-/// Returns once no replica is left, and so no second scheduler either.
-pub fn stop(site: &Site) -> Result<()> {
+/// Returns the sizes that it had, once no replica is left, and so no second scheduler either.
+pub fn stop(site: &Site) -> Result<Sizes> {
     take_leave(site, "outage")?;
-    scale(site, 0)
-}
-
-pub fn start_again(site: &Site) -> Result<()> {
-    scale(site, REPLICAS)
+    let before = sizes(site)?;
+    scale(site, &before.iter().map(|(name, _)| (name.clone(), 0)).collect::<Sizes>())?;
+    Ok(before)
 }
 
 /// Checks that no container has restarted, and keeps the logs, which the kubelet deletes with a pod.
@@ -82,7 +125,7 @@ fn take_leave(site: &Site, occasion: &str) -> Result<()> {
             ensure!(container["restartCount"] == 0, "container {name} of pod {pod} restarted; see its log");
         }
     }
-    output(Command::new("cp").args(["-r", "/var/log/pods", &format!("/var/log/pods-before-{occasion}")]))
+    output(Command::new("cp").args(["-rT", "/var/log/pods", &format!("/var/log/pods-before-{occasion}")]))
         .map(drop)
 }
 
@@ -91,4 +134,9 @@ pub fn uninstall(site: &Site) -> Result<()> {
     output(&mut helm(site, "uninstall")).context("cannot uninstall the chart")?;
     site.report("No container of Sparkyard restarted, and the chart is uninstalled");
     Ok(())
+}
+
+/// With it go the policy and the history.
+pub fn remove_namespace(site: &Site) -> Result<()> {
+    output(site.kubectl().args(["delete", "namespace", NAMESPACE, "--timeout=3m"])).map(drop)
 }

@@ -57,7 +57,8 @@ impl Job<'_> {
         Ok(fs::remove_file(self.folder().join("idle"))?)
     }
 
-    fn submit_with(&self, allocation: &[String]) -> Result<()> {
+    /// `extra` settings come last, and so win.
+    pub fn submit_with(&self, extra: &[String]) -> Result<()> {
         let Self { site, name, queue, executors, executor_cpu, last } = self;
         fs::create_dir_all(self.folder())?;
         fs::set_permissions(self.folder(), fs::Permissions::from_mode(0o777))?;
@@ -86,7 +87,7 @@ impl Job<'_> {
                 format!("{volume}.options.path={}", self.folder().display()),
             ]
         });
-        let settings = settings.iter().chain(volumes.as_flattened()).chain(allocation);
+        let settings = settings.iter().chain(volumes.as_flattened()).chain(extra);
         let mut command = site.client(&site.programs.spark_home.join("bin/spark-submit"));
         command
             .env("KUBECONFIG", site.dir.join(format!("pki/{USER}.kubeconfig")))
@@ -155,7 +156,10 @@ impl Job<'_> {
     pub fn wait_for_tasks(&self) -> Result<Vec<String>> {
         self.wait("get a task onto each executor", |_| {
             let entries = fs::read_dir(self.folder())?.flatten();
-            let names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
+            let mut names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
+            let pods = self.executor_pods()?;
+            let stays = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null();
+            names.retain(|name| pods.iter().filter(stays).any(|pod| pod["metadata"]["name"] == *name));
             ensure!(names.len() == self.executors, "tasks run on {names:?}");
             Ok(names)
         })
@@ -171,6 +175,14 @@ impl Job<'_> {
         Ok(names)
     }
 
+    /// A figure that the driver prints at its end.
+    pub fn result(&self, key: &str) -> Result<u64> {
+        let (log, prefix) =
+            (self.site.api.get(&format!("{PODS}/{}/log", self.name))?, format!("RESULT {key}="));
+        let value = log.as_str().unwrap_or_default().lines().find_map(|line| line.strip_prefix(&prefix));
+        Ok(value.with_context(|| format!("the log of {} has no line {prefix}", self.name))?.parse()?)
+    }
+
     /// Lets the tasks end, checks the answer, and returns how many were lost with an executor.
     pub fn finish(&self) -> Result<u64> {
         fs::write(self.folder().join("go"), "")?;
@@ -178,13 +190,7 @@ impl Job<'_> {
             ensure!(driver["status"]["phase"] == "Succeeded", "its driver is {}", driver["status"]["phase"]);
             Ok(())
         })?;
-        let log = self.site.api.get(&format!("{PODS}/{}/log", self.name))?;
-        let result = |key: &str| -> Result<u64> {
-            let prefix = format!("RESULT {key}=");
-            let value = log.as_str().unwrap_or_default().lines().find_map(|line| line.strip_prefix(&prefix));
-            Ok(value.with_context(|| format!("the log of {} has no line {prefix}", self.name))?.parse()?)
-        };
-        let (sum, lost, n) = (result("sum")?, result("lostTasks")?, self.last);
+        let (sum, lost, n) = (self.result("sum")?, self.result("lostTasks")?, self.last);
         let expected = n * (n + 1) * (2 * n + 1) / 6;
         ensure!(sum == expected, "{} gives {sum}, but the squares up to {n} add up to {expected}", self.name);
         self.site.report(&format!(

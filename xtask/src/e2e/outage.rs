@@ -23,7 +23,7 @@ pub fn play(site: &Site) -> Result<()> {
     })?;
     job.check_admitted(&first)?;
 
-    chart::stop(site)?;
+    let sizes = chart::stop(site)?;
     let stopped = Instant::now();
     site.report("Every replica of Sparkyard is gone");
     job.wake()?;
@@ -31,7 +31,7 @@ pub fn play(site: &Site) -> Result<()> {
     check_new_executors(&job, &first)?;
     std::thread::sleep(OUTAGE.saturating_sub(stopped.elapsed()));
     let outage = stopped.elapsed();
-    chart::start_again(site)?;
+    chart::scale(site, &sizes)?;
     site.report(&format!("Sparkyard is back, after {outage:.0?} with no replica"));
 
     job.wait("get charged for its new executors", |_| {

@@ -47,6 +47,7 @@ fn enter(dir: &Path, cgroups: &[Cgroup]) -> Result<()> {
         .process_group(0)
         .spawn()
         .context("cannot run setpriv")?;
+    fs::write(dir.join("pid"), child.id().to_string())?;
     loop {
         if let Some(status) = child.try_wait()? {
             ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");

@@ -62,7 +62,7 @@ fn check_one_preempted(job: &Job, executors: &[String]) -> Result<()> {
 }
 
 /// Why a driver waits, if it is behind its gate for its turn.
-fn waiting_message(driver: &Value) -> Result<String> {
+pub fn waiting_message(driver: &Value) -> Result<String> {
     let waiting = condition(driver, "sparkyard.io/Waiting");
     ensure!(
         waiting["status"] == "True" && waiting["reason"] == "MaxRunningApps",

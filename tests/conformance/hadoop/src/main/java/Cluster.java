@@ -1,33 +1,35 @@
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
+import java.util.*;
+import org.apache.hadoop.conf.Configurable;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.metrics2.lib.DefaultMetricsSystem;
 import org.apache.hadoop.net.NodeBase;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.yarn.api.records.*;
+import org.apache.hadoop.yarn.event.Event;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.security.YarnAuthorizationProvider;
 import org.apache.hadoop.yarn.server.resourcemanager.RMAppManager;
 import org.apache.hadoop.yarn.server.resourcemanager.RMContextImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.*;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptState;
+import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNodeImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.*;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacityScheduler;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.*;
 import org.apache.hadoop.yarn.server.security.ApplicationACLsManager;
 
-/** Hadoop's own RMAppManager and CapacityScheduler, driven a step at a time. */
-final class Cluster implements AutoCloseable {
+/** Hadoop's own RMAppManager and one of its schedulers, driven a step at a time. */
+abstract class Cluster<S extends AbstractYarnScheduler<?, ?>> implements AutoCloseable {
   private static final String GPU = "yarn.io/gpu";
+  /** Preemption has settled when this many rounds in a row bring no new state. Some kill for ever. */
+  private static final int QUIET_ROUNDS = 6;
 
   private static final class App {
     ApplicationAttemptId attempt;
+    String label;
     Resource executor;
     int executors;
     Container master;
@@ -45,68 +47,127 @@ final class Cluster implements AutoCloseable {
     }
   }
 
-  private final CapacityScheduler scheduler = new CapacityScheduler();
-  private final RMContextImpl context;
+  final S scheduler;
+  final RMContextImpl context;
+  /** What Hadoop has sent to its other parts. */
+  final List<Event<?>> events = new ArrayList<>();
+  /** The virtual clock, in milliseconds. */
+  long now = 1;
   private final Manager manager;
   private final List<RMNodeImpl> nodes = new ArrayList<>();
   private final Map<Integer, App> apps = new TreeMap<>();
-  private final Evidence evidence = new Evidence();
-  private boolean rejected;
 
-  Cluster(Configuration defaults, JsonNode scenario) throws Exception {
-    Configuration conf = new Configuration(defaults);
+  Cluster(S scheduler, Configuration conf, JsonNode scenario) throws Exception {
+    this.scheduler = scheduler;
     scenario.get("site").fields().forEachRemaining(key -> conf.set("yarn." + key.getKey(), key.getValue().asText()));
-    scenario.get("scheduler").fields()
-        .forEachRemaining(key -> conf.set("yarn.scheduler.capacity." + key.getKey(), key.getValue().asText()));
     DefaultMetricsSystem.setMiniClusterMode(true);
-    context = Surroundings.context(conf, event -> rejected |= event.getType() == RMAppEventType.APP_REJECTED);
+    context = Surroundings.context(conf, events::add);
     context.setScheduler(scheduler);
-    scheduler.setConf(conf);
-    scheduler.setRMContext(context);
-    scheduler.init(conf);
-    manager = new Manager(conf);
-    for (int port = 1; port <= scenario.path("nodes").asInt(1); port++) {
-      RMNodeImpl node = new RMNodeImpl(NodeId.newInstance("127.0.0.1", port), context, "127.0.0.1", port, 2,
-          new NodeBase("127.0.0.1", "/rack"), resource(scenario.get("cluster")), "0") {
+    for (JsonNode entry : scenario.get("nodes")) {
+      NodeId id = NodeId.newInstance("127.0.0.1", nodes.size() + 1);
+      String label = entry.get(0).asText();
+      if (!label.isEmpty()) {
+        context.getNodeLabelManager().addToCluserNodeLabels(List.of(NodeLabel.newInstance(label, true)));
+        context.getNodeLabelManager().addLabelsToNode(Map.of(id, Set.of(label)));
+      }
+      nodes.add(new RMNodeImpl(id, context, id.getHost(), id.getPort(), 2,
+          new NodeBase(id.getHost(), "/rack"), resource(entry.get(1)), "0") {
         @Override
         public NodeState getState() {
           return NodeState.RUNNING;
         }
-      };
-      nodes.add(node);
+      });
+    }
+    scheduler.setRMContext(context);
+    scheduler.setClock(() -> now);
+    if (scheduler instanceof Configurable configurable) {
+      configurable.setConf(conf);
+    }
+    scheduler.init(conf);
+    manager = new Manager(conf);
+    for (RMNodeImpl node : nodes) {
       context.getRMNodes().put(node.getNodeID(), node);
       scheduler.handle(new NodeAddedSchedulerEvent(node));
     }
   }
 
+  /** Has the scheduler work out again what it does not keep current by itself. */
+  abstract void refresh() throws Exception;
+
+  abstract String path(SchedulerApplicationAttempt attempt);
+
+  /** One round of preemption, with its kills. */
+  abstract void preempt() throws Exception;
+
+  void heartbeat(RMNodeImpl node) {
+    scheduler.handle(new NodeUpdateSchedulerEvent(node));
+  }
+
+  void add(AppAddedSchedulerEvent event) {
+    scheduler.handle(event);
+  }
+
+  void remove(SchedulerApplicationAttempt attempt) {
+    ApplicationAttemptId id = attempt.getApplicationAttemptId();
+    scheduler.handle(new AppAttemptRemovedSchedulerEvent(id, RMAppAttemptState.FINISHED, false));
+    scheduler.handle(new AppRemovedSchedulerEvent(id.getApplicationId(), RMAppState.FINISHED));
+  }
+
+  /** The applications that have not ended, the oldest first. */
+  <A> List<A> attempts(Class<A> type) {
+    return apps.values().stream().map(this::attempt).filter(Objects::nonNull).map(type::cast).toList();
+  }
+
+  private SchedulerApplicationAttempt attempt(App app) {
+    return scheduler.getApplicationAttempt(app.attempt);
+  }
+
   /** Returns what src/conformance/scenario.rs describes as `Seen`. */
   ArrayNode step(int index, JsonNode step) throws Exception {
-    ArrayNode seen = JsonNodeFactory.instance.arrayNode();
+    now++;
+    String place = null;
     if (step.isInt()) {
       finish(step.asInt());
-      seen.addNull();
     } else {
-      seen.add(submit(index, step));
+      place = submit(index, step);
     }
-    do {
-      while (allocate()) {}
-    } while (startDrivers());
+    settle();
+    return seen(place);
+  }
+
+  /** Lets time pass, a minute for each round. A job ends with its driver. */
+  ArrayNode preemptUntilSettled() throws Exception {
+    Set<List<Integer>> states = new HashSet<>();
+    Map<Integer, App> before = new TreeMap<>(apps);
+    for (int quiet = 0; quiet < QUIET_ROUNDS; quiet = states.add(counts()) ? 0 : quiet + 1) {
+      now += 60_000;
+      preempt();
+      new TreeMap<>(apps).forEach((number, app) -> {
+        if (app.master != null && attempt(app).getRMContainer(app.master.getId()) == null) {
+          finish(number);
+        }
+      });
+      settle();
+    }
+    ArrayNode seen = seen(null);
+    before.keySet().stream().filter(number -> !apps.containsKey(number))
+        .forEach(number -> ((ArrayNode) seen.get(1)).addArray().add(number).add(0));
+    return seen;
+  }
+
+  private ArrayNode seen(String place) {
+    ArrayNode seen = JsonNodeFactory.instance.arrayNode().add(place);
     ArrayNode counts = seen.addArray();
     apps.forEach((number, app) -> {
-      int count = scheduler.getApplicationAttempt(app.attempt).getLiveContainers().size();
+      int count = attempt(app).getLiveContainers().size();
       if (count != app.reported) {
         counts.addArray().add(number).add(app.reported = count);
       }
     });
-    seen.add(evidence.take());
-    if (apps.containsKey(index)) {
-      Resource guarantee = scheduler.getApplicationAttempt(apps.get(index).attempt).getCSLeafQueue().getEffectiveCapacity("");
-      seen.addArray().add(guarantee.getMemorySize()).add(guarantee.getVirtualCores());
-    }
     return seen;
   }
 
-  private static Resource resource(JsonNode size) {
+  static Resource resource(JsonNode size) {
     Resource resource = Resource.newInstance(size.get(0).asLong() * 1024, size.get(1).asInt());
     if (size.get(2).asInt() > 0) {
       resource.setResourceValue(GPU, size.get(2).asInt());
@@ -114,10 +175,8 @@ final class Cluster implements AutoCloseable {
     return resource;
   }
 
-  /** A step is [user, queue, name, priority, driver, executor, executors]. */
-  String submit(int index, JsonNode step) throws InterruptedException {
-    // Hadoop orders held applications by their start in milliseconds, and ties at random.
-    Thread.sleep(1);
+  /** A step is [user, queue, name, priority, driver, executor, executors, label]. Returns QUEUE or QUEUE@LABEL. */
+  String submit(int index, JsonNode step) throws Exception {
     ApplicationId id = ApplicationId.newInstance(1, index + 1);
     String user = step.get(0).asText();
     Resource driver = resource(step.get(4));
@@ -126,20 +185,21 @@ final class Cluster implements AutoCloseable {
         step.get(3).isNull() ? null : Priority.newInstance(step.get(3).asInt()),
         ContainerLaunchContext.newInstance(Map.of(), Map.of(), List.of(), Map.of(), null, Map.of()),
         false, true, 1, driver);
+    submission.setNodeLabelExpression(step.path(7).textValue());
     try {
       manager.submit(submission, user);
     } catch (YarnException refusal) {
       return null;
     }
     RMApp submitted = context.getRMApps().get(id);
-    rejected = false;
-    scheduler.handle(new AppAddedSchedulerEvent(
+    add(new AppAddedSchedulerEvent(
         user, submission, false, submitted.getApplicationPriority(), submitted.getApplicationPlacementContext()));
-    if (rejected) {
+    if (!scheduler.getSchedulerApplications().containsKey(id)) {
       return null;
     }
     App app = new App();
     app.attempt = ApplicationAttemptId.newInstance(id, 1);
+    app.label = label(id);
     app.executor = resource(step.get(5));
     app.executors = step.get(6).asInt();
     apps.put(index, app);
@@ -147,62 +207,72 @@ final class Cluster implements AutoCloseable {
     context.getNMTokenSecretManager().registerApplicationAttempt(app.attempt);
     scheduler.handle(new AppAttemptAddedSchedulerEvent(app.attempt, false));
     ask(app, 0, driver, 1);
-    return scheduler.getApplicationAttempt(app.attempt).getCSLeafQueue().getQueuePath();
+    return path(attempt(app)) + (app.label.isEmpty() ? "" : "@" + app.label);
+  }
+
+  /** The partition that Hadoop has chosen for an application's master. Its executors ask for the same. */
+  String label(ApplicationId id) {
+    return Objects.toString(context.getRMApps().get(id).getAMResourceRequests().get(0).getNodeLabelExpression(), "");
   }
 
   private void finish(int index) {
     App app = apps.remove(index);
     if (app != null) {
-      scheduler.handle(new AppAttemptRemovedSchedulerEvent(app.attempt, RMAppAttemptState.FINISHED, false));
-      scheduler.handle(new AppRemovedSchedulerEvent(app.attempt.getApplicationId(), RMAppState.FINISHED));
+      remove(attempt(app));
     }
   }
 
   private void ask(App app, int priority, Resource size, int count) {
     List<ResourceRequest> requests = new ArrayList<>();
-    requests.add(ResourceRequest.newInstance(Priority.newInstance(priority), ResourceRequest.ANY, size, count));
+    requests.add(ResourceRequest.newInstance(Priority.newInstance(priority), ResourceRequest.ANY, size, count, true, app.label));
     scheduler.allocate(app.attempt, requests, null, List.of(), null, null, new ContainerUpdates());
   }
 
-  /**
-   * Heartbeats until nothing more fits, and says whether anything did. Hadoop looks at its
-   * ApplicationMaster limits only on events, such as a node that joins; this stands in for one.
-   */
-  private boolean allocate() {
-    Resource size = scheduler.getClusterResource();
-    scheduler.getRootQueue().updateClusterResource(size, new ResourceLimits(size));
-    int start = containers();
-    for (int before = -1; before != containers(); ) {
-      before = containers();
-      evidence.look(scheduler, apps.values().stream().map(app -> scheduler.getApplicationAttempt(app.attempt)).toList());
-      nodes.forEach(node -> scheduler.handle(new NodeUpdateSchedulerEvent(node)));
+  private void settle() throws Exception {
+    do {
+      while (allocate()) {}
+    } while (startDrivers());
+  }
+
+  /** Sends heartbeats from each node in turn until nothing more fits, and says whether anything did. */
+  private boolean allocate() throws Exception {
+    refresh();
+    NodeChoice.startOver(scheduler.getNodeTracker().getAllNodes());
+    List<Integer> start = counts();
+    for (List<Integer> before = null; !counts().equals(before); ) {
+      before = counts();
+      nodes.forEach(this::heartbeat);
     }
-    return containers() != start;
+    return !counts().equals(start);
+  }
+
+  private List<Integer> counts() {
+    List<Integer> counts = new ArrayList<>();
+    apps.values().forEach(app -> counts.add(attempt(app).getLiveContainersMap().size()));
+    return counts;
   }
 
   /** Sends one heartbeat from each node in turn, and none more once there are this many containers. */
   void grant(int wanted) {
+    QueueMetrics metrics = scheduler.getRootQueueMetrics();
     for (RMNodeImpl node : nodes) {
-      if (containers() < wanted) {
+      if (metrics.getAllocatedContainers() < wanted) {
         scheduler.handle(new NodeUpdateSchedulerEvent(node));
       }
     }
-    if (containers() != wanted) {
-      throw new IllegalStateException("Hadoop granted " + containers() + " containers of " + wanted);
+    if (metrics.getAllocatedContainers() != wanted) {
+      throw new IllegalStateException("Hadoop granted " + metrics.getAllocatedContainers() + " containers of " + wanted);
     }
   }
 
-  private int containers() {
-    return scheduler.getRootQueueMetrics().getAllocatedContainers();
-  }
-
-  /** Drivers that have a container ask for their executors. */
+  /** Drivers that have a container ask for their executors. Hadoop asks again for one that it kills. */
   boolean startDrivers() {
     boolean any = false;
     for (App app : apps.values()) {
-      var live = scheduler.getApplicationAttempt(app.attempt).getLiveContainers();
-      if (app.master == null && !live.isEmpty()) {
-        app.master = live.iterator().next().getContainer();
+      if (app.master == null && !attempt(app).getLiveContainersMap().isEmpty()) {
+        RMContainerImpl master = (RMContainerImpl) attempt(app).getLiveContainers().iterator().next();
+        master.setAMContainer(true);
+        app.master = master.getContainer();
         ask(app, 1, app.executor, app.executors);
         any = true;
       }
@@ -211,7 +281,7 @@ final class Cluster implements AutoCloseable {
   }
 
   @Override
-  public void close() {
+  public void close() throws Exception {
     scheduler.stop();
     QueueMetrics.clearQueueMetrics();
     DefaultMetricsSystem.shutdown();

@@ -23,7 +23,7 @@ public final class Speed {
     }
     Configuration defaults = Main.defaults(groups);
     while (System.in.read() != -1) {
-      try (Cluster cluster = new Cluster(defaults, cluster(scenario))) {
+      try (Cluster cluster = new CapacityCluster(defaults, cluster(scenario))) {
         System.out.println(play(cluster, scenario));
       }
     }
@@ -33,9 +33,11 @@ public final class Speed {
 
   /** Sparkyard's defaults, and Hadoop's fastest way to hand out many containers. */
   private static JsonNode cluster(JsonNode scenario) {
-    ObjectNode cluster = JSON.createObjectNode().put("nodes", scenario.get("nodes").asInt());
+    ObjectNode cluster = JSON.createObjectNode();
     int cores = scenario.get("nodeCores").asInt();
-    cluster.putArray("cluster").add(4 * cores).add(cores).add(0);
+    for (int node = 0; node < scenario.get("nodes").asInt(); node++) {
+      cluster.withArray("nodes").addArray().add("").addArray().add(4 * cores).add(cores).add(0);
+    }
     cluster.putObject("site");
     ObjectNode scheduler = cluster.putObject("scheduler")
         .put("resource-calculator", "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator")

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::snapshot::Report;
 use crate::allocator::{Name, Time};
-use crate::report::Report;
 
 pub const STEP: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 360;

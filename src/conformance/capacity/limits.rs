@@ -1,10 +1,9 @@
 //! Takes each limit out of a scenario. If that changes the outcome, the scenario tests that limit.
 
-use super::scenario::Scenario;
+use crate::conformance::judge::Change;
+use crate::conformance::scenario::Scenario;
 
-type Removal = fn(&mut Scenario);
-
-pub const LIMITS: [(&str, Removal); 25] = [
+pub const LIMITS: [(&str, Change); 28] = [
     ("capacity in percent", |s| level(s, |value| value.parse::<u32>().is_ok())),
     ("capacity as weights", |s| level(s, |value| value.ends_with('w'))),
     ("capacity in amounts", |s| level(s, |value| value.starts_with('['))),
@@ -16,11 +15,11 @@ pub const LIMITS: [(&str, Removal); 25] = [
     ("zero guarantee", |s| change(s, ".capacity", |value| (value == "0w").then_some("1w"))),
     ("maximum capacity", |s| remove(s, "maximum-capacity")),
     ("dominant calculator", |s| {
-        if s.cluster[2] == 0 {
+        if !s.has_gpus() {
             remove(s, "resource-calculator");
         }
     }),
-    ("GPUs", |s| s.cluster[2] *= 100),
+    ("GPUs", |s| s.nodes.iter_mut().for_each(|(_, size)| size[2] *= 100)),
     ("fair ordering", |s| change(s, "ordering-policy", |value| (value == "fair").then_some("fifo"))),
     ("application priority", |s| s.site.retain(|key, _| !key.ends_with("priority"))),
     ("default priority", |s| remove(s, "default-application-priority")),
@@ -45,6 +44,11 @@ pub const LIMITS: [(&str, Removal); 25] = [
     ("flexible queue templates", |s| {
         s.scheduler.retain(|key, _| !(key.contains("-v2.") && key.contains("template.")))
     }),
+    ("a label's maximum capacity", |s| {
+        s.scheduler.retain(|key, _| !(key.contains("-labels.") && key.ends_with("maximum-capacity")))
+    }),
+    ("default label", |s| remove(s, "default-node-label-expression")),
+    ("preemption", turn_off_preemption),
 ];
 
 fn remove(scenario: &mut Scenario, end: &str) {
@@ -73,6 +77,10 @@ fn level(scenario: &mut Scenario, is_kind: fn(&str) -> bool) {
 pub fn lift_user_limit(scenario: &mut Scenario) {
     remove(scenario, "user-limit-factor");
     scenario.scheduler.insert("user-limit-factor".into(), "-1".into());
+}
+
+pub fn turn_off_preemption(scenario: &mut Scenario) {
+    scenario.site.retain(|key, _| !key.ends_with("monitor.enable"));
 }
 
 /// Ranks siblings by a priority that Hadoop did not have, and leaves every limit as it is.

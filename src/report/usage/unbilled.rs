@@ -1,0 +1,218 @@
+//! Finds the part of a reading that has not been billed, whichever replica billed the rest.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::reading::{End, Line, Reading, Stretch};
+use super::rows::Key;
+use crate::allocator::{Name, Time};
+use crate::resources::Resources;
+
+/// A run is remembered this long after its last pod. A client-mode one may get more pods.
+const RUN_KEPT: Duration = Duration::from_mins(1);
+/// A pod whose end nobody saw is charged for half of the time in doubt, but for no longer than this.
+const LONGEST_GUESS: Duration = Duration::from_hours(1);
+/// The same for an executor that had outlived its driver already.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
+
+/// What is stored of a run that has been billed lately.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Run {
+    /// The requests of the pods that it had at the last reading.
+    pub pods: Vec<(Key, Resources)>,
+    pub is_counted: bool,
+    pub last_billed: Time,
+}
+
+pub type Runs = BTreeMap<Name, Run>;
+
+#[derive(Debug)]
+pub struct Charge {
+    pub key: Key,
+    pub size: Resources,
+    pub from: Time,
+    pub to: Time,
+    pub is_estimate: bool,
+    pub is_observed: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Unbilled {
+    pub charges: Vec<Charge>,
+    /// The runs that count from now on, each with the time at which it does.
+    pub started: Vec<(Key, Time)>,
+    /// What to store for the next reading.
+    pub runs: Runs,
+}
+
+/// A reading, beside what was stored at the time up to which the bill goes.
+struct Comparison<'a> {
+    reading: &'a Reading,
+    since: Time,
+    /// `None` if they were lost.
+    stored: Option<&'a Runs>,
+    /// The highest number in the last billed reading, if that was this replica's.
+    own_last: Option<u64>,
+    /// By run, the last stretch of its driver.
+    drivers: BTreeMap<&'a Name, &'a Stretch>,
+}
+
+pub fn find(reading: &Reading, since: Time, stored: Option<&Runs>) -> Unbilled {
+    // A driver that was moved has several stretches, of which only the last says when it ended.
+    let mut drivers: Vec<_> = reading.stretches.iter().filter(|stretch| stretch.line.is_driver).collect();
+    drivers.sort_by_key(|stretch| stretch.from);
+    let drivers = drivers.into_iter().map(|stretch| (&stretch.line.run, stretch)).collect();
+    let own_last = reading.earlier.iter().find(|(at, _)| *at == since).map(|(_, number)| *number);
+    let comparison = Comparison { reading, since, stored, own_last, drivers };
+    let mut unbilled = comparison.runs();
+    unbilled.charges = comparison.charges();
+    if own_last.is_none() {
+        unbilled.charges.extend(comparison.lost_pods());
+    }
+    unbilled
+}
+
+impl Comparison<'_> {
+    fn run(&self, line: &Line) -> Option<&Run> {
+        self.stored?.get(&line.run)
+    }
+
+    /// False if the stored runs were lost, since nothing is known then.
+    fn lacks_run(&self, line: &Line) -> bool {
+        self.stored.is_some_and(|runs| !runs.contains_key(&line.run))
+    }
+
+    /// Whether none of the stretch has been billed.
+    fn is_new(&self, stretch: &Stretch) -> bool {
+        let would_be_stored = stretch.end == End::NotYet || stretch.from + RUN_KEPT > self.since;
+        stretch.from > self.since
+            || stretch.number > self.own_last.unwrap_or(self.reading.perhaps_billed)
+            || would_be_stored && self.lacks_run(&stretch.line)
+    }
+
+    /// The part of the stretch that has yet to be billed.
+    fn span(&self, stretch: &Stretch) -> Option<(Time, Time)> {
+        let is_new = self.is_new(stretch);
+        // An observed pod is seen at once, so one that is older was in a namespace that was switched off.
+        let from =
+            if is_new && !stretch.line.is_observed { stretch.from } else { stretch.from.max(self.since) };
+        let to = match stretch.end {
+            End::NotYet => self.reading.at,
+            _ if !is_new && self.lacks_run(&stretch.line) => return None,
+            End::At(end) => end,
+            // Another leader may have seen it go. If not, it is among the lost pods.
+            End::Before(_) if !is_new && self.own_last.is_none() => return None,
+            End::Before(latest) => self.guess_end(&stretch.line.run, from, latest),
+        };
+        (from < to || is_new).then_some((from, to.max(from)))
+    }
+
+    /// Executors mostly go when their driver ends.
+    fn guess_end(&self, run: &Name, earliest: Time, latest: Time) -> Time {
+        let half = latest.since(earliest) / 2;
+        match self.drivers.get(run).map(|driver| driver.end) {
+            Some(End::At(end)) if end > earliest => latest.min(end),
+            Some(End::At(_)) => earliest + half.min(GRACE_PERIOD),
+            _ => earliest + half.min(LONGEST_GUESS),
+        }
+    }
+
+    /// The key of the line's run at the last reading.
+    fn stored_key(&self, line: &Line) -> Option<&Key> {
+        let mut keys = self.run(line).into_iter().flat_map(|run| &run.pods).map(|(key, _)| key);
+        keys.find(|key| line.is_observed || key.user == line.key.user)
+    }
+
+    /// Fills in what a replica that came late cannot know: the tags, which are on the driver, and who
+    /// submitted an observed job.
+    fn key(&self, line: &Line) -> Key {
+        let (mut key, stored) = (line.key.clone(), self.stored_key(line));
+        let of_driver = self.drivers.get(&line.run).map(|driver| &driver.line.key);
+        if let Some(known) = of_driver.or(stored).filter(|_| key.tags.is_empty()) {
+            key.tags = known.tags.clone();
+        }
+        if let Some(stored) = stored.filter(|_| line.is_observed) {
+            (key.queue, key.user) = (stored.queue.clone(), stored.user.clone());
+        }
+        key
+    }
+
+    /// The key for the time before the job's last order.
+    fn earlier_key(&self, line: &Line) -> Key {
+        Key { queue: self.stored_key(line).unwrap_or(&line.key).queue.clone(), ..self.key(line) }
+    }
+
+    fn charges(&self) -> Vec<Charge> {
+        let mut alike = HashMap::<_, u64>::default();
+        for stretch in &self.reading.stretches {
+            if let Some(span) = self.span(stretch) {
+                *alike.entry((&*stretch.line, span, matches!(stretch.end, End::Before(_)))).or_default() += 1;
+            }
+        }
+        let charges = alike.into_iter().flat_map(|((line, (from, to), is_estimate), count)| {
+            let (moved, size, is_observed) =
+                (line.amended.clamp(from, to), line.size.times(count), line.is_observed);
+            [(self.earlier_key(line), from, moved), (self.key(line), moved, to)]
+                .map(|(key, from, to)| Charge { key, size: size.clone(), from, to, is_estimate, is_observed })
+        });
+        charges.filter(|charge| charge.from < charge.to).collect()
+    }
+
+    /// Charges for the pods that another leader had, and of which this replica knows nothing.
+    fn lost_pods(&self) -> Vec<Charge> {
+        let mut found = BTreeMap::<&Name, Resources>::new();
+        for stretch in &self.reading.stretches {
+            if !self.is_new(stretch) && self.span(stretch).is_some() {
+                *found.entry(&stretch.line.run).or_default() += &stretch.line.size;
+            }
+        }
+        let mut charges = Vec::new();
+        for (name, run) in self.stored.into_iter().flatten() {
+            let (found, to) =
+                (found.entry(name).or_default(), self.guess_end(name, self.since, self.reading.at));
+            for (key, had) in &run.pods {
+                let (key, size) = (key.clone(), (had - found).at_least_zero());
+                *found = (&*found - had).at_least_zero();
+                charges.push(Charge {
+                    key,
+                    size,
+                    from: self.since,
+                    to,
+                    is_estimate: true,
+                    is_observed: false,
+                });
+            }
+        }
+        charges.retain(|charge| charge.from < charge.to && !charge.size.is_zero());
+        charges
+    }
+
+    fn runs(&self) -> Unbilled {
+        let (at, mut started) = (self.reading.at, Vec::new());
+        let stored = self.stored.into_iter().flatten();
+        let mut runs: Runs =
+            stored.map(|(name, run)| (name.clone(), Run { pods: Vec::new(), ..*run })).collect();
+        for stretch in &self.reading.stretches {
+            let (Some((from, _)), line) = (self.span(stretch), &*stretch.line) else { continue };
+            let is_counted = !self.is_new(stretch) || self.stored.is_none() && !line.is_driver;
+            let run = runs.entry(line.run.clone()).or_insert(Run { is_counted, ..Run::default() });
+            run.last_billed = at;
+            if stretch.has_started && !std::mem::replace(&mut run.is_counted, true) {
+                started.push((self.key(line), from.clamp(self.since, at)));
+            }
+            if stretch.end == End::NotYet {
+                let key = self.key(line);
+                match run.pods.iter_mut().find(|(known, _)| *known == key) {
+                    Some((_, size)) => *size += &line.size,
+                    None => run.pods.push((key, line.size.clone())),
+                }
+            }
+        }
+        runs.retain(|_, run| run.last_billed + RUN_KEPT > at);
+        Unbilled { charges: Vec::new(), started, runs }
+    }
+}
