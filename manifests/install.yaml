@@ -312,7 +312,7 @@ spec:
 # Source: sparkyard/templates/webhooks.yaml
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
 # What a running job or another scheduler's job needs fails open, and all else fails closed.
-# Each entry with a match condition makes the API server convert the whole pod, so executors meet few.
+# Each entry with a match condition makes the API server convert the whole pod, so a sealed executor meets none.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -324,9 +324,8 @@ metadata:
     # The replicas read it here, so that it changes together with the selectors.
     sparkyard.io/default-mode: "enforce"
 webhooks:
-  # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
-  # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
-  - name: claims.sparkyard.io
+  # No pod may bring a seal of its own making, which would spare it the entry `claims`, or /validate.
+  - name: seals.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
     admissionReviewVersions: [v1]
@@ -335,22 +334,9 @@ webhooks:
       matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
     failurePolicy: Fail
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+      matchExpressions: [{key: sparkyard.io/seal, operator: Exists}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    matchConditions:
-      - name: brings-our-annotations-or-an-unproven-owner
-        expression: >-
-          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
-            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path',
-              'sparkyard.io/spot', 'sparkyard.io/zones', 'sparkyard.io/tags'])
-            && !(key == 'sparkyard.io/creator' && (request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])))
-          || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
-            owner.kind in ['StatefulSet', 'ReplicaSet'] && !(request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])
-            || owner.kind == 'Pod'
-              && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
-                ? owner.uid in request.userInfo.extra['authentication.kubernetes.io/pod-uid']
-                : (request.userInfo.?username.orValue('') == 'system:serviceaccount:' + request.namespace + ':' + object.spec.?serviceAccountName.orValue('default'))))
   # From Spark 4.2 on, a few executors that cannot be created end their job.
   - name: pods.sparkyard.io
     clientConfig:
@@ -367,6 +353,33 @@ webhooks:
       matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
+  # that the API server cannot vouch for. A pod that has no seal by now is still as it was sent.
+  - name: claims.sparkyard.io
+    clientConfig:
+      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    namespaceSelector:
+      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}, {key: sparkyard.io/seal, operator: DoesNotExist}]
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    matchConditions:
+      - name: brings-our-annotations-or-an-unproven-owner
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/')
+            && !(key in ['sparkyard.io/priority', 'sparkyard.io/min-executors', 'sparkyard.io/partition', 'sparkyard.io/queue-path',
+              'sparkyard.io/spot', 'sparkyard.io/zones', 'sparkyard.io/tags'])
+            && !(key == 'sparkyard.io/creator' && (request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])))
+          || object.metadata.labels['spark-role'] == 'executor' && object.metadata.?ownerReferences.orValue([]).exists(owner,
+            owner.kind in ['StatefulSet', 'ReplicaSet'] && !(request.userInfo.?username.orValue('') in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:statefulset-controller', 'system:serviceaccount:kube-system:replicaset-controller'])
+            || owner.kind == 'Pod'
+              && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
+                ? owner.uid in request.userInfo.extra['authentication.kubernetes.io/pod-uid']
+                : (request.userInfo.?username.orValue('') == 'system:serviceaccount:' + request.namespace + ':' + object.spec.?serviceAccountName.orValue('default'))))
   - name: foreign-drivers.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
@@ -402,21 +415,6 @@ webhooks:
       - name: names-no-other-scheduler
         expression: >-
           !(object.metadata.?labels[?'sparkyard.io/queue'].orValue('') == '' && (!(object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'gke.io/optimize-utilization-scheduler', 'sparkyard']) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
-  # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
-  - name: seals.sparkyard.io
-    clientConfig:
-      service: {namespace: "sparkyard-system", name: sparkyard, path: /mutate}
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    namespaceSelector:
-      matchExpressions: [{key: sparkyard.io/mode, operator: NotIn, values: ["observe","off"]}]
-    failurePolicy: Fail
-    objectSelector:
-      matchExpressions:
-        - {key: sparkyard.io/seal, operator: Exists}
-        - {key: spark-role, operator: NotIn, values: [driver, executor, connect-server]}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
   # In an observed namespace an order could have no effect, and its sender is told so.
   - name: orders.sparkyard.io
@@ -671,30 +669,13 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 1
     objectSelector:
-      matchExpressions: [{key: spark-role, operator: In, values: [executor]}]
+      matchExpressions: [{key: spark-role, operator: In, values: [executor]}, {key: sparkyard.io/seal, operator: NotIn, values: [intact]}]
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     matchConditions:
       # One that has missed /mutate would only wait as long again.
       - name: was-admitted
         expression: object.metadata.?annotations[?'sparkyard.io/user'].hasValue()
-      # /mutate has checked an executor that is still as its seal describes it.
-      - name: is-not-as-sealed
-        expression: >-
-          !('sparkyard.io/seal' in object.metadata.labels)
-          || has(object.spec.nodeName) || has(object.spec.initContainers)
-          || has(object.spec.resources) || has(object.spec.overhead)
-          || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
-            ['user', 'driver', 'partition', 'queue-path'].map(key, string(object.metadata.?annotations[?'sparkyard.io/' + key].orValue('')))
-            + [string(object.metadata.labels[?'sparkyard.io/queue'].orValue('')), string(object.spec.schedulerName),
-              string(size(object.metadata.?annotations.orValue({})))]
-            + object.spec.?schedulingGates.orValue([]).map(gate, string(gate.name))
-            + [string(size(object.spec.containers))]
-            + object.spec.containers.map(container, ([
-                string(container.?image.orValue('')), string(size(container.?resources.?requests.orValue({})))]
-              + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
-              ).join('|'))
-          ).join('|')
   - name: operators.sparkyard.io
     clientConfig:
       service: {namespace: "sparkyard-system", name: sparkyard, path: /validate}
@@ -817,11 +798,15 @@ spec:
       expression: >-
         request.userInfo.?username.orValue('') != 'system:serviceaccount:sparkyard-system:sparkyard'
         && !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
-    - name: is-or-becomes-a-spark-pod
+    # The API server converts both pods anew for each later stage, so a kubelet's write stops here.
+    - name: touches-what-is-guarded
       expression: >-
         oldObject == null
-        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
-        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
+        ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/'))
+          || ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].exists(key, object.metadata.?labels[?key].hasValue())
+        : object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations
+          || object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences
+          || object.spec.?schedulingGates != oldObject.spec.?schedulingGates
   variables:
     - {name: labels, expression: "object.metadata.?labels.orValue({})"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
@@ -885,12 +870,35 @@ spec:
       message: the label sparkyard.io/mode names no mode; write enforce, observe or off
 ---
 # Source: sparkyard/templates/guard.yaml
+# A Binding does not have its pod's labels, so every one is looked at.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkyard-bindings}
+spec:
+  policyName: sparkyard
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+---
+# Source: sparkyard/templates/guard.yaml
+# Selects a pod that is Spark's before or after the change. Other pods cost the API server nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: sparkyard}
 spec:
   policyName: sparkyard
   validationActions: [Deny]
+  matchResources:
+    namespaceSelector: {}
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+    matchPolicy: Equivalent
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
 ---
 # Source: sparkyard/templates/mode-label.yaml
 apiVersion: admissionregistration.k8s.io/v1

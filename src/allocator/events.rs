@@ -65,8 +65,14 @@ impl Allocator {
     }
 
     /// Takes a complete list of pods. Whatever is not on it is gone.
-    pub fn replace_pods(&mut self, mut list: Vec<Observed>, now: Time) {
-        let gone = self.ledger.unlisted(&list).into_iter().map(|uid| Observed::Gone { uid, outcome: None });
+    pub fn replace_pods(&mut self, list: Vec<Observed>, now: Time) {
+        let unlisted = self.ledger.unlisted(&list.iter().map(|listed| listed.uid().clone()).collect());
+        self.change_pods(list, unlisted, now);
+    }
+
+    /// Takes the pods in which a complete list differs from the ledger.
+    pub fn change_pods(&mut self, mut list: Vec<Observed>, unlisted: Vec<Uid>, now: Time) {
+        let gone = unlisted.into_iter().map(|uid| Observed::Gone { uid, outcome: None });
         // A driver that has finished comes after its executors, so that their application learns how.
         let finished: Vec<_> = list.extract_if(.., |event| matches!(event, Observed::Gone { .. })).collect();
         gone.chain(list).chain(finished).for_each(|event| self.observe(event, now));

@@ -30,6 +30,7 @@ pub use preempt::Preemptor;
 
 use crate::policy::Policy;
 use grant::{Grants, holds};
+use ledger::recount::{Recount, Step};
 use ledger::{Ledger, ReservedFor};
 use orders::{ClientOrders, Moves};
 use preempt::Excess;
@@ -154,6 +155,7 @@ impl Allocator {
     pub fn next_timer(&self, now: Time) -> Option<Time> {
         let is_idle = self.last.was_idle
             && !self.ledger.has_changed()
+            && self.last.epoch == Some(self.ledger.epoch())
             && self.grants.nominations().is_empty()
             && self.moves.is_empty()
             && self.excess.is_empty();
@@ -192,11 +194,21 @@ impl Allocator {
     /// Works out every kept sum, index and remembered result again from the pods and nodes, and
     /// names each that differs. It changes nothing, and returns nothing unless there is a fault.
     pub fn recount(&self) -> Vec<String> {
-        let mut found = ledger::recount::differences(&self.ledger);
-        found.extend(limits::queues::recount_turns(&self.ledger));
-        found.extend(limits::asks::recount_asks(&self.ledger));
-        found.extend(self.moves.recount(&self.ledger));
+        let mut recount = Recount::new(&self.ledger);
+        let mut found: Vec<_> = std::iter::from_fn(|| self.recount_step(&mut recount)).flatten().collect();
         found.sort();
         found
+    }
+
+    /// One short step of that. `None` at the end.
+    pub fn recount_step(&self, recount: &mut Recount) -> Option<Vec<String>> {
+        let (ledger, (step, mut found)) = (&self.ledger, recount.step(&self.ledger)?);
+        match step {
+            Step::Pods(slice) => found.extend(limits::asks::recount_asks(ledger, slice.apps(ledger))),
+            Step::AppIndex => found.extend(self.moves.recount(ledger)),
+            Step::Queues => found.extend(limits::queues::recount_turns(ledger)),
+            Step::Loads | Step::Nodes | Step::PodIndex => {}
+        }
+        Some(found)
     }
 }

@@ -1,6 +1,5 @@
 //! The calls that only read the allocator.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Allocator;
@@ -10,8 +9,8 @@ use super::ledger::{App, Ledger, PodEntry};
 use super::limits::apps::{check_app_counts, is_created};
 use super::limits::quotas::{self, QuotaVerdict};
 use super::model::{
-    AppKey, Ending, Grant, Job, Name, Node, Observed, Pin, Pod, PodRef, Quota, QuotaCharge, Shape, Summary,
-    Time, Uid, Wait,
+    AppKey, Ending, Grant, Job, Name, Node, Pin, Pod, PodRef, Quota, QuotaCharge, Shape, Summary, Time, Uid,
+    Wait,
 };
 use super::orders::{self, ClientOrder};
 use super::preempt::{Preemptor, is_starved};
@@ -135,14 +134,6 @@ impl Allocator {
         let leaf = self.ledger.queues().find(leaf, true)?;
         let is_starved = is_starved(&self.ledger, self.grants.nominations(), leaf, partition);
         Some((&self.ledger.account(leaf, partition).bounds.guarantee, is_starved))
-    }
-
-    /// How many pods differ from a list of the cluster's pods, plus how many figures differ from their
-    /// [`Self::recount`]. The `recent` pods have changed since the list was asked for, and are left out.
-    pub fn drift(&self, list: &[Observed], recent: &HashSet<Uid>) -> usize {
-        let differs = |listed: &&Observed| !recent.contains(listed.uid()) && self.ledger.differs_from(listed);
-        let missing = self.ledger.unlisted(list).iter().filter(|uid| !recent.contains(uid)).count();
-        list.iter().filter(differs).count() + missing + self.recount().len()
     }
 }
 

@@ -93,6 +93,13 @@ impl ApiServer {
         routes.fallback(stored).layer(DefaultBodyLimit::disable()).with_state(self)
     }
 
+    pub fn has_written(&self, config_map: &str) -> bool {
+        let objects = self.objects.lock();
+        objects
+            .get(&format!("{NAMESPACE}/configmaps/{config_map}"))
+            .is_some_and(|it| it["binaryData"].is_object())
+    }
+
     /// Makes the leader find that it has lost the Lease, and take it again.
     pub fn end_term(&self) {
         if let Some(lease) = self.objects.lock().get_mut(LEASE) {
@@ -107,7 +114,10 @@ impl ApiServer {
                 format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", self.world.pod(index, version))
             })
         };
-        events("DELETED", app, app + 1).rev().chain(events("ADDED", app + self.world.apps, app + 1)).collect()
+        // The forecast learns only from jobs that have succeeded.
+        let mut ended: Vec<_> = events("DELETED", app, app + 1).collect();
+        ended[0] = ended[0].replace(r#""phase":"Running""#, r#""phase":"Succeeded""#);
+        ended.into_iter().rev().chain(events("ADDED", app + self.world.apps, app + 1)).collect()
     }
 }
 

@@ -1,9 +1,12 @@
-//! The resident memory of a whole `sparkyard serve`, as the kernel reports it, through a start, a
-//! relist, a new term as leader, an audit and churn.
+//! The resident memory and the CPU time of a whole `sparkyard serve`, as the kernel reports them, and its
+//! longest holds of the ledger's lock, through a start, a relist, a new term as leader, an audit and churn.
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,22 +19,39 @@ use super::api_server::{ApiServer, Course};
 use super::world::{MILLICORES_PER_APP, PODS_PER_APP, World};
 
 const PATIENCE: Duration = Duration::from_mins(10);
-/// An audit compares five seconds after its list.
-const AUDIT_ENDS_AFTER: Duration = Duration::from_secs(7);
+/// An audit compares five seconds after its list, and then recounts in parts.
+const AUDIT_ENDS_AFTER: Duration = Duration::from_secs(18);
 /// How often every pod is replaced.
-const TURNOVERS: u64 = 6;
+const TURNOVERS: u64 = 10;
 
 struct ServerProcess {
     process: Child,
     kubeconfig: PathBuf,
     url: String,
-    api: std::sync::Arc<ApiServer>,
+    api: Arc<ApiServer>,
+    /// In microseconds.
+    longest_hold: Arc<AtomicU64>,
 }
 
 impl Drop for ServerProcess {
     fn drop(&mut self) {
         let _ = (self.process.kill(), self.process.wait(), std::fs::remove_file(&self.kubeconfig));
     }
+}
+
+/// Passes the log on, apart from the lines about holds of the lock that are not the longest yet.
+fn follow_log(log: ChildStderr) -> Arc<AtomicU64> {
+    let longest = Arc::<AtomicU64>::default();
+    let noted = longest.clone();
+    std::thread::spawn(move || {
+        for line in BufReader::new(log).lines().map_while(Result::ok) {
+            let micros = line.rsplit_once("micros=").and_then(|(_, micros)| micros.parse().ok());
+            if micros.is_none_or(|micros| noted.fetch_max(micros, Ordering::Relaxed) < micros) {
+                eprintln!("{line}");
+            }
+        }
+    });
+    longest
 }
 
 impl ServerProcess {
@@ -50,15 +70,17 @@ impl ServerProcess {
             config.to_string().as_bytes(),
         )?;
         let http = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let process = Command::new(std::env::current_exe()?)
+        let mut process = Command::new(std::env::current_exe()?)
             .args(["serve", "--anonymous-read", &format!("--http-listen={http}")])
             .args(["webhook", "peer", "extender"].map(|port| format!("--{port}-listen=127.0.0.1:0")))
             .arg(format!("--audit-interval={}s", audit_interval.as_secs()))
             .arg("--kubeconfig")
             .arg(&kubeconfig)
-            .env("RUST_LOG", "warn")
+            .env("RUST_LOG", "warn,sparkyard::kubernetes::shared=debug")
+            .stderr(Stdio::piped())
             .spawn()?;
-        Ok(Self { process, kubeconfig, url: format!("http://{http}"), api })
+        let longest_hold = follow_log(process.stderr.take().context("the server has no log")?);
+        Ok(Self { process, kubeconfig, url: format!("http://{http}"), api, longest_hold })
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
@@ -104,44 +126,63 @@ impl ServerProcess {
         Ok(line.with_context(|| format!("the kernel reports no {key}"))?.parse::<u64>()? << 10)
     }
 
-    /// The most that was resident since the last call.
-    fn take_peak(&self) -> Result<u64> {
+    fn cpu_seconds(&self) -> Result<f64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
+        let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        Ok(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+    }
+
+    /// The most that was resident, and the longest hold of the lock, since the last call.
+    fn end_stage(&self) -> Result<Value> {
         let peak = self.bytes("VmHWM")?;
         std::fs::write(format!("/proc/{}/clear_refs", self.process.id()), "5")?;
-        Ok(peak)
+        Ok(json!({"peak": peak, "hold_micros": self.longest_hold.swap(0, Ordering::Relaxed)}))
+    }
+
+    /// The figures would flatter a server that had left these two out.
+    async fn check_forecast_and_bill(&self) -> Result<()> {
+        let apps = self.get("/api/v1/apps?state=running").await?.to_string();
+        ensure!(apps.contains("\"expectedEnd\":1"), "no running job has an expected end");
+        ensure!(self.api.has_written("sparkyard-usage"), "it keeps no bill");
+        Ok(())
     }
 }
 
 pub async fn run(scale: f64) -> Result<Value> {
-    let world = World::new(scale)?;
+    let world = World::as_watched(scale)?;
     let (apps, mut report) = (world.apps, json!({"pods": world.apps * PODS_PER_APP}));
     // So short that audits also fall into the other stages.
     let mut server = ServerProcess::start(world, Duration::from_secs_f64(2.0 + 28.0 * scale))?;
     server.wait("start", |course| course.watches > 0).await?;
-    report["started"] = server.take_peak()?.into();
+    report["started"] = server.end_stage()?;
 
     let before = server.course();
     server.api.course.send_modify(|course| course.expiries += 1);
     server.wait("relist", |course| course.watches > before.watches).await?;
-    report["relist"] = server.take_peak()?.into();
+    report["relist"] = server.end_stage()?;
 
     let before = server.course();
     server.api.end_term();
     server.wait("new term", |course| course.watches > before.watches).await?;
-    report["takeover"] = server.take_peak()?.into();
+    // The new leader also reads what the last one stored.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    report["takeover"] = server.end_stage()?;
 
     let before = server.course();
     server.wait("audit", |course| course.lists > before.lists).await?;
     tokio::time::sleep(AUDIT_ENDS_AFTER).await;
-    report["audit"] = server.take_peak()?.into();
+    report["audit"] = server.end_stage()?;
 
-    let mut resident = Vec::new();
+    let (mut resident, mut cpu_seconds) = (Vec::new(), Vec::new());
     for turnovers in 1..=TURNOVERS {
+        let before = server.cpu_seconds()?;
         server.api.course.send_modify(|course| course.to_replace = turnovers * apps);
         server.wait("churn", |course| course.replaced == course.to_replace).await?;
         resident.push(server.bytes("VmRSS")?);
+        cpu_seconds.push(server.cpu_seconds()? - before);
     }
-    report["turnovers"] = resident.into();
-    report["churn"] = server.take_peak()?.into();
+    (report["resident"], report["cpu_seconds"]) = (resident.into(), cpu_seconds.into());
+    report["churn"] = server.end_stage()?;
+    server.check_forecast_and_bill().await?;
     Ok(report)
 }

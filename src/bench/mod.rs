@@ -3,6 +3,7 @@
 
 mod allocator;
 mod api_server;
+mod floor;
 mod handlers;
 mod load;
 mod memory;
@@ -20,6 +21,8 @@ pub struct Args {
     /// The share of the full number of pods and nodes
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    #[command(flatten)]
+    floor: floor::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -29,15 +32,17 @@ enum Benchmark {
     Memory,
     Allocator,
     Scenario,
+    Floor,
 }
 
-pub fn run(&Args { name, rounds, scale }: &Args) -> Result<Value> {
+pub fn run(&Args { name, rounds, scale, ref floor }: &Args) -> Result<Value> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match name {
         Benchmark::Mutate => runtime.block_on(handlers::mutate(rounds)),
         Benchmark::Extender => runtime.block_on(handlers::extender(rounds, scale)),
         Benchmark::Allocator => allocator::run(),
         Benchmark::Scenario => allocator::scenario(),
+        Benchmark::Floor => runtime.block_on(floor::serve(floor)),
         Benchmark::Memory => runtime.block_on(memory::run(scale)),
     }
 }

@@ -23,7 +23,7 @@ pub struct World {
 }
 
 /// A pod as the API server has it once it is admitted, granted and running. Blanks stand between `§`.
-fn template(role: Role, policy: &Policy) -> Result<Vec<String>> {
+fn template(role: Role, policy: &Policy, is_whole: bool) -> Result<Vec<String>> {
     let mut pod = recorded(&format!("spark-4.3.0/python.{}-pod", role.as_str()))?["request"]["object"].take();
     let (now, driver) = (k8s_openapi::jiff::Timestamp::now(), "§app§-9213-47b9-b6d3-000000000000");
     let metadata = &mut pod["metadata"];
@@ -45,6 +45,12 @@ fn template(role: Role, policy: &Policy) -> Result<Vec<String>> {
         metadata["annotations"][annotations::DRIVER] = driver.into();
         metadata["ownerReferences"][0]["uid"] = driver.into();
     }
+    if !is_whole {
+        pod["metadata"]["managedFields"].take();
+        let container = &mut pod["spec"]["containers"][0];
+        (container["env"], container["volumeMounts"]) =
+            (json!([{"name": "SPARK_APPLICATION_ID"}]), json!([]));
+    }
     let container = pod["spec"]["containers"][0].clone();
     (pod["spec"]["nodeName"], pod["spec"]["schedulerName"]) = ("§node§".into(), "sparkyard".into());
     pod["status"] = recorded("spark-4.3.0/status.executor-evicted")?["status"].take();
@@ -58,6 +64,15 @@ fn template(role: Role, policy: &Policy) -> Result<Vec<String>> {
 
 impl World {
     pub fn new(scale: f64) -> Result<Self> {
+        Self::build(scale, true)
+    }
+
+    /// Its pods lack the bulk that Sparkyard leaves out when it reads protobuf.
+    pub fn as_watched(scale: f64) -> Result<Self> {
+        Self::build(scale, false)
+    }
+
+    fn build(scale: f64, is_whole: bool) -> Result<Self> {
         let scaled = |full: f64| ((full * scale).round() as u64).max(1);
         let parents = scaled(100.0);
         let leaves: Vec<_> =
@@ -66,7 +81,8 @@ impl World {
             (0..parents).map(|parent| json!({"name": format!("team-{parent}"), "queues": leaves})).collect();
         let policy = json!({"version": 1, "queues": queues}).to_string();
         let parsed = Policy::parse(&policy)?;
-        let templates = [template(Role::Driver, &parsed)?, template(Role::Executor, &parsed)?];
+        let templates =
+            [template(Role::Driver, &parsed, is_whole)?, template(Role::Executor, &parsed, is_whole)?];
         Ok(Self { nodes: scaled(5000.0), apps: scaled(10_000.0), policy, parents, templates })
     }
 

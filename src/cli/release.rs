@@ -13,7 +13,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::kubeconfig::Connection;
-use crate::kubernetes::{CallError, DEADLINE, INSTALL_NAME, list_all, only, webhook_apis, within};
+use crate::kubernetes::{
+    CallError, DEADLINE, GUARD_BINDINGS, INSTALL_NAME, list_all, only, webhook_apis, within,
+};
 use crate::policy::Role;
 use crate::policy::text::some_of;
 use crate::spark::annotations::{RELEASED, USER};
@@ -46,8 +48,10 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
             .context("cannot remove the webhooks")?;
     }
     let guard = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    ignore_gone(within(DEADLINE, guard.delete(INSTALL_NAME, &params)).await)
-        .context("cannot remove the admission policy's binding")?;
+    for name in GUARD_BINDINGS {
+        ignore_gone(within(DEADLINE, guard.delete(name, &params)).await)
+            .context("cannot remove the admission policy's binding")?;
+    }
     eprintln!(
         "The webhooks and the guard are removed: new Spark pods no longer pass through Sparkyard, and it ends and evicts no job."
     );

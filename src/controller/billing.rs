@@ -7,11 +7,10 @@ use tracing::warn;
 use super::calls::{Answer, Call, Caller, Outbox, Reply};
 use super::clock::Now;
 use super::meter::{Ledgers, Meter};
-use super::status_store::pause_after;
+use super::status_store::{PAUSE_AFTER_FAILURE, pause_after};
 
 /// With no change, a reading is taken this often.
 const INTERVAL: Duration = Duration::from_secs(10);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Billing {

@@ -15,6 +15,8 @@ use crate::report::{self, LinePosition, WaitCondition};
 use crate::spark::annotations::WAITING_CONDITION;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A while after the last change to a Spark pod, rounds come only this often.
+const CALM_INTERVAL: Duration = Duration::from_secs(5);
 /// Admission and filter wait while the controller reads, so it reads only this many applications at a time.
 const APPS_PER_POLL: usize = 250;
 /// A message whose reason is the same is rewritten at most this often.
@@ -55,6 +57,8 @@ impl Shown {
 pub struct Conditions {
     shown: HashMap<Uid, Shown>,
     next_round: Duration,
+    /// The count of the ledger's changes, and when it last rose.
+    last_change: (u64, Duration),
     /// The applications that this round has yet to read, each with its position in line.
     unread: Vec<(AppKey, Option<LinePosition>)>,
     read: Vec<WaitCondition>,
@@ -64,9 +68,14 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn poll(&mut self, ledger: &Allocator, outbox: &mut Outbox, now: Now) {
+    pub fn poll(&mut self, ledger: &Allocator, changes: u64, outbox: &mut Outbox, now: Now) {
+        if changes != self.last_change.0 {
+            self.last_change = (changes, now.steady);
+        }
+        let is_calm = self.next_round > self.last_change.1 + MENTION_PASSING_AFTER + 2 * INTERVAL;
+        let pause = if is_calm { CALM_INTERVAL - INTERVAL } else { Duration::ZERO };
         let is_idle = self.unread.is_empty() && self.unwritten.is_empty() && self.in_flight.is_empty();
-        if is_idle && now.steady >= self.next_round {
+        if is_idle && now.steady >= self.next_round + pause {
             let positions = report::positions(ledger);
             let with_position = |key: AppKey| (key.clone(), positions.get(&key).copied());
             self.unread = report::app_keys(ledger).into_iter().map(with_position).collect();

@@ -126,11 +126,11 @@ impl Leader {
         self.status_store.add(&Arc::new(ended));
     }
 
-    /// Starts the calls that are due. `changes` counts the ledger's changes.
+    /// Starts the calls that are due. `changes` counts the ledger's changes, and those of foreign pods.
     pub fn poll(
         &mut self,
         Context { ledger, unadmitted, observed, leftovers, meter, installation, outbox, now }: Context<'_>,
-        changes: u64,
+        [changes, foreign_changes]: [u64; 2],
     ) {
         self.grants.poll(ledger, outbox, now);
         self.sizings.poll(ledger, outbox, now);
@@ -144,10 +144,10 @@ impl Leader {
             self.billing.poll(meter, Ledgers::of(ledger, observed), outbox, now);
             self.adopter.poll(known, outbox, now);
         }
-        self.conditions.poll(ledger, outbox, now);
+        self.conditions.poll(ledger, changes, outbox, now);
         // The first bill of all begins with the stored status, which must not be replaced before.
         if self.billing.has_tried() || !self.status_store.has_read() {
-            self.status_store.poll(changes, outbox, now);
+            self.status_store.poll(changes, foreign_changes, outbox, now);
         }
     }
 

@@ -3,11 +3,11 @@
 //! Every replica does so, whatever happens to its ledger. So one that takes over knows the pods that ended
 //! after the last leader's last reading.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use tracing::warn;
 
 use super::watched::Finish;
@@ -38,9 +38,18 @@ impl<'a> Ledgers<'a> {
     }
 }
 
+/// What a list of pods has shown beyond the ledgers.
+#[derive(Debug)]
+pub struct Listed {
+    pub finished: Vec<(Uid, Finish)>,
+    /// The pods that may have come, changed or gone. `None` stands for all.
+    pub changed: Option<Vec<Uid>>,
+}
+
 #[derive(Debug, Default)]
 pub struct Meter {
-    live: HashMap<Uid, Stretch>,
+    /// A hash table of this size would double under churn, and hold the lock while it does.
+    live: BTreeMap<Uid, Stretch>,
     /// Each with when that was noticed, oldest first.
     ended: VecDeque<(Time, Uid, Stretch)>,
     /// One copy of each line, for all its pods.
@@ -104,8 +113,8 @@ impl Meter {
         }
     }
 
-    /// Takes in the ledgers after a list of pods, and the pods that were listed as finished.
-    pub fn replace(&mut self, ledgers: Ledgers<'_>, finished: Vec<(Uid, Finish)>, now: Time) {
+    /// Takes in the ledgers after a list of pods.
+    pub fn replace(&mut self, ledgers: Ledgers<'_>, Listed { finished, changed }: Listed, now: Time) {
         let seen_to_end: HashSet<_> = self.ended.iter().map(|(_, uid, _)| uid.clone()).collect();
         for (uid, Finish { at, pod }) in finished {
             let unknown = pod.filter(|_| !self.live.contains_key(&uid) && !seen_to_end.contains(&uid));
@@ -118,15 +127,24 @@ impl Meter {
                 self.push_ended(uid, stretch, End::At(now.min(at + Duration::from_millis(500))), now);
             }
         }
-        let is_missing =
-            |uid: &Uid, _: &mut Stretch| ledgers.each().all(|(ledger, _)| ledger.entry(uid).is_none());
-        for (uid, stretch) in self.live.extract_if(is_missing).collect::<Vec<_>>() {
+        let is_missing = |uid: &&Uid| ledgers.each().all(|(ledger, _)| ledger.entry(uid).is_none());
+        let missing: Vec<_> = match &changed {
+            Some(changed) => changed.iter().filter(is_missing).cloned().collect(),
+            None => self.live.keys().filter(is_missing).cloned().collect(),
+        };
+        for uid in missing {
+            let Some(stretch) = self.live.remove(&uid) else { continue };
             // One that is still there is in a namespace that was switched off.
             let end = if ledgers.0.is_foreign(&uid) { End::At(now) } else { End::Before(now) };
             self.push_ended(uid, stretch, end, now);
         }
-        for (ledger, _) in ledgers.each() {
-            ledger.apps().flat_map(|app| app.pods.uids()).for_each(|uid| self.update(uid, ledgers, now));
+        let app_of = |uid: &Uid| Some(&ledgers.0.pod(uid)?.job.key);
+        let changed: Option<HashSet<_>> = changed.map(|changed| changed.iter().filter_map(app_of).collect());
+        for (ledger, is_observed) in ledgers.each() {
+            let is_changed =
+                |key| is_observed || changed.as_ref().is_none_or(|changed| changed.contains(key));
+            let apps = ledger.apps().filter(|app| is_changed(&app.job.key));
+            apps.flat_map(|app| app.pods.uids()).for_each(|uid| self.update(uid, ledgers, now));
         }
     }
 

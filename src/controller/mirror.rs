@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::in_flight::InFlight;
-use super::meter::{Ledgers, Meter};
+use super::meter::{Ledgers, Listed, Meter};
 use super::releases::Leftovers;
 use super::state::Progress;
-use super::watched::{Finish, PodChange, PodList, Watched};
-use crate::allocator::{Allocator, Job, Observed, Time, Uid};
+use super::watched::{PodChange, PodList, Watched};
+use crate::allocator::{Allocator, Job, Observed, Time};
 use crate::policy::Policy;
 use crate::spark::modes::Modes;
 use crate::spark::observed_jobs::ObservedJobs;
@@ -29,8 +29,8 @@ pub struct Mirror {
     pub in_flight: InFlight,
     pub progress: Progress,
     pub meter: Meter,
-    /// The finished pods of a list that the meter has yet to take in, which it does once all else is read.
-    unmetered: Option<Vec<(Uid, Finish)>>,
+    /// A list that the meter has yet to take in, which it does once all else is read.
+    unmetered: Option<Listed>,
 }
 
 impl Mirror {
@@ -116,9 +116,9 @@ impl Mirror {
                 }
             }
         }
-        if let Some(finished) = self.unmetered.take_if(|_| self.progress.is_ready()) {
+        if let Some(listed) = self.unmetered.take_if(|_| self.progress.is_ready()) {
             let (meter, ledgers) = self.metered();
-            meter.replace(ledgers, finished, now);
+            meter.replace(ledgers, listed, now);
         }
     }
 
@@ -127,7 +127,7 @@ impl Mirror {
     }
 
     fn take_pod(&mut self, change: PodChange, now: Time) {
-        let PodChange { uid, observed, exit, finish, unadmitted, unguarded, submitted } = change;
+        let PodChange { uid, observed, exit, finish, unadmitted, unguarded, submitted, .. } = change;
         if matches!(observed, Some(Observed::Gone { .. })) {
             let is_unmetered = self.unmetered.is_some() && self.next_modes.is_none();
             let (meter, ledgers) = self.metered();
@@ -164,7 +164,7 @@ impl Mirror {
         }
     }
 
-    fn take_list(&mut self, list: PodList, holds_lease: bool, now: Time) {
+    fn take_list(&mut self, mut list: PodList, holds_lease: bool, now: Time) {
         let Self { ledger, observed, progress, .. } = self;
         let PodList { unadmitted, unguarded, .. } = &list;
         if let Some(modes) = self.next_modes.take() {
@@ -181,12 +181,19 @@ impl Mirror {
             }
         }
         list.exits.into_iter().for_each(|(uid, exit)| ledger.note_exit(&uid, exit));
+        let mut changed = None;
         if progress.listed_epoch.replace(progress.epoch) == Some(progress.epoch) {
-            ledger.replace_pods(list.observed, now);
+            let unlisted = ledger.ledger().unlisted(&list.uids);
+            list.observed.retain(|listed| !matches!(listed, Observed::Unchanged(_)));
+            let uids = list.observed.iter().map(Observed::uid).chain(&unlisted);
+            changed = self.unmetered.is_none().then(|| uids.cloned().collect());
+            ledger.change_pods(list.observed, unlisted, now);
         } else {
+            drop(list.uids);
             ledger.rebuild(list.observed, holds_lease, now);
         }
         ledger.set_enforced_since(self.modes.enforced_since());
-        (self.unadmitted, self.unmetered) = (list.unadmitted, Some(list.finished));
+        (self.unadmitted, self.unmetered) =
+            (list.unadmitted, Some(Listed { finished: list.finished, changed }));
     }
 }

@@ -96,6 +96,8 @@ pub struct Controller {
     open_calls: usize,
     /// Counts the ledger's changes, so that readers can tell when their copy is out of date.
     changes: u64,
+    /// The changes of other people's pods are counted apart, as readers are in no hurry for them.
+    foreign_changes: u64,
     /// How many differences the audits have found.
     drift: usize,
 }
@@ -114,6 +116,7 @@ impl Controller {
             outbox: Outbox::default(),
             open_calls: 0,
             changes: 0,
+            foreign_changes: 0,
             drift: 0,
         })
     }
@@ -130,9 +133,14 @@ impl Controller {
             Watched::Pods(..) | Watched::Nodes(_) => self.audit.note_list(),
             _ => {}
         }
+        match &watched {
+            Watched::Pod(pod) if !pod.is_spark && self.ledger().pod(&pod.uid).is_none() => {
+                self.foreign_changes += 1
+            }
+            _ => self.changes += 1,
+        }
         let listed_epoch = self.mirror.progress.listed_epoch;
         self.mirror.apply(watched, self.holds_lease(), self.clock.now().wall);
-        self.changes += 1;
         if self.mirror.progress.listed_epoch != listed_epoch {
             self.restart_parts();
         }
@@ -151,7 +159,7 @@ impl Controller {
             }
         }
         self.follow_observed_jobs(is_deciding);
-        let changes = self.changes;
+        let changes = [self.changes, self.foreign_changes];
         let (leader, context) = self.lend();
         if is_deciding {
             leader.poll(context, changes)

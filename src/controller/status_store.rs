@@ -15,7 +15,9 @@ use crate::spark::observed_jobs::ObservedJobs;
 use crate::spark::{WholePod, exit, observe};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// The same where only foreign pods have changed.
+const FOREIGN_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// With no change the status is still written this often, so a reader can tell when it is stale.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 /// Bounds the load on etcd: a larger object is followed by a longer pause.
@@ -60,6 +62,8 @@ pub struct StatusStore {
     not_before: Duration,
     /// The count of the ledger's changes in the last status that was stored, and when that was.
     published: Option<(u64, Duration)>,
+    /// The count of the foreign pods' changes when it was copied.
+    foreign_changes: u64,
     /// Complete only on the leader, once it has read the stored one. Readers share it.
     history: Arc<History>,
 }
@@ -82,16 +86,17 @@ impl StatusStore {
         Arc::make_mut(&mut self.history).add(ended);
     }
 
-    pub fn poll(&mut self, changes: u64, outbox: &mut Outbox, now: Now) {
+    pub fn poll(&mut self, changes: u64, foreign_changes: u64, outbox: &mut Outbox, now: Now) {
+        let good_for = if foreign_changes == self.foreign_changes { HEARTBEAT } else { FOREIGN_INTERVAL };
         let is_outdated =
-            self.published.is_none_or(|(then, at)| then != changes || now.steady >= at + HEARTBEAT);
+            self.published.is_none_or(|(then, at)| then != changes || now.steady >= at + good_for);
         let (step, call) = match self.step {
             _ if now.steady < self.not_before => return,
             Step::Unread => (Step::Reading, Call::ReadStored),
             Step::Idle if is_outdated => (Step::Copying, Call::CopyStatus),
             _ => return,
         };
-        self.step = step;
+        (self.step, self.foreign_changes) = (step, foreign_changes);
         outbox.call(Caller::StatusStore, call);
     }
 

@@ -49,6 +49,8 @@ impl Finish {
 #[derive(Debug, Clone)]
 pub struct PodChange {
     pub uid: Uid,
+    /// Whether it has Spark's label for a role.
+    pub is_spark: bool,
     /// `None` for an executor whose admission the leader has yet to finish.
     pub observed: Option<Observed>,
     pub exit: Option<Exit>,
@@ -66,6 +68,7 @@ impl PodChange {
         let is_over = !exists || observe::has_finished(pod);
         Self {
             uid: observe::uid(pod),
+            is_spark: crate::spark::pod::role(pod).is_some(),
             observed: (!observe::is_unsettled(pod)).then(observed),
             exit: is_over.then(|| exit::of(pod)).flatten(),
             finish: is_over.then(|| Finish::of(pod, exists)).flatten(),
@@ -92,6 +95,8 @@ impl PodChange {
 #[derive(Debug, Default)]
 pub struct PodList {
     pub observed: Vec<Observed>,
+    /// Those of `observed`.
+    pub uids: foldhash::HashSet<Uid>,
     /// Of the pods that have finished, and that the ledger still has.
     pub exits: Vec<(Uid, Exit)>,
     pub finished: Vec<(Uid, Finish)>,
@@ -117,6 +122,7 @@ impl PodList {
             self.unguarded.push(*unguarded);
         }
         let Some(mut observed) = change.observed else { return };
+        self.uids.insert(observed.uid().clone());
         if let Observed::Spark(pod) = &mut observed {
             if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_unchanged(pod)) {
                 return self.observed.push(Observed::Unchanged(known.uid.clone()));

@@ -77,6 +77,7 @@ impl Records {
             let is_mistaken = |ledger: &Allocator| {
                 let known = ledger.ledger().pod_and_app(&record.uid);
                 known.is_some_and(|(_, app)| Some(&*app.job.queue) != truth)
+                    || truth.is_none() && ledger.ledger().is_foreign(&record.uid)
             };
             // A replica whose ledger is empty has yet to learn better.
             let is_any_unready = controllers().count() < replicas.all.len()
@@ -151,7 +152,9 @@ impl Records {
                     .is_some_and(|(billed, first)| first.at <= billed.from)
             });
             // A pod shows only its job's last order, so a new leader cannot tell the queues of several apart.
-            let queues: &[_] = if job.orders > 1 { &["root"] } else { &LEAVES };
+            // Nor can it know of a move that only a pod showed which is gone, and whose time it estimates.
+            let is_queue_unknown = job.orders > 1 || job.orders == 1 && estimated > 0.0;
+            let queues: &[_] = if is_queue_unknown { &["root"] } else { &LEAVES };
             for (queue, is_first_month) in
                 queues.iter().copied().flat_map(|queue| [(queue, true), (queue, false)])
             {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::api_server::ApiServer;
 use super::cloud::Cloud;
-use super::jobs::{SparkJob, Stage};
+use super::jobs::{SparkJob, Stage, UnstoredOrder};
 use super::objects::{START, is_spot, set_cores};
 use super::policies::{LEAVES, Variant};
 use super::replicas::Replicas;
@@ -178,6 +178,11 @@ impl Scene<'_> {
                 .get_or_insert_default()
                 .insert(ORDER.to_owned(), encode(&amendment));
         });
+        if job.is_client_mode {
+            let before =
+                job.unstored_order.take().map_or((job.queue, job.is_killed), |earlier| earlier.before);
+            job.unstored_order = Some(UnstoredOrder { carrier: name.clone(), at: amendment.at, before });
+        }
         match order {
             Order::Kill => job.is_killed = true,
             Order::Move { queue } => job.queue = LEAVES.into_iter().find(|leaf| **leaf == *queue)?,

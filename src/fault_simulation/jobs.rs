@@ -9,7 +9,7 @@ use super::api_server::ApiServer;
 use super::objects::{NAMESPACE, StoredPod, Template, set_phase};
 use super::policies::{LEAVES, PARTITIONS};
 use super::replicas::Replicas;
-use crate::allocator::Name;
+use crate::allocator::{Name, Time};
 use crate::policy::{Refusal, Role, Spot, Zones};
 use crate::spark::annotations::{BoundPod, Requester};
 use crate::spark::observe;
@@ -41,11 +41,37 @@ pub struct SparkJob {
     pub is_killed: bool,
     /// How many orders were accepted.
     pub orders: u32,
+    pub unstored_order: Option<UnstoredOrder>,
     /// Whether it has ever been in the queue that can have a `maxLifetime`.
     pub may_expire: bool,
 }
 
+/// An order to a client-mode job that so far is only on one pod.
+pub struct UnstoredOrder {
+    pub carrier: Name,
+    pub at: Time,
+    /// The job's queue before it, and whether it was killed.
+    pub before: (&'static str, bool),
+}
+
 impl SparkJob {
+    /// Takes back an order that no replica can know of: something other than Sparkyard removed its pod
+    /// before a leader had stored it.
+    pub fn forget_lost_order(&mut self, api: &ApiServer) {
+        if let Some(lost) = self.unstored_order.take_if(|order| !api.pods.contains_key(&order.carrier)) {
+            (self.queue, self.is_killed) = lost.before;
+        }
+    }
+
+    /// From when an order is stored, or Sparkyard removes its pod, it has to last.
+    pub fn note_stored_order(&mut self, api: &ApiServer) {
+        self.unstored_order.take_if(|order| {
+            let stored = api.orders.iter().filter(|stored| *stored.app.id == *self.template.id);
+            stored.filter_map(|stored| stored.amendment.as_ref()).any(|amendment| amendment.at >= order.at)
+                || api.removals.iter().any(|removal| removal.pod == order.carrier)
+        });
+    }
+
     pub fn new(index: usize, latest: Duration, rng: &mut Rng) -> Self {
         let (queue, partition) = (LEAVES[rng.usize(..LEAVES.len())], usize::from(rng.u8(..4) == 0));
         let account = ["alice", "bob"][rng.usize(..2)];
@@ -76,6 +102,7 @@ impl SparkJob {
             queue,
             is_killed: false,
             orders: 0,
+            unstored_order: None,
             may_expire: queue == LEAVES[2],
         }
     }

@@ -37,7 +37,7 @@ fn every_rule_holds_with_every_kind_of_preemption() {
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 16] = [
+    let cases: [(&str, &[u64]); 18] = [
         ("the zone has no nodes for executors in a partition of their own", &[1367, 5790, 7996, 12442]),
         ("a probe is granted before its tie to spot nodes is written", &[9721]),
         ("the call that deletes a probe is lost", &[7588]),
@@ -53,6 +53,8 @@ fn every_rule_holds_in_the_rare_cases() {
         ("the pods that show a client-mode order are all lost", &[27505, 53003]),
         ("a replica is frozen while it first asks for the time", &[3436, 7848, 8827]),
         ("a pod gets its node just as the last leader takes its last reading", &[3239]),
+        ("the only pod that shows a kill or a move goes before any replica has seen it", &[7758, 9009]),
+        ("a frozen replica learns late of an executor's adoption and its end", &[5576]),
         ("an executor outlives its driver, and goes unseen", &[7025]),
     ];
     let runs = cases

@@ -198,6 +198,11 @@ impl World {
 
     fn check(&mut self) -> Checked {
         let now = self.api.now;
+        self.jobs.iter_mut().for_each(|job| job.note_stored_order(&self.api));
+        if now == MENDED {
+            let live = self.jobs.iter_mut().filter(|job| job.stage == Stage::Live);
+            live.for_each(|job| job.forget_lost_order(&self.api));
+        }
         for removal in std::mem::take(&mut self.api.removals) {
             self.summary.removed_pods += 1;
             self.trace(|| {

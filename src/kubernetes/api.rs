@@ -18,8 +18,10 @@ pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 pub const QUICK_DEADLINE: Duration = Duration::from_millis(400);
 /// A page is in memory three times over while it is read, and a Spark pod has 12 kB.
 pub const PAGE_SIZE: u32 = 250;
-/// The name of the webhook configurations and of the admission policy's binding.
+/// The name of the webhook configurations.
 pub const INSTALL_NAME: &str = "sparkyard";
+/// The names of the admission policy's bindings, for pods and for their Bindings.
+pub const GUARD_BINDINGS: [&str; 2] = ["sparkyard", "sparkyard-bindings"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {

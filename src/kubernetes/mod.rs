@@ -38,7 +38,8 @@ mod watches;
 pub use access::{Identity, Right};
 pub use accounts::account_may;
 pub use api::{
-    CallError, DEADLINE, INSTALL_NAME, LOOKUP_DEADLINE, QUICK_DEADLINE, list_all, list_some, only, within,
+    CallError, DEADLINE, GUARD_BINDINGS, INSTALL_NAME, LOOKUP_DEADLINE, QUICK_DEADLINE, list_all, list_some,
+    only, within,
 };
 pub use certificates::{CertificateRotation, Files as CertificateFiles, webhook_apis};
 pub use clock::now;

@@ -1,17 +1,30 @@
 //! The controller behind its lock. The lock is only ever held for the length of a closure, and so
 //! never across an `await`.
 
+use std::any::type_name_of_val;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
-use tracing::error;
+use tracing::{debug, error};
 
 use super::clock;
 use crate::controller::{Controller, ReplicaState};
 
 /// The longest that [`SharedController::read_each`] holds the lock at a time.
 pub const SLICE: Duration = Duration::from_micros(500);
+
+/// A longer hold of the lock is logged at the level `debug`, where the memory benchmark reads it.
+const LONG_HOLD: Duration = Duration::from_millis(5);
+
+fn timed<T>(holder: &str, hold: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let (result, took) = (hold(), start.elapsed());
+    if took > LONG_HOLD {
+        debug!(holder, micros = took.as_micros(), "the ledger's lock was held for long");
+    }
+    result
+}
 
 pub struct SharedController {
     controller: Mutex<Controller>,
@@ -41,7 +54,8 @@ impl SharedController {
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Controller) -> T) -> T {
-        read(&self.controller.lock())
+        let controller = self.controller.lock();
+        timed(type_name_of_val(&read), || read(&controller))
     }
 
     /// Reads item by item, and lets others at the ledger in between. It blocks its thread.
@@ -50,9 +64,10 @@ impl SharedController {
         keys: Vec<K>,
         read: impl Fn(&Controller, K) -> T,
     ) -> Vec<T::Item> {
-        let (mut controller, mut since, mut items) = (self.controller.lock(), Instant::now(), Vec::new());
+        let mut items = Vec::with_capacity(keys.len());
+        let (mut controller, mut since) = (self.controller.lock(), Instant::now());
         for key in keys {
-            items.extend(read(&controller, key));
+            timed(type_name_of_val(&read), || items.extend(read(&controller, key)));
             if since.elapsed() > SLICE {
                 MutexGuard::bump(&mut controller);
                 since = Instant::now();
@@ -72,7 +87,7 @@ impl SharedController {
     pub fn update_quietly<T>(&self, change: impl FnOnce(&mut Controller) -> T) -> T {
         let mut locked = Change(self.controller.lock(), &self.state);
         locked.0.set_time(clock::steady());
-        change(&mut locked.0)
+        timed(type_name_of_val(&change), || change(&mut locked.0))
     }
 
     pub async fn changed(&self) {

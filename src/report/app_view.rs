@@ -115,7 +115,7 @@ pub struct AppView {
     pub final_status: FinalStatus,
     /// Why it waits, or why Sparkyard ended it or one of its pods.
     pub diagnostics: Option<String>,
-    pub wait: Option<WaitView>,
+    pub wait: Option<Box<WaitView>>,
     #[serde(rename = "trouble")]
     pub problem: Option<Problem>,
     /// Set if its namespace is only observed. `queue` is then the one that it would get.

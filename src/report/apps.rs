@@ -40,9 +40,10 @@ pub struct PodView {
 
 /// The live applications, newest first.
 pub fn app_keys(allocator: &Allocator) -> Vec<AppKey> {
-    let mut live: Vec<_> = allocator.ledger().apps().filter(|app| app.is_listed()).collect();
-    live.sort_by(|a, b| b.arrival.cmp(&a.arrival).then_with(|| a.job.key.cmp(&b.job.key)));
-    live.into_iter().map(|app| app.job.key.clone()).collect()
+    let live = allocator.ledger().apps().filter(|app| app.is_listed());
+    let mut live: Vec<_> = live.map(|app| (std::cmp::Reverse(app.arrival), app.job.key.clone())).collect();
+    live.sort_unstable();
+    live.into_iter().map(|(_, key)| key).collect()
 }
 
 /// The view lacks the position in line, which `positions` gives for all applications at once.
@@ -61,7 +62,7 @@ pub fn app_view(allocator: &Allocator, key: &AppKey, now: Time) -> Option<AppVie
         view.state = AppState::live(app.history.started.is_some(), matches!(wait, Some((Wait::Sizing, _))));
     }
     if let Some((wait, message)) = wait {
-        (view.diagnostics, view.wait) = (Some(message.clone()), Some(WaitView::new(&wait, message)));
+        (view.diagnostics, view.wait) = (Some(message.clone()), Some(WaitView::new(&wait, message).into()));
     }
     view.problem = problem(ledger, app, now);
     Some(view)

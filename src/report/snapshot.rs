@@ -18,9 +18,9 @@ pub struct Report {
     /// When the ledger was read.
     pub at: Time,
     /// Parents come before their children, partition by partition.
-    pub queues: Vec<QueueReport>,
+    pub queues: Arc<[QueueReport]>,
     /// By name.
-    pub nodes: Vec<NodeView>,
+    pub nodes: Arc<[NodeView]>,
     /// The live ones, then those that have ended, each newest first. The runs of an operator's
     /// resource are one entry: the latest, with its `earlier_attempts`.
     pub apps: Vec<Arc<AppView>>,

@@ -15,8 +15,8 @@ use crate::resources::Resources;
 #[serde(default)]
 pub struct Status {
     pub at: Time,
-    pub queues: Vec<QueueReport>,
-    pub nodes: Vec<NodeView>,
+    pub queues: Arc<[QueueReport]>,
+    pub nodes: Arc<[NodeView]>,
     /// Newest first.
     pub apps: Vec<Arc<AppView>>,
     pub omitted: usize,
@@ -117,7 +117,7 @@ impl Status {
             view,
         };
         let queues = queues.into_iter().map(report).collect();
-        Self { at, queues, nodes, apps, omitted: 0 }
+        Self { at, queues, nodes: nodes.into(), apps, omitted: 0 }
     }
 
     /// A smaller copy, or `None` if nothing is left to cut. Timelines go first, then the newest
@@ -129,7 +129,7 @@ impl Status {
         } else if !self.apps.is_empty() {
             short.omitted += short.apps.drain(..self.apps.len().div_ceil(4)).count();
         } else if self.queues.iter().any(|queue| !queue.users.is_empty()) {
-            short.queues.iter_mut().for_each(|queue| queue.users.clear());
+            Arc::make_mut(&mut short.queues).iter_mut().for_each(|queue| queue.users.clear());
         } else {
             return None;
         }

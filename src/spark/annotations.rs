@@ -67,8 +67,7 @@ pub const PINNED: &str = "sparkyard.io/pinned";
 pub const SOURCE: &str = "sparkyard.io/source";
 /// A person writes an [`crate::allocator::Order`] here, and admission stores the [`crate::allocator::Amendment`].
 pub const ORDER: &str = "sparkyard.io/order";
-/// As an annotation, the fields of an executor that `/mutate` has checked. As a label, it says that the
-/// pod has that annotation.
+/// The label of an executor that `/mutate` has admitted. Pods of the first release also have it as an annotation.
 pub const SEAL: &str = "sparkyard.io/seal";
 /// The [`super::preview::Preview`] in the answer to a dry run. No stored pod has it.
 pub const PREVIEW: &str = "sparkyard.io/preview";

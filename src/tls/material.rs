@@ -66,8 +66,9 @@ impl Material {
             || ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
         let client =
             ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        // The API server speaks HTTP/2 only to a webhook on its own host. Without it, the local cluster is like a real one.
         let with_alpn = |mut config: ServerConfig| {
-            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            config.alpn_protocols = vec![b"http/1.1".to_vec()];
             Arc::new(config)
         };
         let peers = peers::OnlyPeers::new(self.roots()?, name.clone())?;

@@ -71,7 +71,7 @@ async fn session(call: Call) -> Result<Json<Value>, ApiError> {
 
 async fn queues(call: Call) -> Result<Response, ApiError> {
     let report = call.full_report().await?;
-    call.site.readers.json(move || List { items: report.queues.clone() }).await
+    call.site.readers.json(move || List { items: report.queues.to_vec() }).await
 }
 
 #[derive(Deserialize)]
@@ -99,7 +99,7 @@ async fn queue(call: Call, Path(name): Path<String>) -> Result<Response, ApiErro
 
 async fn nodes(call: Call) -> Result<Response, ApiError> {
     let report = call.full_report().await?;
-    call.site.readers.json(move || List { items: report.nodes.clone() }).await
+    call.site.readers.json(move || List { items: report.nodes.to_vec() }).await
 }
 
 async fn usage(call: Call) -> Result<Response, ApiError> {

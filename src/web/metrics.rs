@@ -160,7 +160,7 @@ fn describe_cluster(registry: &mut Registry, report: &Report, policy: &Policy) {
     }
 
     let nodes = gauges(registry, "nodes", "Nodes, by whether Spark may use them");
-    for node in &report.nodes {
+    for node in &*report.nodes {
         nodes
             .get_or_create(&with(&vec![("partition", node.partition.clone())], "state", node.state.into()))
             .inc();

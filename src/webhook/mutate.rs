@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::operators::drivers::OperatorResource;
 use super::review::{Allowed, Request, Verdict};
@@ -15,15 +15,21 @@ use crate::spark::admission::{Admission, Decision, check_not_forged};
 use crate::spark::{annotations, patch, pod, terms, volumes, workloads};
 
 pub async fn new_pod(replica: &Replica, request: &Request) -> Verdict {
+    let Some((pod, role)) = request.spark_pod()? else { return Ok(left_alone(request)) };
+    let Some(origin) = OperatorResource::of(replica, request, &pod, role).await? else {
+        return Ok(left_alone(request));
+    };
     let mut raw = request.object.clone();
     seal::remove(&mut raw);
-    let Some((pod, role)) = request.spark_pod()? else { return Ok(Allowed::changing(&request.object, &raw)) };
-    let Some(origin) = OperatorResource::of(replica, request, &pod, role).await? else {
-        return Ok(Allowed::default());
-    };
     let pod = if origin.copy_to_driver(&mut raw) { request.pod_in(&raw)? } else { pod };
     let verdict = admit(replica, request, raw, &pod, role, &origin).await;
     origin.report_refusal(replica, request, &pod, verdict).await
+}
+
+fn left_alone(request: &Request) -> Allowed {
+    let mut raw = request.object.clone();
+    seal::remove(&mut raw);
+    Allowed::changing(&request.object, &raw)
 }
 
 async fn admit(
@@ -41,7 +47,7 @@ async fn admit(
     let admission = match identify::decide(replica, pod, role, requester).await? {
         Decision::Admitted(admission) => Some(*admission),
         Decision::Unsettled => None,
-        Decision::LeftAlone => return Ok(Allowed::default()),
+        Decision::LeftAlone => return Ok(left_alone(request)),
     };
 
     // Apply the policy. The API server would refuse a gated pod with a node too, but less clearly.
@@ -64,34 +70,51 @@ async fn admit(
         None => patch::mark_unsettled(&mut raw, requester),
     }
     preview::apply(replica, request, &mut raw, role, admission.as_ref()).await?;
-    gate_and_seal(replica, request, &mut raw, pod, admission.filter(|_| role == Role::Executor), submitted)
-        .await?;
+    match role {
+        Role::Driver if pod::is_gated(pod) => {}
+        Role::Driver => patch::add_gate(&mut raw, annotations::GATE),
+        Role::Executor => complete_executor(replica, request, &mut raw, pod, admission, submitted).await?,
+    }
     Ok(Allowed::changing(&request.object, &raw))
 }
 
-/// Adds the gates that the pod must wait behind. `executor` is the admission of an executor, which
-/// may be deferred for a quota, skip the queue's gate, or be sealed.
-async fn gate_and_seal(
+/// Adds the gates that an executor must wait behind, and its seal. It has no admission if it is unsettled.
+async fn complete_executor(
     replica: &Replica,
     request: &Request,
     raw: &mut Value,
     pod: &Pod,
-    executor: Option<Admission>,
+    admission: Option<Admission>,
     submitted: Timestamp,
 ) -> Result<(), Refusal> {
-    let is_deferred = match &executor {
+    let is_deferred = match &admission {
         Some(admission) => limits::defer_if_short(replica, request, raw, pod, admission).await?,
         None => false,
     };
-    let joining = executor.as_ref().filter(|admission| admission.joins.is_some() && !is_deferred);
+    let joining = admission.filter(|admission| admission.joins.is_some() && !is_deferred);
     let skips_gate = |admission| may_skip_gate(replica, pod, admission, submitted, !request.dry_run);
-    if !pod::is_gated(pod) && !joining.is_some_and(skips_gate) {
+    if !pod::is_gated(pod) && !joining.as_ref().is_some_and(skips_gate) {
         patch::add_gate(raw, annotations::GATE);
     }
-    if let Some(admission) = joining.filter(|admission| admission.driver.is_some()) {
-        seal::apply(raw, &admission.terms);
+    let keeps_terms = |admission: Admission| {
+        admission.driver.is_some()
+            && request
+                .pod_in(raw)
+                .and_then(|pod| terms::check(&pod, Role::Executor, &admission.terms))
+                .is_ok()
+    };
+    let is_intact = is_first_call(pod) && joining.is_some_and(keeps_terms);
+    seal::apply(raw, is_intact);
+    // They are a third of an executor, and the API server works them out anew for each later write.
+    if is_first_call(pod) {
+        *entry(raw, &["metadata", "managedFields"]) = json!([]);
     }
     Ok(())
+}
+
+/// The API server calls again only after another webhook, or one of its own plugins, has changed the pod.
+fn is_first_call(pod: &Pod) -> bool {
+    pod::annotation(pod, annotations::SUBMITTED).is_none()
 }
 
 /// Whether an executor may go to the scheduler without a gate. Only the extender's filter holds it then,
@@ -108,9 +131,9 @@ fn may_skip_gate(
     let (Some(ours), Some(job)) = (replica.options.filtering_scheduler(), &admission.joins) else {
         return false;
     };
-    let is_first_call = pod::annotation(pod, annotations::SUBMITTED).is_none();
     let named = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
-    if job.source.is_some() || !volumes::claims(pod).is_empty() || !is_first_call && named != Some(ours) {
+    if job.source.is_some() || !volumes::claims(pod).is_empty() || !is_first_call(pod) && named != Some(ours)
+    {
         return false;
     }
     let shape = Shape::new(pod::spec_requests(pod), admission.constraints_of(pod));

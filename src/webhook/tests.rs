@@ -71,11 +71,11 @@ pub(super) async fn call(replica: &Replica, request: &Value, mutating: bool) -> 
 pub(super) async fn admit(replica: &Replica, request: &Value) -> Result<Value, String> {
     let mut request = request.clone();
     request["object"] = call(replica, &request, true).await?;
-    assert_eq!(
-        call(replica, &request, true).await.as_ref(),
-        Ok(&request["object"]),
-        "the second pass changed the object"
-    );
+    let second = call(replica, &request, true).await;
+    if let Some(seal) = request.pointer_mut("/object/metadata/labels/sparkyard.io~1seal") {
+        *seal = "open".into();
+    }
+    assert_eq!(second.as_ref(), Ok(&request["object"]), "the second pass did more than open the seal");
     call(replica, &request, false).await
 }
 

@@ -11,6 +11,7 @@ fn the_local_cluster_comes_up_restarts_and_goes_down() {
         fn cluster(&self, arguments: &[&str]) -> anyhow::Result<String> {
             output(
                 xtask::tools::cargo()
+                    .env("SPARKYARD_BINARY", crate::yard::binary())
                     .args(["xtask", "cluster"])
                     .args(arguments)
                     .arg("--dir")

@@ -208,10 +208,7 @@ fn leaving_enforce_strands_no_pod_and_off_needs_no_sparkyard() {
     }
     eventually([4, 1, 1], || yard.counts(["first", "second", "waiting"]));
     eventually_says("its namespace was switched off", || text(&yard.app("first")["diagnostics"]));
-    assert_eq!(
-        [yard.cpu("root", "used"), yard.cpu("root", "observed"), yard.cpu("root", "maximum")],
-        [0, 0, 6000]
-    );
+    eventually([0, 0, 6000], || ["used", "observed", "maximum"].map(|figure| yard.cpu("root", figure)));
 
     ["sparkyard", "sparkyard-2"].into_iter().for_each(|replica| yard.kill(replica).unwrap());
     wait_until_enforced(&yard, false);

@@ -86,6 +86,10 @@ fn an_outage_lets_nobody_forge_a_user_a_queue_or_a_grant() {
         assert_fails_closed(&mallory, PODS, &forged, "claims");
     }
     assert_fails_closed(&mallory, PODS, &yard.configured_executor(&driver, 1), "claims");
+    let sealed = with(yard.configured_executor(&driver, 1), |pod| {
+        pod["metadata"]["labels"]["sparkyard.io/seal"] = "intact".into()
+    });
+    assert_fails_closed(&mallory, PODS, &sealed, "seals");
     let ownerless = mallory.post(PODS, &real_client_pod("job", 2, "vip")).unwrap();
     let adopt = json!({"metadata": {"ownerReferences": spark::owned_by(&driver)}});
     assert_refused(mallory.patch(&pod_path(&ownerless), &adopt), "cannot be given to another driver");

@@ -1,5 +1,9 @@
 //! An uncontended executor takes no gate, no write and one webhook call, and is held all the same.
 
+use axum::routing::post;
+use axum::{Json, Router};
+use axum_server::tls_rustls::RustlsConfig;
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use xtask::cluster::Options;
 use xtask::spark::{self, PODS};
@@ -46,13 +50,13 @@ fn an_uncontended_executor_costs_one_call_and_still_meets_every_limit() {
     let sealed = yard.pod("job-exec-5");
     assert_eq!(sealed["metadata"]["annotations"]["sparkyard.io/granted"], Value::Null);
 
+    assert_eq!(sealed["metadata"]["labels"]["sparkyard.io/seal"], "intact");
+    assert_eq!(sealed["metadata"]["managedFields"], Value::Null);
+
     // A seal of one's own making is replaced, and one on another kind of pod is taken off.
-    let seal =
-        text(&sealed["metadata"]["annotations"]["sparkyard.io/seal"]).replace("r.io/spark:4", "evil.io/x");
     let forged = with(spark::executor(&driver, 6), |pod| {
         pod["spec"]["containers"][0]["image"] = "evil.io/x".into();
-        pod["metadata"]["labels"]["sparkyard.io/seal"] = "true".into();
-        pod["metadata"]["annotations"] = json!({"sparkyard.io/seal": seal});
+        pod["metadata"]["labels"]["sparkyard.io/seal"] = "intact".into();
     });
     assert_refused(create(&forged), "is outside images.allow");
     eventually_says("is outside images.allow", || yard.condition(&driver, "sparkyard.io/ExecutorsRefused"));
@@ -80,6 +84,63 @@ fn an_uncontended_executor_costs_one_call_and_still_meets_every_limit() {
     );
     yard.api.delete(&format!("{PODS}/job-exec-1")).unwrap();
     eventually(true, || yard.pod("job-exec-8")["spec"]["nodeName"].is_string());
+}
+
+/// Installs a webhook that comes after Sparkyard's. Its first call only marks a pod, and a second call
+/// gives the pod the image that its annotation `late-image` names.
+fn add_later_webhook(yard: &Yard) -> tokio::runtime::Runtime {
+    let answer = async |Json(review): Json<Value>| {
+        let metadata = &review["request"]["object"]["metadata"];
+        let patch = if metadata["labels"]["marked"].is_null() {
+            json!([{"op": "add", "path": "/metadata/labels/marked", "value": "yes"}])
+        } else {
+            json!([{"op": "add", "path": "/spec/containers/0/image", "value": metadata["annotations"]["late-image"]}])
+        };
+        let (uid, patch) = (&review["request"]["uid"], ByteString(patch.to_string().into()));
+        let response = json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
+        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    };
+    let (runtime, pki) = (tokio::runtime::Runtime::new().unwrap(), yard.dir.join("pki"));
+    let tls = runtime.block_on(RustlsConfig::from_pem_file(pki.join("server.crt"), pki.join("server.key")));
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let url = format!("https://{}/", listener.local_addr().unwrap());
+    runtime.spawn(async move {
+        let routes = Router::new().route("/", post(answer)).into_make_service();
+        axum_server::from_tcp_rustls(listener, tls.unwrap()).unwrap().serve(routes).await
+    });
+    let webhook = json!({
+        "name": "later.example.com",
+        "clientConfig": {"url": url, "caBundle": ByteString(std::fs::read(pki.join("ca.crt")).unwrap())},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "reinvocationPolicy": "IfNeeded",
+        "objectSelector": {"matchLabels": {"spark-role": "executor"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+    });
+    let configuration = json!({"metadata": {"name": "zz-later"}, "webhooks": [webhook]});
+    yard.api
+        .post("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &configuration)
+        .unwrap();
+    runtime
+}
+
+#[test]
+fn a_later_webhook_opens_the_seal_so_that_its_last_change_is_checked_too() {
+    let yard = Yard::start(3, "images: {default: r.io/spark:4, allow: [r.io/*]}\nqueues: [{name: a}]");
+    let driver = yard.run_driver(&spark::driver("job", "a"), "");
+    let _server = add_later_webhook(&yard);
+    let create = |image: &str| {
+        let pod = with(spark::executor(&driver, 1), |pod| {
+            pod["metadata"]["annotations"] = json!({"late-image": image})
+        });
+        yard.api.as_pod(&driver).post(&format!("{PODS}?dryRun=All"), &pod)
+    };
+    eventually(json!(["r.io/other", "open"]), || {
+        let pod = create("r.io/other").unwrap();
+        json!([pod["spec"]["containers"][0]["image"], pod["metadata"]["labels"]["sparkyard.io/seal"]])
+    });
+    assert_refused(create("evil.io/x"), "is outside images.allow");
 }
 
 #[test]

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Options, Ports, STATE, State, down, prepare};
-use crate::control_plane::{random_token, words, write_certificates};
+use crate::control_plane::{base64, random_token, words, write_certificates};
 use crate::manifests::{objects, plain_path};
 use crate::relay::Relay;
-use crate::replicas::{balance, replica_name};
+use crate::replicas::{ReplicaPorts, balance, replica_name};
 use crate::{output, tools};
 
 impl Cluster {
@@ -99,7 +99,47 @@ impl Cluster {
 
     /// Installs and starts Sparkyard and its scheduler, and returns once they are in force.
     pub fn install(&self, options: &Options) -> Result<()> {
-        let ports = &self.state.ports;
+        let mut objects = self.local_objects()?;
+        if let Some(text) = &options.policy {
+            let metadata = json!({"name": "sparkyard-policy", "namespace": "sparkyard-system"});
+            let data = json!({"policy.yaml": policy_in(text)});
+            objects
+                .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
+        }
+        self.apply(&objects)?;
+        self.start_sparkyard(options)?;
+        self.start_second_scheduler(&mut objects, options)?;
+        (0..self.replicas().len()).try_for_each(|index| self.wait_for_replica(index))?;
+        self.wait_for_scheduler("sparkyard-scheduler", self.state.ports.second_scheduler)?;
+        self.wait_for_admission()
+    }
+
+    /// Installs only the second scheduler and the webhook entry for executors, and lets a server answer
+    /// them that does nothing. The binary must have the feature `bench`.
+    pub fn install_floor(&self, options: &Options) -> Result<()> {
+        let (ports, mut objects) = (&self.state.ports, self.local_objects()?);
+        objects.retain(|object| !object["kind"].as_str().is_some_and(|kind| kind.starts_with("Validating")));
+        for entries in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()) {
+            entries.retain(|entry| entry["name"] == "pods.sparkyard.io");
+            for entry in entries {
+                entry["clientConfig"]["caBundle"] = base64(&self.state.ca).into();
+                entry["failurePolicy"] = "Fail".into();
+            }
+        }
+        self.apply(&objects)?;
+        self.write_kubeconfigs()?;
+        let ReplicaPorts { webhook, extender, .. } = ports.front;
+        let flags = format!(
+            "bench floor --webhook-listen=127.0.0.1:{webhook} --extender-listen=127.0.0.1:{extender}"
+        );
+        self.processes.start("sparkyard", &self.dir.join("bin/sparkyard"), words(&flags))?;
+        self.start_second_scheduler(&mut objects, options)?;
+        self.processes.wait("sparkyard", || self.extender.get("/readyz"))?;
+        self.wait_for_scheduler("sparkyard-scheduler", ports.second_scheduler)
+    }
+
+    /// The install without its Deployment, and with the addresses of this cluster.
+    fn local_objects(&self) -> Result<Vec<Value>> {
         let mut objects = objects(&fs::read_to_string(plain_path())?)?;
         objects.retain(|object| object["kind"] != "Deployment");
         for webhook in
@@ -107,43 +147,37 @@ impl Cluster {
         {
             let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
             webhook["clientConfig"] =
-                json!({"url": format!("https://127.0.0.1:{}{path}", ports.front.webhook)});
+                json!({"url": format!("https://127.0.0.1:{}{path}", self.state.ports.front.webhook)});
         }
-        if let Some(text) = &options.policy {
-            let metadata = json!({"name": "sparkyard-policy", "namespace": "sparkyard-system"});
-            let data = json!({"policy.yaml": policy_in(text)});
-            objects
-                .push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
-        }
+        Ok(objects)
+    }
+
+    fn apply(&self, objects: &[Value]) -> Result<()> {
         let list = self.dir.join("run/install.yaml");
         fs::write(&list, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
-        output(self.kubectl().args(["apply", "--server-side", "-f"]).arg(list))?;
+        output(self.kubectl().args(["apply", "--server-side", "-f"]).arg(list)).map(drop)
+    }
 
-        self.start_sparkyard(options)?;
+    fn start_second_scheduler(&self, objects: &mut [Value], options: &Options) -> Result<()> {
         let mut config: Value =
-            serde_saphyr::from_str(entry(&mut objects, "config.yaml")?.as_str().unwrap_or_default())?;
+            serde_saphyr::from_str(entry(objects, "config.yaml")?.as_str().unwrap_or_default())?;
         config["extenders"][0]["urlPrefix"] = format!("{}/extender", self.extender.url).into();
         config["extenders"][0]["nodeCacheCapable"] = options.node_cache.into();
-        self.start_scheduler(
-            "sparkyard-scheduler",
-            &tools::kubernetes()?,
-            config,
-            options.scheduler_qps,
-            ports.second_scheduler,
-        )?;
-
-        (0..ports.replicas.len()).try_for_each(|index| self.wait_for_replica(index))?;
-        self.wait_for_scheduler("sparkyard-scheduler", ports.second_scheduler)?;
-        self.wait_for_admission()
+        let (bin, port) = (tools::kubernetes()?, self.state.ports.second_scheduler);
+        self.start_scheduler("sparkyard-scheduler", &bin, config, options.scheduler_qps, port)
     }
 
     /// Starts the replicas of an install that has been applied, with its service account's rights.
     pub fn start_sparkyard(&self, options: &Options) -> Result<()> {
+        self.write_kubeconfigs()?;
+        self.start_replicas(options)
+    }
+
+    fn write_kubeconfigs(&self) -> Result<()> {
         let ports = &self.state.ports;
         let token = self.account_token("sparkyard-system", "sparkyard", &Value::Null)?;
         self.write_kubeconfig("pki/sparkyard-scheduler.kubeconfig", ports.api, &token)?;
-        self.write_kubeconfig("pki/sparkyard-replica.kubeconfig", ports.uplink.unwrap_or(ports.api), &token)?;
-        self.start_replicas(options)
+        self.write_kubeconfig("pki/sparkyard-replica.kubeconfig", ports.uplink.unwrap_or(ports.api), &token)
     }
 
     /// Waits until the API server applies the webhooks and the guard, by trying what they refuse.

@@ -182,7 +182,8 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Cluster(ClusterTask::Down(Folder { dir })) => down(&dir)?,
         Task::Cluster(ClusterTask::Up { folder, policy, nodes, node_cpu, node_memory, scheduler_qps }) => {
-            let binary = tools::release_build()?;
+            let binary = std::env::var_os("SPARKYARD_BINARY")
+                .map_or_else(tools::release_build, |path| Ok(path.into()))?;
             let policy = policy.map(|file| read_policy(&binary, &file)).transpose()?;
             let cluster = start(
                 &folder.dir,
@@ -216,8 +217,6 @@ fn test(arguments: &[String]) -> Result<()> {
     tools::kubernetes()?;
     tools::java()?;
     tools::SPARK_VERSIONS.into_iter().try_for_each(|version| tools::spark(version).map(drop))?;
-    // The test of `cluster up` needs it, and a build beside the other cluster tests would starve them.
-    tools::release_build()?;
     let status = tools::cargo()
         .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
         .args(arguments)

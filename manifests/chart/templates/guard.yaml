@@ -19,11 +19,15 @@ spec:
       expression: >-
         request.userInfo.?username.orValue('') != 'system:serviceaccount:{{ .Release.Namespace }}:sparkyard'
         && !('sparkyard:emergency' in request.userInfo.?groups.orValue([]))
-    - name: is-or-becomes-a-spark-pod
+    # The API server converts both pods anew for each later stage, so a kubelet's write stops here.
+    - name: touches-what-is-guarded
       expression: >-
         oldObject == null
-        || object.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
-        || oldObject.metadata.?labels[?'spark-role'].orValue('') in ['driver', 'executor', 'connect-server']
+        ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('sparkyard.io/'))
+          || ['sparkyard.io/queue', 'spark-role', 'spark-app-selector'].exists(key, object.metadata.?labels[?key].hasValue())
+        : object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations
+          || object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences
+          || object.spec.?schedulingGates != oldObject.spec.?schedulingGates
   variables:
     - {name: labels, expression: "object.metadata.?labels.orValue({})"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
@@ -66,9 +70,31 @@ spec:
       reason: Forbidden
       message: an executor cannot be given to another driver after it is created; let that driver create its own
 ---
+# A Binding does not have its pod's labels, so every one is looked at.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkyard-bindings}
+spec:
+  policyName: sparkyard
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+---
+# Selects a pod that is Spark's before or after the change. Other pods cost the API server nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: sparkyard}
 spec:
   policyName: sparkyard
   validationActions: [Deny]
+  matchResources:
+    namespaceSelector: {}
+    objectSelector:
+      matchExpressions: [{key: spark-role, operator: In, values: [driver, executor, connect-server]}]
+    matchPolicy: Equivalent
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}

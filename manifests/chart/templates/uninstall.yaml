@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicybindings]
-    resourceNames: [sparkyard]
+    resourceNames: [sparkyard, sparkyard-bindings]
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -37,17 +37,20 @@ matchConditions:
   failurePolicy: Fail
   {{- end }}
 {{- end -}}
-{{- define "sparkyard.newPods" -}}
+{{- define "sparkyard.newPodsWith" -}}
 objectSelector:
-  matchExpressions: [{key: spark-role, operator: In, values: [{{ . }}]}]
+  matchExpressions: [{{ join ", " . }}]
 rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end -}}
+{{- define "sparkyard.newPods" -}}
+{{ include "sparkyard.newPodsWith" (list (printf "{key: spark-role, operator: In, values: [%s]}" .)) }}
 {{- end -}}
 {{- $mutate := dict "root" . "path" "/mutate" -}}
 {{- $validate := dict "root" . "path" "/validate" -}}
 # Only Spark pods, and the workloads and operators' resources that make them, depend on these webhooks.
 # What a running job or another scheduler's job needs fails open, and all else fails closed.
-# Each entry with a match condition makes the API server convert the whole pod, so executors meet few.
+# Each entry with a match condition makes the API server convert the whole pod, so a sealed executor meets none.
 # Sparkyard fills in each `caBundle`.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -59,10 +62,19 @@ metadata:
     # The replicas read it here, so that it changes together with the selectors.
     sparkyard.io/default-mode: {{ include "sparkyard.defaultMode" . | quote }}
 webhooks:
+  # No pod may bring a seal of its own making, which would spare it the entry `claims`, or /validate.
+  {{- include "sparkyard.webhook" (merge (dict "name" "seals") $mutate) | nindent 2 }}
+    {{- include "sparkyard.newPodsWith" (list "{key: sparkyard.io/seal, operator: Exists}") | nindent 4 }}
+  # From Spark 4.2 on, a few executors that cannot be created end their job.
+  {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $mutate) | nindent 2 }}
+    # Another webhook may add containers or replace the scheduler's name.
+    reinvocationPolicy: IfNeeded
+    {{- include "sparkyard.newPods" "executor" | nindent 4 }}
   # A pod that misses the webhook is believed afterwards, so it may miss it only if it claims nothing
-  # that the API server cannot vouch for. This one comes first, and so sees the pod as it was sent.
+  # that the API server cannot vouch for. A pod that has no seal by now is still as it was sent.
   {{- include "sparkyard.webhook" (merge (dict "name" "claims") $mutate) | nindent 2 }}
-    {{- include "sparkyard.newPods" "driver, executor, connect-server" | nindent 4 }}
+    {{- include "sparkyard.newPodsWith" (list "{key: spark-role, operator: In, values: [driver, executor, connect-server]}"
+      "{key: sparkyard.io/seal, operator: DoesNotExist}") | nindent 4 }}
     matchConditions:
       - name: brings-our-annotations-or-an-unproven-owner
         expression: >-
@@ -76,11 +88,6 @@ webhooks:
               && !(request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
                 ? owner.uid in request.userInfo.extra['authentication.kubernetes.io/pod-uid']
                 : {{ include "sparkyard.isFromOwnAccount" "object.spec" }}))
-  # From Spark 4.2 on, a few executors that cannot be created end their job.
-  {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $mutate) | nindent 2 }}
-    # Another webhook may add containers or replace the scheduler's name.
-    reinvocationPolicy: IfNeeded
-    {{- include "sparkyard.newPods" "executor" | nindent 4 }}
   {{- include "sparkyard.webhook" (merge (dict "name" "foreign-drivers" "failsOpenAfter" 1) $mutate) | nindent 2 }}
     reinvocationPolicy: IfNeeded
     {{- include "sparkyard.newPods" "driver, connect-server" | nindent 4 }}
@@ -95,14 +102,6 @@ webhooks:
       - name: names-no-other-scheduler
         expression: >-
           !{{ include "sparkyard.podNamesOther" . }}
-  # Takes a seal off any other pod, which a later webhook might yet label as Spark's.
-  {{- include "sparkyard.webhook" (merge (dict "name" "seals") $mutate) | nindent 2 }}
-    objectSelector:
-      matchExpressions:
-        - {key: sparkyard.io/seal, operator: Exists}
-        - {key: spark-role, operator: NotIn, values: [driver, executor, connect-server]}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   # Kill, move and priority. The guard lets this one annotation change because it is judged here.
   # In an observed namespace an order could have no effect, and its sender is told so.
   {{- range list (dict "name" "orders") (dict "name" "observed-orders" "mode" "observe" "failsOpenAfter" 1) }}
@@ -195,28 +194,12 @@ webhooks:
       - name: not-a-rescue
         expression: "!('sparkyard:emergency' in request.userInfo.?groups.orValue([]))"
   {{- include "sparkyard.webhook" (merge (dict "name" "pods" "failsOpenAfter" 1) $validate) | nindent 2 }}
-    {{- include "sparkyard.newPods" "executor" | nindent 4 }}
+    {{- include "sparkyard.newPodsWith" (list "{key: spark-role, operator: In, values: [executor]}"
+      "{key: sparkyard.io/seal, operator: NotIn, values: [intact]}") | nindent 4 }}
     matchConditions:
       # One that has missed /mutate would only wait as long again.
       - name: was-admitted
         expression: {{ include "sparkyard.isAdmitted" . }}
-      # /mutate has checked an executor that is still as its seal describes it.
-      - name: is-not-as-sealed
-        expression: >-
-          !('sparkyard.io/seal' in object.metadata.labels)
-          || has(object.spec.nodeName) || has(object.spec.initContainers)
-          || has(object.spec.resources) || has(object.spec.overhead)
-          || object.metadata.?annotations[?'sparkyard.io/seal'].orValue('') != (
-            ['user', 'driver', 'partition', 'queue-path'].map(key, string(object.metadata.?annotations[?'sparkyard.io/' + key].orValue('')))
-            + [string(object.metadata.labels[?'sparkyard.io/queue'].orValue('')), string(object.spec.schedulerName),
-              string(size(object.metadata.?annotations.orValue({})))]
-            + object.spec.?schedulingGates.orValue([]).map(gate, string(gate.name))
-            + [string(size(object.spec.containers))]
-            + object.spec.containers.map(container, ([
-                string(container.?image.orValue('')), string(size(container.?resources.?requests.orValue({})))]
-              + ['cpu', 'memory', 'ephemeral-storage'].map(name, string(container.?resources.?requests[?name].orValue('')))
-              ).join('|'))
-          ).join('|')
   {{- include "sparkyard.webhook" (merge (dict "name" "operators") $validate) | nindent 2 }}
     {{- include "sparkyard.operatorResources" . | nindent 4 }}
       - name: names-no-other-scheduler

@@ -79,6 +79,10 @@ impl AppPods {
         self.misplaced += i64::from(new.is_misplaced) - i64::from(old.is_misplaced);
         if old.asks != new.asks {
             set_member(&mut self.asking, item(), new.asks);
+            // An emptied set keeps its last node, which would be a fifth of what a running job takes.
+            if self.asking.is_empty() {
+                self.asking.clear();
+            }
         }
         for (effect, sign) in [(old, -1), (new, 1)] {
             if effect.is_charged {

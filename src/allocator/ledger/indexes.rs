@@ -90,6 +90,15 @@ pub struct AppIndex {
 impl AppIndex {
     /// Replaces what the indexes have of an application. `None` stands for no application.
     pub(super) fn update(&mut self, old: Option<&Contribution>, new: Option<&Contribution>) {
+        self.update_lists(old, new);
+        if !old.zip(new).is_some_and(|(old, new)| old.has_same_account(new)) {
+            old.into_iter().for_each(|app| self.set_id(&app.job, false));
+            new.into_iter().for_each(|app| self.set_id(&app.job, true));
+        }
+    }
+
+    /// The same for all but `by_id`.
+    pub(super) fn update_lists(&mut self, old: Option<&Contribution>, new: Option<&Contribution>) {
         let Some(key) = new.or(old).map(|app| &app.job.key) else { return };
         let [before, after] = [old, new].map(|app| app.and_then(|app| app.deadline));
         if before != after {
@@ -101,16 +110,9 @@ impl AppIndex {
         } else if old.is_some_and(|old| old.state.is_unstarted) {
             self.unreviewed.remove(key);
         }
-        let same_account = old.zip(new).filter(|(old, new)| old.has_same_account(new));
-        if same_account.is_some_and(|(old, new)| old.has_same_lists(new)) {
-            return;
-        }
-        for (app, is_member) in [(old, false), (new, true)] {
-            let Some(app) = app else { continue };
-            self.set_listed(app, is_member);
-            if same_account.is_none() {
-                self.set_id(&app.job, is_member);
-            }
+        if !old.zip(new).is_some_and(|(old, new)| old.has_same_account(new) && old.has_same_lists(new)) {
+            old.into_iter().for_each(|app| self.set_listed(app, false));
+            new.into_iter().for_each(|app| self.set_listed(app, true));
         }
     }
 

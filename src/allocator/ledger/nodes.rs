@@ -24,7 +24,7 @@ pub enum Load {
 }
 
 /// A node, and how its room is taken.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct NodeEntry {
     /// `None` while pods name a node that is not known.
     pub node: Option<Node>,
@@ -37,6 +37,8 @@ pub struct NodeEntry {
     pub free: Resources,
     /// The room that Spark pods share: what is allocatable, less the foreign pods.
     pub size: Resources,
+    /// The count of all nodes' changes at its last one.
+    changed_at: u64,
 }
 
 impl NodeEntry {
@@ -47,6 +49,23 @@ impl NodeEntry {
                 .node
                 .as_ref()
                 .is_some_and(|node| placement.admits(node, self.is_spot) && constraints.admits(node))
+    }
+
+    /// In the order of [`Load`].
+    fn loads(&self) -> [&Resources; 3] {
+        [&self.foreign, &self.spark, &self.reserved]
+    }
+
+    fn is_empty(&self) -> bool {
+        self.node.is_none() && self.loads().iter().all(|load| load.is_zero())
+    }
+
+    /// What `size`, `free` and `is_spot` come to.
+    fn derived(&self, policy: &Policy) -> (Resources, Resources, bool) {
+        let size = self.node.as_ref().map(|node| (&node.allocatable - &self.foreign).at_least_zero());
+        let size = size.unwrap_or_default();
+        let free = &(&size - &self.spark) - &self.reserved;
+        (size, free, self.node.as_ref().is_some_and(|node| policy.spot_nodes.includes(&node.labels)))
     }
 
     /// Whether an autoscaler may want to remove it: Spark has nothing on it, or it is marked as unneeded.
@@ -103,6 +122,8 @@ pub struct Nodes {
     tolerations_changed: bool,
     /// Rises whenever a node's size, or which pods it admits, may have changed.
     epoch: u64,
+    /// Counts all changes to nodes and their loads.
+    changes: u64,
     /// How many nodes have more room taken than they have.
     overbooked: usize,
     /// The known nodes that are NotReady, and those that have taints.
@@ -129,6 +150,7 @@ impl Nodes {
             shapes: HashMap::default(),
             tolerations_changed: false,
             epoch: 0,
+            changes: 0,
             overbooked: 0,
             not_ready: HashSet::default(),
             tainted: HashSet::default(),
@@ -139,7 +161,7 @@ impl Nodes {
     /// Sorts the nodes into the partitions of another policy. Their loads stay.
     pub fn set_policy(&mut self, policy: Arc<Policy>) {
         let old = std::mem::replace(self, Self::new(policy));
-        self.epoch = old.epoch + 1;
+        (self.epoch, self.changes) = (old.epoch + 1, old.changes);
         (self.shapes, self.not_ready, self.tainted) = (old.shapes, old.not_ready, old.tainted);
         for (name, entry) in old.by_name {
             let usable_in = entry.node.as_ref().and_then(|node| self.usable_in(node));
@@ -189,25 +211,27 @@ impl Nodes {
         change(entry);
         self.epoch += 1;
         self.misfits.clear();
-        let size = entry.node.as_ref().map(|node| (&node.allocatable - &entry.foreign).at_least_zero());
-        entry.size = size.unwrap_or_default();
-        entry.is_spot = entry.node.as_ref().is_some_and(|node| self.policy.spot_nodes.includes(&node.labels));
-        entry.free = &(&entry.size - &entry.spark) - &entry.reserved;
+        self.changes += 1;
+        entry.changed_at = self.changes;
+        (entry.size, entry.free, entry.is_spot) = entry.derived(&self.policy);
         self.overbooked += usize::from(entry.free.has_negative());
         if let Some(sums) = entry.usable_in.and_then(|partition| self.partitions.get_mut(partition)) {
             sums.count(name, entry, 1);
         }
-        if **entry == NodeEntry::default() {
+        if entry.is_empty() {
             self.by_name.remove(name);
         }
     }
 
     pub fn set(&mut self, name: &Name, node: Option<Node>) {
         let usable_in = node.as_ref().and_then(|node| self.usable_in(node));
-        let is = |test: fn(&Node) -> bool| node.as_ref().is_some_and(test);
-        set_hashed(&mut self.not_ready, name, is(|node| node.not_ready_since.is_some()));
-        set_hashed(&mut self.tainted, name, is(|node| !node.taints.is_empty()));
+        self.mark(name, node.as_ref());
         self.edit(name, |entry| (entry.node, entry.usable_in) = (node, usable_in));
+    }
+
+    fn mark(&mut self, name: &Name, node: Option<&Node>) {
+        set_hashed(&mut self.not_ready, name, node.is_some_and(|node| node.not_ready_since.is_some()));
+        set_hashed(&mut self.tainted, name, node.is_some_and(|node| !node.taints.is_empty()));
     }
 
     /// A tainted node counts only if its partition, or some Spark pod, tolerates it. So a control
@@ -283,6 +307,8 @@ impl Nodes {
         };
         let (spark, was_spare) = (entry.spark.clone(), entry.is_spare());
         apply(entry);
+        self.changes += 1;
+        entry.changed_at = self.changes;
         let free = &(&entry.size - &entry.spark) - &entry.reserved;
         let before = std::mem::replace(&mut entry.free, free);
         self.overbooked =
@@ -300,7 +326,7 @@ impl Nodes {
         if (&before - &entry.free).has_negative() {
             self.misfits.clear();
         }
-        if entry.node.is_none() && **entry == NodeEntry::default() {
+        if entry.is_empty() {
             self.by_name.remove(name);
         }
     }
@@ -325,20 +351,52 @@ impl Nodes {
         names.filter_map(|((_, name), _)| Some((name, self.get(name)?)))
     }
 
-    /// Names what differs from `fresh`, which has been given the same pods and no nodes yet.
-    pub fn differences(&self, mut fresh: Self) -> Vec<String> {
+    pub(super) fn shapes(&self) -> &HashMap<Shape, usize> {
+        &self.shapes
+    }
+
+    pub(super) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// Names the nodes whose loads differ from these, and that have not changed `since` that count of changes.
+    pub fn differences_in_loads(&self, mut fresh: HashMap<Name, [Resources; 3]>, since: u64) -> Vec<String> {
         let mut found = Vec::new();
         for (name, entry) in &self.by_name {
-            fresh.set(name, entry.node.clone());
-            if self.tolerations_changed {
-                fresh.edit(name, |fresh| fresh.usable_in = entry.usable_in);
+            let fresh = fresh.remove(name).unwrap_or_default();
+            if entry.changed_at <= since && entry.loads() != fresh.each_ref() {
+                found.push(format!("node {name}: {:?}, recounted {fresh:?}", entry.loads()));
             }
         }
-        let names = self.by_name.keys().chain(fresh.by_name.keys().filter(|name| self.get(name).is_none()));
-        for name in names.filter(|name| self.get(name) != fresh.get(name)) {
-            found.push(format!("node {name}: {:?}, recounted {:?}", self.get(name), fresh.get(name)));
+        // An entry goes with its node and its last load, and leaves no mark of when.
+        let lacking =
+            fresh.iter().filter(|(_, loads)| self.changes == since && **loads != <[_; 3]>::default());
+        found.extend(lacking.map(|(name, loads)| format!("node {name}: nothing, recounted {loads:?}")));
+        found
+    }
+
+    /// Names what does not follow from the nodes and their loads.
+    pub fn differences(&self) -> Vec<String> {
+        let (mut fresh, mut found) = (Self::new(self.policy.clone()), Vec::new());
+        for (name, kept) in &self.by_name {
+            let usable_in = kept.node.as_ref().and_then(|node| self.usable_in(node));
+            if kept.is_empty()
+                || kept.derived(&self.policy) != (kept.size.clone(), kept.free.clone(), kept.is_spot)
+                || kept.usable_in != usable_in && !self.tolerations_changed
+            {
+                found.push(format!("node {name}: {kept:?} does not follow from the node and its loads"));
+            }
+            fresh.mark(name, kept.node.as_ref());
+            fresh.overbooked += usize::from(kept.free.has_negative());
+            kept.usable_in.into_iter().for_each(|partition| fresh.partitions[partition].count(name, kept, 1));
         }
-        compare!(found, "nodes", self, fresh, [partitions, shapes, overbooked, not_ready, tainted]);
+        compare!(found, "nodes", self, fresh, [partitions, overbooked, not_ready, tainted]);
+        for (partition, shape, count) in &self.misfits {
+            if self.count_free(*partition, shape, *count) >= *count {
+                found
+                    .push(format!("nodes: {count} pods of {} fit, and are noted as misfits", shape.requests));
+            }
+        }
         found
     }
 }

@@ -1,6 +1,5 @@
 //! Takes in what the watches show of pods, nodes, quotas and the policy.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -193,6 +192,9 @@ impl Ledger {
     }
 
     /// Sets the node and the requests of a pod that is not Spark's. `None` removes it.
+    ///
+    /// Each such pod changes every queue's share, and in a shared cluster many come and go in a second. So
+    /// the next round takes care of it, unless the pod has taken room that was reserved.
     pub fn set_foreign(&mut self, uid: Uid, load: Option<(Name, Resources)>) {
         if self.foreign.get(&uid) == load.as_ref() {
             return;
@@ -202,17 +204,19 @@ impl Ledger {
         }
         if let Some((node, requests)) = load {
             self.nodes.charge(&node, Load::Foreign, &requests, 1);
+            self.has_changed |= self.nodes.get(&node).is_some_and(|entry| entry.free.has_negative());
             self.foreign.insert(uid, (node, requests));
         }
-        self.has_changed = true;
     }
 
     /// The pods that the watch has shown and the list lacks, sorted by UID.
-    pub fn unlisted(&self, list: &[Observed]) -> Vec<Uid> {
-        let listed: HashSet<&Uid> = list.iter().map(Observed::uid).collect();
-        let confirmed = self.pods.iter().filter(|(_, entry)| entry.unconfirmed_until.is_none());
-        let known = confirmed.map(|(uid, _)| uid).chain(self.foreign.keys());
-        let mut unlisted: Vec<_> = known.filter(|uid| !listed.contains(uid)).cloned().collect();
+    pub fn unlisted(&self, listed: &foldhash::HashSet<Uid>) -> Vec<Uid> {
+        let spark = self
+            .pods
+            .iter()
+            .filter(|(uid, entry)| !listed.contains(uid) && entry.unconfirmed_until.is_none());
+        let foreign = self.foreign.keys().filter(|uid| !listed.contains(uid));
+        let mut unlisted: Vec<_> = spark.map(|(uid, _)| uid).chain(foreign).cloned().collect();
         unlisted.sort();
         unlisted
     }

@@ -55,17 +55,13 @@ impl Deref for Queues {
 
 impl Queues {
     pub fn new(policy: Arc<Policy>) -> Self {
-        let placed = vec![Resources::default(); policy.partitions.len()];
+        Self::of(Tree::new(policy))
+    }
+
+    fn of(tree: Tree) -> Self {
+        let placed = vec![Resources::default(); tree.policy().partitions.len()];
         let (reservations, with_runnable, stale_turns, changed_leaves) = Default::default();
-        Self {
-            tree: Tree::new(policy),
-            epoch: 0,
-            placed,
-            reservations,
-            with_runnable,
-            stale_turns,
-            changed_leaves,
-        }
+        Self { tree, epoch: 0, placed, reservations, with_runnable, stale_turns, changed_leaves }
     }
 
     /// Starts over with the queues of another policy, which have no applications yet.
@@ -297,7 +293,7 @@ impl Queues {
 
     /// Names every figure that differs from a recount over these applications.
     pub fn differences<'a>(&self, apps: impl Iterator<Item = &'a Contribution>) -> Vec<String> {
-        let mut fresh = Self { tree: self.tree.emptied(), ..Self::new(self.policy().clone()) };
+        let mut fresh = Self::of(self.tree.emptied());
         for app in apps {
             fresh.tree[app.state.leaf].members += 1;
             fresh.update(None, Some(app));

@@ -261,7 +261,7 @@ impl Tree {
         own.map(|(_, bounds)| bounds).unwrap_or_default()
     }
 
-    /// The same queues with nothing in them, divided anew.
+    /// The same queues with nothing in them, divided anew. They can be found only by their ids.
     pub fn emptied(&self) -> Self {
         let empty = |queue: &Queue| Queue {
             path: queue.path.clone(),
@@ -273,7 +273,8 @@ impl Tree {
             accounts: queue.accounts.iter().map(|_| Account::default()).collect(),
             ..*queue
         };
-        let mut tree = Self { all: self.all.iter().map(empty).collect(), ..Self::new(self.policy.clone()) };
+        let (all, (vacant, by_path, divided)) = (self.all.iter().map(empty).collect(), Default::default());
+        let mut tree = Self { policy: self.policy.clone(), all, vacant, by_path, divided };
         tree.divide(self.divided.clone());
         tree
     }

@@ -143,7 +143,7 @@ pub fn owed_executor(ledger: &Ledger, app: &App) -> Option<Arc<Ask>> {
 }
 
 /// Names the applications whose remembered ask differs from what it comes to now.
-pub fn recount_asks(ledger: &Ledger) -> Vec<String> {
+pub fn recount_asks<'a>(ledger: &Ledger, apps: impl Iterator<Item = &'a App>) -> Vec<String> {
     let is_wrong = |app: &App| {
         let (account, key) = (ledger.account_of(app), &app.job.key);
         let fresh = find_next_ask(ledger, app);
@@ -156,5 +156,5 @@ pub fn recount_asks(ledger: &Ledger) -> Vec<String> {
             || lines.is_some_and(|lines| !lines.is_outdated(key) && lines.get(key) != in_line().as_ref())
     };
     let name = |app: &App| format!("application {}: its next ask differs from its recount", app.uid());
-    ledger.apps().filter(|app| is_wrong(app)).map(name).collect()
+    apps.filter(|app| is_wrong(app)).map(name).collect()
 }

@@ -146,7 +146,7 @@ queues:
 }
 
 /// Why the job has no executor yet.
-fn wait_of(world: &World) -> Option<WaitView> {
+fn wait_of(world: &World) -> Option<Box<WaitView>> {
     world.app("it").wait.filter(|_| world.placed(["it"])[0] < 2)
 }
 

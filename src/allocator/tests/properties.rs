@@ -218,7 +218,13 @@ fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
     prop_assert!(allocator.grants.nominations().is_empty() && allocator.preemptor.starved().is_empty());
     prop_assert!(ledger.queues().downward().into_iter().all(|id| ledger.account(id, 0).reserved.is_zero()));
     let fresh = world.rebuilt();
-    prop_assert!(world.nodes.keys().all(|name| ledger.nodes().get(name) == fresh.ledger.nodes().get(name)));
+    let room = |allocator: &Allocator, name: &str| {
+        let entry = allocator.ledger.nodes().get(name)?;
+        let loads =
+            [&entry.foreign, &entry.spark, &entry.reserved, &entry.free, &entry.size].map(Clone::clone);
+        Some((entry.node.clone(), entry.usable_in, entry.is_spot, loads))
+    };
+    prop_assert!(world.nodes.keys().all(|name| room(allocator, name) == room(&fresh, name)));
     prop_assert_eq!(report::queue_views(allocator).len(), 6);
     Ok(())
 }
@@ -233,7 +239,7 @@ proptest! {
             let (before, ran) = (report::queue_views(&world.allocator), running_in_q(&world));
             apply(&mut world, step, index, &mut writes);
             check_usage(&world)?;
-            let drift = world.allocator.drift(&world.listing(), &Default::default());
+            let drift = world.drift(&world.listing());
             prop_assert_eq!(drift, 0, "{:?}", world.allocator.recount());
             if matches!(step, Step::Tick) {
                 check_after_pass(&world.allocator)?;

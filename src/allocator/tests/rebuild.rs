@@ -45,12 +45,9 @@ fn drift_is_counted_and_starting_over_mends_it_and_keeps_the_history() {
     world.pods.remove(&uid("j-2"));
     world.pods.get_mut(&uid("j-3")).unwrap().unschedulable = true;
     let list: Vec<Observed> = world.listing();
-    assert_eq!(
-        [world.allocator.drift(&list, &[].into()), world.allocator.drift(&list, &[uid("j-3")].into())],
-        [2, 1]
-    );
+    assert_eq!(world.drift(&list), 2);
     world.allocator.rebuild(list.clone(), true, world.now);
-    assert_eq!((world.allocator.drift(&list, &[].into()), world.app("j").spent.core_seconds), (0, 10));
+    assert_eq!((world.drift(&list), world.app("j").spent.core_seconds), (0, 10));
 }
 
 #[test]

@@ -168,6 +168,13 @@ impl World {
         world
     }
 
+    /// How many pods differ from the list, plus how many figures differ from their recount.
+    pub fn drift(&self, list: &[Observed]) -> usize {
+        let (ledger, uids) = (self.allocator.ledger(), list.iter().map(|pod| pod.uid().clone()).collect());
+        let differing = list.iter().filter(|pod| ledger.differs_from(pod)).count();
+        differing + ledger.unlisted(&uids).len() + self.allocator.recount().len()
+    }
+
     pub fn listing(&self) -> Vec<Observed> {
         let foreign = self.foreign.iter().map(|(uid, (node, requests))| Observed::Foreign {
             uid: uid.clone(),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use futures::future::try_join_all;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicyBinding, WebhookClientConfig};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -15,7 +16,9 @@ use super::finding::{Finding, or_ok};
 use super::namespaces::default_pod;
 use crate::cli::messages::refusal_of;
 use crate::cli::session::Session;
-use crate::kubernetes::{CallError, DEADLINE, INSTALL_NAME, POLICY_NAME, webhook_apis, within};
+use crate::kubernetes::{
+    CallError, DEADLINE, GUARD_BINDINGS, INSTALL_NAME, POLICY_NAME, webhook_apis, within,
+};
 use crate::policy::Role;
 use crate::tls::Material;
 
@@ -47,7 +50,8 @@ pub async fn reachable(session: &Session, namespaces: &[String]) -> anyhow::Resu
         return Ok(vec![Finding::problem(message, format!("add --sparkyard-namespace {home}"))]);
     }
     let guard = Api::<ValidatingAdmissionPolicyBinding>::all(session.client.clone());
-    let unguarded = within(DEADLINE, guard.get_opt(INSTALL_NAME)).await?.is_none().then(|| {
+    let bindings = try_join_all(GUARD_BINDINGS.map(|name| within(DEADLINE, guard.get_opt(name)))).await?;
+    let unguarded = bindings.contains(&None).then(|| {
         Finding::problem(
             "the guard's binding is missing, so anyone who may patch a pod can ungate it",
             REINSTALL,

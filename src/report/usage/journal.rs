@@ -67,7 +67,7 @@ impl Journal {
             let is_counted = app.started.is_some();
             let figures = Figures { runs: is_counted.into(), used: app.spent.into(), ..Figures::default() };
             journal.add_row(Key { period: day_of(at), ..key.clone() }, figures);
-            let run = Run { pods: vec![(key, app.used.clone())], is_counted, last_billed: at };
+            let run = Run { pods: [(key, app.used.clone())].into(), is_counted, last_billed: at };
             runs.insert(app.run_name(), run);
         }
         Self { runs: Some(runs), ..journal }

@@ -22,8 +22,9 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Run {
-    /// The requests of the pods that it had at the last reading.
-    pub pods: Vec<(Key, Resources)>,
+    /// The requests of the pods that it had at the last reading. A `Vec` would have room for four keys,
+    /// where nearly every run has one.
+    pub pods: Box<[(Key, Resources)]>,
     pub is_counted: bool,
     pub last_billed: Time,
 }
@@ -195,7 +196,7 @@ impl Comparison<'_> {
         let (at, mut started) = (self.reading.at, Vec::new());
         let stored = self.stored.into_iter().flatten();
         let mut runs: Runs =
-            stored.map(|(name, run)| (name.clone(), Run { pods: Vec::new(), ..*run })).collect();
+            stored.map(|(name, run)| (name.clone(), Run { pods: Box::default(), ..*run })).collect();
         for stretch in &self.reading.stretches {
             let (Some((from, _)), line) = (self.span(stretch), &*stretch.line) else { continue };
             let is_counted = !self.is_new(stretch) || self.stored.is_none() && !line.is_driver;
@@ -208,7 +209,7 @@ impl Comparison<'_> {
                 let key = self.key(line);
                 match run.pods.iter_mut().find(|(known, _)| *known == key) {
                     Some((_, size)) => *size += &line.size,
-                    None => run.pods.push((key, line.size.clone())),
+                    None => run.pods = run.pods.iter().cloned().chain([(key, line.size.clone())]).collect(),
                 }
             }
         }

@@ -84,7 +84,7 @@ fn say(
         .run(|app| is_wanted(&app.view.id), copy);
     let said = |LiveApp { view, .. }: &LiveApp| {
         let forecast = forecasts.remove(&view.uid)?;
-        let earlier = || ended.iter().chain(apps.iter().map(|app| &app.view));
+        let earlier = || ended.iter().chain(apps.iter().map(|app| &*app.view));
         let waits = || {
             earlier()
                 .filter(|run| run.queue == view.queue && run.granted.is_some())

@@ -33,7 +33,7 @@ impl<'a> Arrivals<'a> {
         });
         let known =
             live.iter().zip(outlooks).filter(|(_, outlook)| outlook.is_known).map(|(app, outlook)| {
-                (&app.view, outlook.executors, outlook.whole() * f64::from(outlook.executors.max(1)))
+                (&*app.view, outlook.executors, outlook.whole() * f64::from(outlook.executors.max(1)))
             });
         let mut past: Vec<_> =
             ran.chain(known).filter(|(run, executors, _)| *executors > 0 || !run.client_mode).collect();

@@ -1,6 +1,7 @@
 //! What is expected of one live job if it gets what it asks for.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::lengths::{Lengths, median};
 use super::past::PastRuns;
@@ -23,7 +24,7 @@ const OUTLIVED: &str = "it has run far longer than the runs in the history";
 /// An application that has pods and has not ended, as copied from the ledger.
 pub struct LiveApp {
     pub key: AppKey,
-    pub view: AppView,
+    pub view: Arc<AppView>,
     pub(super) sizing: Option<Sizing>,
     /// How many executors it has or waits for.
     pub(super) executors: u32,
@@ -33,10 +34,15 @@ pub struct LiveApp {
 
 impl LiveApp {
     pub fn read(allocator: &Allocator, key: &AppKey, now: Time) -> Option<Self> {
-        let app = allocator.ledger().app(key).filter(|app| !app.is_over() && !app.pods.is_empty())?;
+        Self::of(allocator, key.clone(), Arc::new(report::app_view(allocator, key, now)?))
+    }
+
+    /// The same with a view that is at hand.
+    pub fn of(allocator: &Allocator, key: AppKey, view: Arc<AppView>) -> Option<Self> {
+        let app = allocator.ledger().app(&key).filter(|app| !app.is_over() && !app.pods.is_empty())?;
         Some(Self {
-            key: key.clone(),
-            view: report::app_view(allocator, key, now)?,
+            key,
+            view,
             sizing: app.sizing.clone(),
             executors: app.pods.real_executors(),
             deadline: app.lifetime(allocator.ledger().settings(app)).map(|limit| app.arrival.created + limit),

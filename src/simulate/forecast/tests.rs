@@ -33,7 +33,7 @@ fn forecasts_at(second: i64, text: &str, jobs: &str) -> impl Fn(&str) -> AppView
     let forecasts = Forecaster::new(ledger.policy().clone(), &apps, &ended, now).run(|_| true, || snapshot);
     move |name| {
         let view = &apps.iter().find(|app| *app.view.name == *name).unwrap().view;
-        view.clone().with_forecast(forecasts.get(&view.uid), now)
+        AppView::clone(view).with_forecast(forecasts.get(&view.uid), now)
     }
 }
 

@@ -39,7 +39,7 @@ fn taken(queue: &QueueReport) -> Resources {
 impl<'a> QueueTree<'a> {
     fn new(report: &'a Report, policy: &'a Policy) -> Self {
         let mut tree = Self { policy, rows: HashMap::new(), children: HashMap::new() };
-        for queue in &report.queues {
+        for queue in &*report.queues {
             let key = (&*queue.view.path, queue.view.leaf);
             let rows = tree.rows.entry(key).or_default();
             if let Some((parent, _)) = key.0.rsplit_once('.').filter(|_| rows.is_empty()) {

@@ -11,7 +11,7 @@ use xtask::spark::PODS;
 use super::binds::Bind;
 use super::metrics::{Writes, attempts};
 use super::run::Run;
-use super::stage::{App, DRIVER_MILLICORES, EXECUTOR_MILLICORES, RAISED_QPS, Stage};
+use super::stage::{App, DRIVER_MILLICORES, EXECUTOR_MILLICORES, RAISED_QPS, Setup, Stage};
 use super::table::{Figure, median, number, percentile};
 
 const FULL: &str = "full";
@@ -49,7 +49,7 @@ struct Scene {
 
 impl Scene {
     fn up(run: &Run, name: &str, policy: &str) -> Result<Self> {
-        let stage = Stage::up(run, name, Some(policy), RAISED_QPS)?;
+        let stage = Stage::up(run, name, Setup::Sparkyard { policy }, RAISED_QPS)?;
         let other = stage.start_apps(OTHER, 1)?.pop().context("no application was started")?;
         Ok(Self { stage, other })
     }

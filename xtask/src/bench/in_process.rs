@@ -103,37 +103,45 @@ pub fn hadoop(run: &Run) -> Result<Vec<Figure>> {
 }
 
 pub fn memory(run: &Run) -> Result<Vec<Figure>> {
-    /// Resident bytes of the whole process.
+    #[derive(Deserialize, Clone, Copy)]
+    struct Stage {
+        /// Resident bytes of the whole process.
+        peak: f64,
+        hold_micros: f64,
+    }
     #[derive(Deserialize)]
     struct Report {
         pods: f64,
-        started: f64,
-        relist: f64,
-        takeover: f64,
-        audit: f64,
-        churn: f64,
-        /// After each time that every pod was replaced.
-        turnovers: [f64; 6],
+        started: Stage,
+        relist: Stage,
+        takeover: Stage,
+        audit: Stage,
+        churn: Stage,
+        /// For each time that every pod was replaced.
+        resident: [f64; 10],
+        cpu_seconds: [f64; 10],
     }
-    let Report { pods, started, relist, takeover, audit, churn, turnovers } = measure(run, "memory")?;
-    let peak = [started, relist, takeover, audit, churn].into_iter().fold(0.0, f64::max);
-    let [started, relist, takeover, audit, churn] =
-        [started, relist, takeover, audit, churn].map(|bytes| number(bytes / MIB));
+    let Report { pods, started, relist, takeover, audit, churn, resident, cpu_seconds } =
+        measure(run, "memory")?;
+    let figure = |name: String, stages: &[(&str, Stage)], read: fn(&Stage) -> f64| {
+        let each: Vec<_> =
+            stages.iter().map(|(name, stage)| format!("{name} {}", number(read(stage)))).collect();
+        Figure::new(name, stages.iter().map(|(_, stage)| read(stage)).reduce(f64::max))
+            .noting(each.join(", "))
+    };
+    let stages =
+        [("start", started), ("new term", takeover), ("relist", relist), ("audit", audit), ("churn", churn)];
+    let trend = |what: &str, values: [f64; 10], unit: &str| {
+        let name = format!("{what} in the last three of ten turnovers, over the second to fourth");
+        let ratio = median(&values[7..]) / median(&values[1..4]);
+        Figure::new(name, [ratio]).noting(format!("{} {unit}", values.map(number).join(", ")))
+    };
+    let hold = |stage: &Stage| stage.hold_micros / 1000.0;
     Ok(vec![
-        Figure::new(format!("Peak memory with {pods} pods, MiB"), [peak / MIB]).noting(format!(
-            "start {started}, relist {relist}, new term {takeover}, audit {audit}, churn {churn}"
-        )),
-        Figure::new("That peak per pod, KiB", [peak / pods / KIB]),
-        Figure::ratio(
-            "Memory after every pod is replaced twice, over once",
-            &[turnovers[1] / MIB],
-            &[turnovers[0] / MIB],
-            "MiB",
-        ),
-        Figure::new(
-            "Memory after every pod is replaced six times, over three times",
-            [turnovers[5] / turnovers[2]],
-        )
-        .noting(format!("{} MiB", turnovers.map(|bytes| number(bytes / MIB)).join(", "))),
+        figure(format!("Peak memory with {pods} pods, MiB"), &stages, |stage| stage.peak / MIB),
+        trend("Memory", resident.map(|bytes| bytes / MIB), "MiB"),
+        trend("CPU time for a pod", cpu_seconds.map(|seconds| seconds * 1e6 / pods), "µs"),
+        figure("The longest hold of the ledger's lock, ms".to_owned(), &stages[2..], hold),
+        figure("The same while the ledger is built, ms".to_owned(), &stages[..2], hold),
     ])
 }

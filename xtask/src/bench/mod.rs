@@ -10,6 +10,7 @@ mod simulate;
 mod stage;
 mod table;
 mod throughput;
+mod waiting_drivers;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -44,12 +45,14 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Row {
-    /// Create to bind beside the stock scheduler, with Sparkyard's CPU and writes
+    /// Create to bind beside the stock scheduler and the floor, with CPU and writes
     Throughput,
     /// The same at kube-scheduler's default rate limit
     RateLimited,
     /// Latency, attempts and writes with 10,000 executors waiting
     Backlog,
+    /// Sparkyard's CPU with 250 drivers waiting
+    WaitingDrivers,
     /// What the guard policy adds to a kubelet's write
     Guard,
     /// /mutate over TLS
@@ -60,7 +63,7 @@ enum Row {
     Allocator,
     /// The allocator beside Hadoop's CapacityScheduler; --scale does not apply
     Hadoop,
-    /// The server's memory with 150,000 pods
+    /// The server's memory, CPU and lock with 150,000 pods
     Memory,
     /// The simulator with a day of 100,000 jobs
     Simulate,
@@ -108,6 +111,7 @@ fn measure(run: &Run, row: Row) -> Result<Vec<Figure>> {
         Row::Throughput => throughput::unlimited(run),
         Row::RateLimited => throughput::limited(run),
         Row::Backlog => backlog::run(run),
+        Row::WaitingDrivers => waiting_drivers::run(run),
         Row::Guard => guard::run(run),
         Row::Mutate => in_process::mutate(run),
         Row::Extender => in_process::extender(run),

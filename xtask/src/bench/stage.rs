@@ -20,10 +20,23 @@ const CLIENTS: usize = 16;
 /// Stands for an executor's number in its JSON.
 const NUMBER: &str = "NUMBER";
 
+/// What runs beside Kubernetes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setup<'a> {
+    Stock,
+    /// A webhook and an extender that do nothing.
+    Floor,
+    Sparkyard {
+        policy: &'a str,
+    },
+}
+
 /// A cluster for one measure. It is taken down when this is dropped.
 pub struct Stage {
     pub cluster: Cluster,
     pub binds: Binds,
+    /// Whether executors name the second scheduler themselves, as no webhook does it for them.
+    names_scheduler: bool,
 }
 
 impl Drop for Stage {
@@ -63,8 +76,9 @@ fn recorded(what: &str) -> Result<Value> {
 }
 
 impl Stage {
-    /// With a policy it has Sparkyard, and with none it is stock Kubernetes. No kubelet runs.
-    pub fn up(run: &Run, name: &str, policy: Option<&str>, scheduler_qps: u32) -> Result<Self> {
+    /// No kubelet runs.
+    pub fn up(run: &Run, name: &str, setup: Setup<'_>, scheduler_qps: u32) -> Result<Self> {
+        let policy = if let Setup::Sparkyard { policy } = setup { Some(policy) } else { None };
         let options = Options {
             policy: policy.map(str::to_owned),
             replicas: usize::from(policy.is_some()),
@@ -75,7 +89,11 @@ impl Stage {
             ..Options::default()
         };
         let cluster = Cluster::up(&run.dir.join(name), &run.binary, &options)?;
-        let stage = Self { binds: Binds::watch(&cluster.api), cluster };
+        let stage =
+            Self { binds: Binds::watch(&cluster.api), cluster, names_scheduler: setup == Setup::Floor };
+        if setup == Setup::Floor {
+            stage.cluster.install_floor(&options)?;
+        }
         spark::create_namespace(&stage.cluster.api)?;
         Ok(stage)
     }
@@ -91,7 +109,7 @@ impl Stage {
         Ok(apps)
     }
 
-    fn submit(&self, queue: &str, name: String) -> Result<App> {
+    pub fn submit(&self, queue: &str, name: String) -> Result<App> {
         let (mut driver, mut conf, mut executor) =
             (recorded("driver-pod")?, recorded("driver-configmap")?, recorded("executor-pod")?);
         let (user, conf_name) =
@@ -109,9 +127,20 @@ impl Stage {
         executor["metadata"]["labels"]["spark-app-selector"] = name.as_str().into();
         executor["metadata"]["labels"]["spark-exec-id"] = NUMBER.into();
         executor["metadata"]["ownerReferences"] = spark::owned_by(&driver);
+        if self.names_scheduler {
+            executor["spec"]["schedulerName"] = "sparkyard".into();
+        }
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": driver["metadata"]["uid"]});
         let token = self.cluster.account_token(NAMESPACE, NAMESPACE, &pod)?;
         Ok(App { token, executor: executor.to_string(), name })
+    }
+
+    /// Creates a pod that is like an executor but is not Spark's, and returns its path.
+    pub fn add_other_pod(&self, number: u32) -> Result<String> {
+        let mut pod = recorded("executor-pod")?;
+        pod["metadata"] = json!({"name": format!("other-{number}")});
+        self.cluster.api.post_text(PODS, pod.to_string())?;
+        Ok(format!("{PODS}/other-{number}"))
     }
 
     /// Creates executors as fast as the API server takes them, the applications in step with each other.

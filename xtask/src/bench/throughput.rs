@@ -1,4 +1,5 @@
-//! A burst of executors from create to bind, on stock Kubernetes and with Sparkyard in turn.
+//! A burst of executors from create to bind, in turn on stock Kubernetes, with Sparkyard, and with a
+//! webhook and an extender that do nothing.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,10 +8,10 @@ use anyhow::{Context, Result};
 
 use super::metrics::Writes;
 use super::run::Run;
-use super::stage::{RAISED_QPS, Stage};
+use super::stage::{RAISED_QPS, Setup, Stage};
 use super::table::{Figure, median, number};
 
-pub const POLICY: &str = "version: 1\nqueues: [{name: default}]";
+pub const SPARKYARD: Setup<'_> = Setup::Sparkyard { policy: "version: 1\nqueues: [{name: default}]" };
 const DEFAULT_QPS: u32 = 50;
 const EXECUTORS: u32 = 2000;
 const EXECUTORS_PER_APP: u32 = 100;
@@ -23,9 +24,13 @@ struct Burst {
 }
 
 impl Burst {
-    fn measure(run: &Run, policy: Option<&str>, pods: u32, qps: u32) -> Result<Self> {
-        let name = if policy.is_some() { "sparkyard" } else { "stock" };
-        let stage = Stage::up(run, &format!("{name}-{qps}-qps"), policy, qps)?;
+    fn measure(run: &Run, setup: Setup<'_>, pods: u32, qps: u32) -> Result<Self> {
+        let name = match setup {
+            Setup::Stock => "stock",
+            Setup::Floor => "floor",
+            Setup::Sparkyard { .. } => "sparkyard",
+        };
+        let stage = Stage::up(run, &format!("{name}-{qps}-qps"), setup, qps)?;
         let apps = stage.start_apps("default", pods.div_ceil(EXECUTORS_PER_APP))?;
         // The drivers' own waiting reasons are cleared meanwhile.
         std::thread::sleep(Duration::from_secs(1));
@@ -45,13 +50,18 @@ impl Burst {
     }
 }
 
-/// The bursts with Sparkyard, and those without.
-fn take_turns(run: &Run, pods: u32, qps: u32) -> Result<[Vec<Burst>; 2]> {
-    let mut bursts = [Vec::new(), Vec::new()];
+/// The bursts of each setup.
+fn take_turns<const N: usize>(
+    run: &Run,
+    setups: [Setup<'_>; N],
+    pods: u32,
+    qps: u32,
+) -> Result<[Vec<Burst>; N]> {
+    let mut bursts = setups.map(|_| Vec::new());
     for round in 0..usize::from(run.rounds) {
-        // Neither always goes first.
-        for side in [(round + 1) % 2, round % 2] {
-            bursts[side].push(Burst::measure(run, [Some(POLICY), None][side], pods, qps)?);
+        // None always goes first.
+        for side in (0..N).map(|turn| (round + turn) % N) {
+            bursts[side].push(Burst::measure(run, setups[side], pods, qps)?);
         }
     }
     Ok(bursts)
@@ -61,36 +71,47 @@ fn each(bursts: &[Burst], read: impl Fn(&Burst) -> f64) -> Vec<f64> {
     bursts.iter().map(read).collect()
 }
 
-fn rate(limit: &str, pods: u32, sides: &[Vec<Burst>; 2]) -> Figure {
-    let [own, stock] = sides.each_ref().map(|side| each(side, |burst| f64::from(pods) / burst.seconds));
-    let name = format!("{pods} executors from create to bind, {limit}: rate over the stock scheduler's");
-    Figure::ratio(name, &own, &stock, "pods/s")
+fn rate(name: &str, pods: u32, sides: [&[Burst]; 2]) -> Figure {
+    let [own, stock] = sides.map(|side| each(side, |burst| f64::from(pods) / burst.seconds));
+    Figure::ratio(
+        format!("{pods} executors from create to bind, {name}: rate over stock"),
+        &own,
+        &stock,
+        "pods/s",
+    )
 }
 
 pub fn limited(run: &Run) -> Result<Vec<Figure>> {
     let pods = run.scaled(EXECUTORS, 20);
-    Ok(vec![rate("default rate limit", pods, &take_turns(run, pods, DEFAULT_QPS)?)])
+    let [own, stock] = take_turns(run, [SPARKYARD, Setup::Stock], pods, DEFAULT_QPS)?;
+    Ok(vec![rate("default rate limit", pods, [&own, &stock])])
 }
 
 pub fn unlimited(run: &Run) -> Result<Vec<Figure>> {
     let pods = run.scaled(EXECUTORS, 20);
-    let sides = take_turns(run, pods, RAISED_QPS)?;
-    let [own, stock] = &sides;
-    let cpu = |test: fn(&str) -> bool| [own, stock].map(|side| each(side, |burst| burst.cpu_of(test)));
-    let compared = |name: &str, test| {
-        let [own, stock] = cpu(test);
-        Figure::ratio(format!("In that run, {name} over stock"), &own, &stock, "CPU seconds")
+    let [own, stock, floor] = &take_turns(run, [SPARKYARD, Setup::Stock, Setup::Floor], pods, RAISED_QPS)?;
+    let figures = |name: &str, side: &[Burst]| {
+        let cpu = |side, test: fn(&str) -> bool| each(side, |burst| burst.cpu_of(test));
+        let compared = |name: &str, test| {
+            Figure::ratio(
+                format!("In that run, {name} over stock"),
+                &cpu(side, test),
+                &cpu(stock, test),
+                "CPU seconds",
+            )
+        };
+        let (ours, theirs) = (cpu(side, |name| name == "sparkyard"), cpu(side, |name| name != "sparkyard"));
+        [
+            rate(name, pods, [side, stock]),
+            Figure::ratio("In that run, its own CPU over the control plane's", &ours, &theirs, "CPU seconds"),
+            compared("the API server's CPU", |name| name == "kube-apiserver"),
+            compared("the schedulers' CPU", |name| name.ends_with("-scheduler")),
+        ]
     };
-    let ([ours, _], [theirs, _]) = (cpu(|name| name == "sparkyard"), cpu(|name| name != "sparkyard"));
     let per_pod =
         each(own, |Burst { writes, .. }| (writes.pods + writes.statuses + writes.events) / f64::from(pods));
     let config_maps = median(&each(own, |burst| burst.writes.config_maps * 60.0 / burst.seconds));
-    Ok(vec![
-        rate("rate limits raised", pods, &sides),
-        Figure::ratio("In that run, Sparkyard's CPU over the control plane's", &ours, &theirs, "CPU seconds"),
-        compared("the API server's CPU", |name| name == "kube-apiserver"),
-        compared("the schedulers' CPU", |name| name.ends_with("-scheduler")),
-        Figure::new("Writes for an uncontended executor", per_pod)
-            .noting(format!("besides {} writes of ConfigMaps a minute", number(config_maps))),
-    ])
+    let writes = Figure::new("Writes for an uncontended executor", per_pod)
+        .noting(format!("besides {} writes of ConfigMaps a minute", number(config_maps)));
+    Ok(figures("Sparkyard", own).into_iter().chain([writes]).chain(figures("the floor", floor)).collect())
 }
