@@ -66,7 +66,8 @@ impl Allocator {
 
     /// Takes a complete list of pods. Whatever is not on it is gone.
     pub fn replace_pods(&mut self, list: Vec<Observed>, now: Time) {
-        let unlisted = self.ledger.unlisted(&list.iter().map(|listed| listed.uid().clone()).collect());
+        let listed: foldhash::HashSet<_> = list.iter().map(|listed| listed.uid().clone()).collect();
+        let unlisted = self.ledger.unlisted(|uid| listed.contains(uid));
         self.change_pods(list, unlisted, now);
     }
 

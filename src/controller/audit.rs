@@ -65,6 +65,11 @@ impl Audit {
         self.changed.iter_mut().for_each(|changed| _ = changed.nodes.insert(name.clone()));
     }
 
+    /// Whether it is still worth comparing this pod.
+    pub fn needs(&self, uid: &Uid) -> bool {
+        self.changed.as_ref().is_none_or(|changed| !changed.pods.contains(uid))
+    }
+
     /// A watch has listed anew, which can have changed anything.
     pub fn note_list(&mut self) {
         self.changed = None;
@@ -121,7 +126,7 @@ impl Listed {
             pods.filter(|pod| ledger.differs_from(pod)).map(|pod| pod.uid().clone()).collect();
         let mut nodes: Vec<_> = nodes.filter(|node| !is_known(node)).map(|node| node.name).collect();
         if self.is_compared() {
-            pods.extend(ledger.unlisted(&self.all.pods));
+            pods.extend(ledger.unlisted(|uid| self.all.pods.contains(uid) || changed.pods.contains(uid)));
             let known = ledger.nodes().known().map(|node| &node.name);
             nodes.extend(known.filter(|name| !self.all.nodes.contains(*name)).cloned());
         }

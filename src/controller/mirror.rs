@@ -183,7 +183,7 @@ impl Mirror {
         list.exits.into_iter().for_each(|(uid, exit)| ledger.note_exit(&uid, exit));
         let mut changed = None;
         if progress.listed_epoch.replace(progress.epoch) == Some(progress.epoch) {
-            let unlisted = ledger.ledger().unlisted(&list.uids);
+            let unlisted = ledger.ledger().unlisted(|uid| list.uids.contains(uid));
             list.observed.retain(|listed| !matches!(listed, Observed::Unchanged(_)));
             let uids = list.observed.iter().map(Observed::uid).chain(&unlisted);
             changed = self.unmetered.is_none().then(|| uids.cloned().collect());

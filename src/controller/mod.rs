@@ -346,6 +346,13 @@ impl Controller {
         self.changes += 1;
     }
 
+    /// Adds a pod to the list that an audit has asked for.
+    pub fn list_for_audit(&self, pod: PodChange, list: &mut PodList) {
+        if self.audit.needs(&pod.uid) {
+            list.push(pod, self.ledger());
+        }
+    }
+
     pub fn drift(&self) -> usize {
         self.drift
     }

@@ -20,7 +20,7 @@ const PAUSE_PER_FORECAST: u32 = 20;
 /// is kept this many times as long as it took, within the bounds.
 const KEPT_PER_FORECAST: u32 = 1000;
 const KEPT_AT_LEAST: Duration = Duration::from_secs(10);
-const KEPT_AT_MOST: Duration = Duration::from_mins(1);
+const KEPT_AT_MOST: Duration = Duration::from_mins(2);
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     // The count of the ledger's changes that the latest forecast stands for, and until when it is kept.

@@ -135,7 +135,7 @@ async fn list_cluster(replica: &Replica) -> Result<Reply, CallError> {
     let (mut pods, mut nodes) = (PodList::default(), Vec::new());
     list_all(Api::all(replica.client.clone()), |pod: Unparsed<Pod>| {
         if let Some(change) = pod.parse().map(|pod| replica.pod_change(&pod, true)) {
-            replica.read(|ledger| pods.push(change, ledger));
+            replica.controller.read(|controller| controller.list_for_audit(change, &mut pods));
         }
     })
     .await?;

@@ -210,12 +210,10 @@ impl Ledger {
     }
 
     /// The pods that the watch has shown and the list lacks, sorted by UID.
-    pub fn unlisted(&self, listed: &foldhash::HashSet<Uid>) -> Vec<Uid> {
-        let spark = self
-            .pods
-            .iter()
-            .filter(|(uid, entry)| !listed.contains(uid) && entry.unconfirmed_until.is_none());
-        let foreign = self.foreign.keys().filter(|uid| !listed.contains(uid));
+    pub fn unlisted(&self, is_listed: impl Fn(&Uid) -> bool) -> Vec<Uid> {
+        let spark =
+            self.pods.iter().filter(|(uid, entry)| !is_listed(uid) && entry.unconfirmed_until.is_none());
+        let foreign = self.foreign.keys().filter(|uid| !is_listed(uid));
         let mut unlisted: Vec<_> = spark.map(|(uid, _)| uid).chain(foreign).cloned().collect();
         unlisted.sort();
         unlisted

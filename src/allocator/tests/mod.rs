@@ -15,4 +15,5 @@ mod rebuild;
 mod scale_up;
 mod sharing;
 mod shortcut;
+mod spec;
 pub mod world;

@@ -75,5 +75,10 @@ pub fn run(run: &Run) -> Result<Vec<Figure>> {
     let name = format!(
         "{waiting} drivers wait, and 10 other pods a second come and go: CPU over that with no backlog"
     );
-    Ok(vec![Figure::ratio(name, &millis[0], &millis[1], "ms a second")])
+    // A forecast falls into only some rounds, and a median would leave it out.
+    let [waiting, calm] = millis.each_ref().map(|side| [side.iter().sum::<f64>() / side.len() as f64]);
+    Ok(vec![
+        Figure::ratio(name, &waiting, &calm, "ms a second"),
+        Figure::ratio("The same, round by round", &millis[0], &millis[1], "ms a second"),
+    ])
 }
