@@ -37,7 +37,7 @@ struct PodRecord {
     steps: Vec<Step>,
     has_started: bool,
     billed: Option<Billed>,
-    /// For how long some replica had it in another queue, or after its end.
+    /// For how long some replica had it in another queue, or had yet to hear of its end.
     mistaken: Duration,
     is_mistaken: bool,
 }
@@ -70,20 +70,20 @@ impl Records {
             (record.cores.1, record.has_started) = (pod.cores, record.has_started || pod.is_running());
             record.steps.push(Step { at: api.now, queue: jobs[pod.job].queue, cores: pod.cores });
         }
-        let controllers =
-            || replicas.all.iter().filter_map(|replica| Some(&replica.process.as_ref()?.controller));
+        let processes = || replicas.all.iter().filter_map(|replica| replica.process.as_ref());
+        let controllers = || processes().map(|process| &process.controller);
         for record in self.pods.values_mut() {
             let truth = record.steps.last().filter(|last| last.at == api.now).map(|last| last.queue);
             let is_mistaken = |ledger: &Allocator| {
                 let known = ledger.ledger().pod_and_app(&record.uid);
                 known.is_some_and(|(_, app)| Some(&*app.job.queue) != truth)
-                    || truth.is_none() && ledger.ledger().is_foreign(&record.uid)
             };
             // A replica whose ledger is empty has yet to learn better.
             let is_any_unready = controllers().count() < replicas.all.len()
                 || controllers().any(|controller| !controller.state().progress.is_ready());
             record.is_mistaken = record.is_mistaken && is_any_unready
-                || controllers().any(|controller| is_mistaken(controller.ledger()));
+                || controllers().any(|controller| is_mistaken(controller.ledger()))
+                || truth.is_none() && processes().any(|process| process.watches.has_news_of(&record.uid));
             if record.is_mistaken {
                 record.mistaken += step;
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::api_server::{ApiServer, Change};
 use super::objects::START;
 use super::policies::VARIANTS;
-use crate::allocator::{Node, Time};
+use crate::allocator::{Node, Time, Uid};
 use crate::controller::{Controller, PodChange, PodList, Watched};
 
 #[derive(Clone, Copy)]
@@ -67,6 +67,12 @@ impl Watches {
             }
         };
         self.queues[kind as usize] = [(arrival, list)].into();
+    }
+
+    pub fn has_news_of(&self, uid: &Uid) -> bool {
+        let is_news =
+            |message: &Message| matches!(message, Message::Change(Change::Pod(pod)) if pod.uid == *uid);
+        self.queues[Kind::Pods as usize].iter().any(|(_, message)| is_news(message))
     }
 
     pub fn stall(&mut self, kind: Kind, until: Duration) {
