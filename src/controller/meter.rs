@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::watched::Finish;
 use crate::allocator::ledger::{Ledger, QueueId};
-use crate::allocator::{Allocator, AppKey, Name, Pod, Time, Uid};
+use crate::allocator::{Allocator, AppKey, Grant, Name, Pod, Time, Uid};
 use crate::policy::{Role, Tags};
 use crate::report::shared;
 use crate::report::usage::{Amounts, End, Guarantees, Key, Line, Reading, Stretch};
@@ -70,7 +70,7 @@ impl Meter {
         let found =
             ledgers.each().find_map(|(ledger, is_observed)| Some((ledger.entry(uid)?, ledger, is_observed)));
         let Some((entry, ledger, is_observed)) = found else { return };
-        let Some(since) = entry.pod.on_node_since(entry.grant.as_ref()) else { return };
+        let Some((bound, since)) = on_node(&entry.pod, entry.grant.as_ref()) else { return };
         let was_spot = self.live.get(uid).is_some_and(|known| known.line.key.spot);
         let (line, has_started) =
             (self.line(&entry.pod, ledger, is_observed, was_spot), entry.pod.started.is_some());
@@ -80,15 +80,16 @@ impl Meter {
             (self.last_number, self.has_news) = (self.last_number + 1, true);
             self.live.insert(
                 uid.clone(),
-                Stretch { line, from, end: End::NotYet, has_started, number: self.last_number },
+                Stretch { line, bound, from, end: End::NotYet, has_started, number: self.last_number },
             );
             return;
         };
         self.has_news |= has_started && !stretch.has_started;
         stretch.has_started |= has_started;
         if stretch.line != line {
-            let is_moved = stretch.line.key.queue != line.key.queue && stretch.line.amended < line.amended;
-            let at = if is_moved { line.amended.min(now) } else { now }.max(stretch.from);
+            let first_move =
+                line.left.iter().find(|left| stretch.line.left.iter().all(|known| known.at < left.at));
+            let at = first_move.map_or(now, |left| left.at.min(now)).max(stretch.from);
             let before = std::mem::replace(stretch, Stretch { line, from: at, ..*stretch });
             self.push_ended(uid.clone(), before, End::At(at), now);
         }
@@ -119,9 +120,10 @@ impl Meter {
         for (uid, Finish { at, pod }) in finished {
             let unknown = pod.filter(|_| !self.live.contains_key(&uid) && !seen_to_end.contains(&uid));
             let unknown = unknown.and_then(|pod| {
-                let (from, has_started) = (pod.on_node_since(pod.grant.as_ref())?, pod.started.is_some());
+                let ((bound, from), has_started) =
+                    (on_node(&pod, pod.grant.as_ref())?, pod.started.is_some());
                 let line = self.line(&pod, ledgers.0, false, false);
-                Some(Stretch { line, from, end: End::NotYet, has_started, number: 0 })
+                Some(Stretch { line, bound, from, end: End::NotYet, has_started, number: 0 })
             });
             if let Some(stretch) = unknown.or_else(|| self.live.remove(&uid)) {
                 self.push_ended(uid, stretch, End::At(now.min(at + Duration::from_millis(500))), now);
@@ -185,7 +187,7 @@ impl Meter {
         let line = Line {
             run: job.key.run_name(),
             key,
-            amended: job.amended_at().unwrap_or_default(),
+            left: job.amendment.as_ref().map(|last| last.left.clone()).unwrap_or_default(),
             size: shared(&pod.shape.requests),
             is_driver: pod.role == Role::Driver,
             is_observed,
@@ -257,6 +259,11 @@ impl Meter {
         let queues: HashSet<_> = self.lines.iter().map(|line| &line.key.queue).collect();
         self.guarantees.retain(|(queue, ..), _| queues.contains(queue));
     }
+}
+
+/// The stamp of the pod's bind, and from when on it costs something.
+fn on_node(pod: &Pod, grant: Option<&Grant>) -> Option<(Time, Time)> {
+    Some((pod.bound.as_ref()?.1, pod.on_node_since(grant)?))
 }
 
 /// A resource that queues do not count is never borrowed.

@@ -95,10 +95,20 @@ impl Records {
         if let Some(SentReading { process, pods, .. }) =
             self.readings.iter().find(|sent| sent.at == self.until)
         {
-            // A new leader cannot tell which of a job's pods the last one had missed.
-            let is_new = std::mem::replace(&mut self.writer, *process) != *process;
-            let from = if is_new { since.since(START) } else { Duration::ZERO };
+            let is_new_writer = std::mem::replace(&mut self.writer, *process) != *process;
+            // By job, when the youngest pod came that the last writer had.
+            let mut youngest = BTreeMap::new();
+            for record in self.pods.values().filter(|record| record.billed.is_some()) {
+                let known: &mut Duration = youngest.entry(record.job).or_default();
+                *known = record.steps[0].at.max(*known);
+            }
             for (_, record) in self.pods.iter_mut().filter(|(name, _)| pods.contains(name)) {
+                // Stamps have whole seconds, so only a younger pod is known to have been missed.
+                let is_in_doubt = is_new_writer
+                    && youngest
+                        .get(&record.job)
+                        .is_some_and(|at| record.steps[0].at <= *at + Duration::from_secs(1));
+                let from = if is_in_doubt { since.since(START) } else { Duration::ZERO };
                 record.billed.get_or_insert(Billed { from, first: until, last: until }).last = until;
             }
         }
@@ -151,9 +161,8 @@ impl Records {
                     .zip(pod.steps.first())
                     .is_some_and(|(billed, first)| first.at <= billed.from)
             });
-            // A pod shows only its job's last order, so a new leader cannot tell the queues of several apart.
-            // Nor can it know of a move that only a pod showed which is gone, and whose time it estimates.
-            let is_queue_unknown = job.orders > 1 || job.orders == 1 && estimated > 0.0;
+            // No replica can know of a move that only a pod showed which is gone, and whose time is estimated.
+            let is_queue_unknown = job.orders > 0 && estimated > 0.0;
             let queues: &[_] = if is_queue_unknown { &["root"] } else { &LEAVES };
             for (queue, is_first_month) in
                 queues.iter().copied().flat_map(|queue| [(queue, true), (queue, false)])

@@ -37,7 +37,7 @@ fn every_rule_holds_with_every_kind_of_preemption() {
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 18] = [
+    let cases: [(&str, &[u64]); 20] = [
         ("the zone has no nodes for executors in a partition of their own", &[1367, 5790, 7996, 12442]),
         ("a probe is granted before its tie to spot nodes is written", &[9721]),
         ("the call that deletes a probe is lost", &[7588]),
@@ -56,6 +56,8 @@ fn every_rule_holds_in_the_rare_cases() {
         ("the only pod that shows a kill or a move goes before any replica has seen it", &[7758, 9009]),
         ("a frozen replica learns late of an executor's adoption and its end", &[5576]),
         ("an executor outlives its driver, and goes unseen", &[7025]),
+        ("an executor from before a move is adopted after it", &[15176]),
+        ("a job is moved before its first reading, and all replicas fail", &[22554]),
     ];
     let runs = cases
         .iter()

@@ -27,9 +27,19 @@ pub struct Amendment {
     pub admitted_to: Name,
     pub queue: Name,
     pub priority: Option<i32>,
+    /// Its latest moves, oldest first, so that any replica can bill the time before them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<LeftQueue>,
     /// Whether its Event has been written.
     #[serde(default)]
     pub announced: bool,
+}
+
+/// A queue that an application was moved out of, and when.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LeftQueue {
+    pub queue: Name,
+    pub at: Time,
 }
 
 impl Amendment {

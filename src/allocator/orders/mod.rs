@@ -14,8 +14,11 @@ pub use moves::Moves;
 
 use super::ledger::Ledger;
 use super::limits::apps::is_created;
-use super::model::{Amendment, AppKey, Job, Name, Order, PodRef, Time, Uid};
+use super::model::{Amendment, AppKey, Job, LeftQueue, Name, Order, PodRef, Time, Uid};
 use crate::policy::{Refusal, Role};
+
+/// The bill needs a move only until its next reading, which is seconds away.
+const MOVES_KEPT: usize = 8;
 
 /// Checks an order, and returns what to write on the pod to give it. With `commit`, a move's room is
 /// reserved, so that no grant takes it before the watch shows the write.
@@ -65,13 +68,17 @@ pub fn authorise(
         }
     };
     let last = job.amendment.as_deref();
+    let at = last.map_or(now, |last| now.max(last.at + Duration::from_millis(1)));
+    let mut left = last.map(|last| last.left.clone()).unwrap_or_default();
+    left.extend((queue != job.queue).then(|| LeftQueue { queue: job.queue.clone(), at }));
     Ok(Amendment {
         order,
         by: user.into(),
-        at: last.map_or(now, |last| now.max(last.at + Duration::from_millis(1))),
+        at,
         admitted_to: last.map_or(&job.queue, |last| &last.admitted_to).clone(),
         queue,
         priority,
+        left: left.split_off(left.len().saturating_sub(MOVES_KEPT)),
         announced: false,
     })
 }

@@ -67,7 +67,8 @@ impl Journal {
             let is_counted = app.started.is_some();
             let figures = Figures { runs: is_counted.into(), used: app.spent.into(), ..Figures::default() };
             journal.add_row(Key { period: day_of(at), ..key.clone() }, figures);
-            let run = Run { pods: [(key, app.used.clone())].into(), is_counted, last_billed: at };
+            let pods = [(key, app.used.clone())].into();
+            let run = Run { pods, pod_count: None, is_counted, last_billed: at, last_bound: Some(at) };
             runs.insert(app.run_name(), run);
         }
         Self { runs: Some(runs), ..journal }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::figures::Amounts;
 use super::rows::Key;
-use crate::allocator::{Name, Time};
+use crate::allocator::{LeftQueue, Name, Time};
 use crate::policy::Prices;
 use crate::resources::Resources;
 
@@ -16,8 +16,8 @@ pub struct Line {
     pub run: Name,
     /// Without a period.
     pub key: Key,
-    /// When the job got its last order. Before then it may have been in another queue.
-    pub amended: Time,
+    /// The queues that the job was in before that of the key.
+    pub left: Vec<LeftQueue>,
     pub size: Resources,
     pub is_driver: bool,
     pub is_observed: bool,
@@ -35,6 +35,8 @@ pub enum End {
 #[derive(Debug, Clone)]
 pub struct Stretch {
     pub line: Arc<Line>,
+    /// The stamp of the pod's bind, which is the same on every replica.
+    pub bound: Time,
     pub from: Time,
     pub end: End,
     pub has_started: bool,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::allocator::Time;
+use crate::allocator::{LeftQueue, Time};
 use crate::policy::{Policy, Prices};
 use crate::report::stored::{pack, unpack};
 use crate::report::{History, Status};
@@ -33,7 +33,7 @@ fn line(run: &str, queue: &str, cores: u32) -> Line {
 }
 
 fn pod(line: Line, from: i64, end: End) -> Stretch {
-    Stretch { line: Arc::new(line), from: at(from), end, has_started: true, number: 1 }
+    Stretch { line: Arc::new(line), bound: at(from), from: at(from), end, has_started: true, number: 1 }
 }
 
 /// The ConfigMaps, in which everything is packed and unpacked as it is for real.
@@ -117,8 +117,38 @@ fn a_streaming_job_is_billed_to_each_day_and_a_closed_month_stays_as_it_is() {
 fn a_move_passes_on_only_the_time_after_it_even_if_the_leader_changes() {
     let mut store = Store::new(0);
     store.bill(100, vec![pod(line("job", "a", 1), 10, End::NotYet)]);
-    store.bill(110, vec![pod(Line { amended: at(104), ..line("job", "b", 1) }, 10, End::At(at(105)))]);
+    store.bill(110, vec![pod(moved(&[("a", 104)], "b"), 10, End::At(at(105)))]);
     assert_eq!(store.rows(&[Column::Queue], USED), ["2027-02 a 1 94", "2027-02 b 0 1"]);
+}
+
+fn moved(left: &[(&str, i64)], queue: &str) -> Line {
+    let left = left.iter().map(|(queue, seconds)| LeftQueue { queue: (*queue).into(), at: at(*seconds) });
+    Line { left: left.collect(), ..line("job", queue, 1) }
+}
+
+#[test]
+fn each_queue_pays_for_its_own_time_though_no_reading_saw_the_job_in_it() {
+    let mut store = Store::new(0);
+    store.bill(100, vec![pod(moved(&[("a", 30), ("b", 60)], "c"), 10, End::NotYet)]);
+    assert_eq!(store.rows(&[Column::Queue], USED), ["2027-02 a 1 20", "2027-02 b 0 30", "2027-02 c 0 40"]);
+}
+
+#[test]
+fn a_pod_that_the_last_leader_had_not_seen_is_billed_from_its_start() {
+    let of_job = |from| pod(line("job", "a", 1), from, End::NotYet);
+    let bill_after = |pods: &[i64]| {
+        let mut store = Store::new(0);
+        store.bill(100, vec![of_job(10), of_job(50)]);
+        store.bill(110, pods.iter().copied().map(of_job).collect());
+        let row = store.table(&[]).items.remove(0);
+        (row.used.core_seconds, row.estimated.core_seconds)
+    };
+    assert_eq!(bill_after(&[10, 50]), (160.0, 0.0));
+    assert_eq!(bill_after(&[10, 50, 90]), (180.0, 0.0));
+    // Of two pods from the same second, it is not known which one was missed.
+    assert_eq!(bill_after(&[10, 50, 50]), (220.0, 50.0));
+    // The missed pod does not stand in for the one that is gone.
+    assert_eq!(bill_after(&[10, 90]), (175.0, 5.0));
 }
 
 #[test]

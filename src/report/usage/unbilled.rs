@@ -25,8 +25,12 @@ pub struct Run {
     /// The requests of the pods that it had at the last reading. A `Vec` would have room for four keys,
     /// where nearly every run has one.
     pub pods: Box<[(Key, Resources)]>,
+    /// How many those were.
+    pub pod_count: Option<usize>,
     pub is_counted: bool,
     pub last_billed: Time,
+    /// No pod that was bound after this has been billed.
+    pub last_bound: Option<Time>,
 }
 
 pub type Runs = BTreeMap<Name, Run>;
@@ -73,6 +77,7 @@ pub fn find(reading: &Reading, since: Time, stored: Option<&Runs>) -> Unbilled {
     unbilled.charges = comparison.charges();
     if own_last.is_none() {
         unbilled.charges.extend(comparison.lost_pods());
+        unbilled.charges.extend(comparison.missed_pods());
     }
     unbilled
 }
@@ -91,6 +96,7 @@ impl Comparison<'_> {
     fn is_new(&self, stretch: &Stretch) -> bool {
         let would_be_stored = stretch.end == End::NotYet || stretch.from + RUN_KEPT > self.since;
         stretch.from > self.since
+            || self.run(&stretch.line).and_then(|run| run.last_bound).is_some_and(|last| stretch.bound > last)
             || stretch.number > self.own_last.unwrap_or(self.reading.perhaps_billed)
             || would_be_stored && self.lacks_run(&stretch.line)
     }
@@ -142,9 +148,16 @@ impl Comparison<'_> {
         key
     }
 
-    /// The key for the time before the job's last order.
-    fn earlier_key(&self, line: &Line) -> Key {
-        Key { queue: self.stored_key(line).unwrap_or(&line.key).queue.clone(), ..self.key(line) }
+    /// Divides a pod's time among the queues that its job was in.
+    fn by_queue(&self, line: &Line, size: Resources, (mut from, to): (Time, Time)) -> Vec<Charge> {
+        let (key, is_observed) = (self.key(line), line.is_observed);
+        let stays = line.left.iter().map(|left| (&left.queue, left.at)).chain([(&key.queue, to)]);
+        let charges = stays.map(|(queue, until)| {
+            let (key, to) = (Key { queue: queue.clone(), ..key.clone() }, until.clamp(from, to));
+            let from = std::mem::replace(&mut from, to);
+            Charge { key, size: size.clone(), from, to, is_estimate: false, is_observed }
+        });
+        charges.filter(|charge| charge.from < charge.to).collect()
     }
 
     fn charges(&self) -> Vec<Charge> {
@@ -154,13 +167,31 @@ impl Comparison<'_> {
                 *alike.entry((&*stretch.line, span, matches!(stretch.end, End::Before(_)))).or_default() += 1;
             }
         }
-        let charges = alike.into_iter().flat_map(|((line, (from, to), is_estimate), count)| {
-            let (moved, size, is_observed) =
-                (line.amended.clamp(from, to), line.size.times(count), line.is_observed);
-            [(self.earlier_key(line), from, moved), (self.key(line), moved, to)]
-                .map(|(key, from, to)| Charge { key, size: size.clone(), from, to, is_estimate, is_observed })
+        let charges = alike.into_iter().flat_map(|((line, span, is_estimate), count)| {
+            let charges = self.by_queue(line, line.size.times(count), span);
+            charges.into_iter().map(move |charge| Charge { is_estimate, ..charge })
         });
-        charges.filter(|charge| charge.from < charge.to).collect()
+        charges.collect()
+    }
+
+    /// Charges for the pods that another leader had missed although it had later ones, as happens
+    /// with an adopted executor. Only their number is known, so they are taken to be the youngest.
+    fn missed_pods(&self) -> Vec<Charge> {
+        let mut live = BTreeMap::<&Name, Vec<&Stretch>>::new();
+        for stretch in &self.reading.stretches {
+            if stretch.end == End::NotYet && !stretch.line.is_observed && !self.is_new(stretch) {
+                live.entry(&stretch.line.run).or_default().push(stretch);
+            }
+        }
+        let mut charges = Vec::new();
+        for mut stretches in live.into_values() {
+            let Some(billed) = self.run(&stretches[0].line).and_then(|run| run.pod_count) else { continue };
+            stretches.sort_by_key(|stretch| stretch.from);
+            for Stretch { line, from, .. } in stretches.into_iter().skip(billed) {
+                charges.extend(self.by_queue(line, line.size.clone(), (*from, self.since)));
+            }
+        }
+        charges.into_iter().map(|charge| Charge { is_estimate: true, ..charge }).collect()
     }
 
     /// Charges for the pods that another leader had, and of which this replica knows nothing.
@@ -195,18 +226,25 @@ impl Comparison<'_> {
     fn runs(&self) -> Unbilled {
         let (at, mut started) = (self.reading.at, Vec::new());
         let stored = self.stored.into_iter().flatten();
-        let mut runs: Runs =
-            stored.map(|(name, run)| (name.clone(), Run { pods: Box::default(), ..*run })).collect();
+        let without_pods = |run: &Run| Run { pods: Box::default(), pod_count: Some(0), ..*run };
+        let mut runs: Runs = stored.map(|(name, run)| (name.clone(), without_pods(run))).collect();
         for stretch in &self.reading.stretches {
             let (Some((from, _)), line) = (self.span(stretch), &*stretch.line) else { continue };
             let is_counted = !self.is_new(stretch) || self.stored.is_none() && !line.is_driver;
-            let run = runs.entry(line.run.clone()).or_insert(Run { is_counted, ..Run::default() });
-            run.last_billed = at;
+            let last_bound = self.stored.is_none().then_some(self.since);
+            let run =
+                runs.entry(line.run.clone()).or_insert(Run { is_counted, last_bound, ..Run::default() });
+            (run.last_billed, run.last_bound) = (at, run.last_bound.max(Some(stretch.bound)));
             if stretch.has_started && !std::mem::replace(&mut run.is_counted, true) {
-                started.push((self.key(line), from.clamp(self.since, at)));
+                let mut key = self.key(line);
+                if let Some(left) = line.left.iter().find(|left| left.at > from) {
+                    key.queue = left.queue.clone();
+                }
+                started.push((key, from.clamp(self.since, at)));
             }
             if stretch.end == End::NotYet {
                 let key = self.key(line);
+                *run.pod_count.get_or_insert(0) += 1;
                 match run.pods.iter_mut().find(|(known, _)| *known == key) {
                     Some((_, size)) => *size += &line.size,
                     None => run.pods = run.pods.iter().cloned().chain([(key, line.size.clone())]).collect(),
