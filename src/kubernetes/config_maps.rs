@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::api::{CallError, DEADLINE, within};
+use super::aside::aside;
 use crate::allocator::ClientOrder;
 use crate::controller::{Document, Version};
 use crate::policy::CONFIG_MAP_KEY;
@@ -107,12 +108,12 @@ pub async fn write(api: &Api<ConfigMap>, document: Document) -> Result<u64, Call
         Document::History(segment) => (segment_name(segment.number), None),
         Document::Orders(_, version) => (ORDERS_NAME.to_owned(), Some(version.clone())),
     };
-    let packing = tokio::task::spawn_blocking(move || match document {
+    let packing = aside(move || match document {
         Document::Status(status) => pack(&*status, Status::shortened),
         Document::History(segment) => pack(&*segment, Segment::shortened),
         Document::Orders(orders, _) => pack(&*orders, |orders| newer_half(orders)),
     });
-    let Ok(Some(packed)) = packing.await else {
+    let Some(Some(packed)) = packing.await else {
         warn!(name, "too large for a ConfigMap, and left as it was");
         return Ok(0);
     };

@@ -7,6 +7,7 @@
 mod access;
 mod accounts;
 mod api;
+mod aside;
 mod certificates;
 mod clock;
 mod config_maps;

@@ -64,14 +64,18 @@ impl SharedController {
         keys: Vec<K>,
         read: impl Fn(&Controller, K) -> T,
     ) -> Vec<T::Item> {
-        let mut items = Vec::with_capacity(keys.len());
-        let (mut controller, mut since) = (self.controller.lock(), Instant::now());
-        for key in keys {
-            timed(type_name_of_val(&read), || items.extend(read(&controller, key)));
-            if since.elapsed() > SLICE {
-                MutexGuard::bump(&mut controller);
-                since = Instant::now();
-            }
+        let (mut items, mut keys) = (Vec::with_capacity(keys.len()), keys.into_iter());
+        let mut controller = self.controller.lock();
+        while keys.len() > 0 {
+            let since = Instant::now();
+            timed(type_name_of_val(&read), || {
+                while since.elapsed() <= SLICE
+                    && let Some(key) = keys.next()
+                {
+                    items.extend(read(&controller, key));
+                }
+            });
+            MutexGuard::bump(&mut controller);
         }
         items
     }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::api::{CallError, DEADLINE, within};
+use super::aside::aside;
 use super::clock::now;
 use super::config_maps::{StoreError, contents, read_or_create, read_stored, store, version_of};
 use crate::allocator::Time;
@@ -34,11 +35,6 @@ impl From<StoreError> for Failure {
 
 fn failure(message: &str) -> Failure {
     Failure { code: None, message: message.to_owned() }
-}
-
-/// Runs work that can take a second on a thread of its own. `None` if it panicked.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    tokio::task::spawn_blocking(work).await.ok()
 }
 
 async fn get(api: &Api<ConfigMap>, name: &str) -> Result<Option<ConfigMap>, CallError> {
@@ -115,6 +111,7 @@ pub(super) async fn bill(api: &Api<ConfigMap>, reading: Box<Reading>) -> Answer 
     let adding = aside(move || -> Result<(_, Duration), _> {
         let start = Instant::now();
         journal.add(&reading).then_some(()).ok_or("the journal is past this replica's clock")?;
+        drop(reading);
         let packed = pack(&journal, Journal::shortened).ok_or("the journal is too large for a ConfigMap")?;
         Ok((packed, start.elapsed()))
     });

@@ -143,7 +143,7 @@ mod tests {
         };
         let apps =
             [("b-etl", AppState::Running, 9), ("c", AppState::Failed, 10), ("a-ETL", AppState::Failed, 2)];
-        let asked = axum::extract::Query::try_from_uri(&format!("/?{query}").parse().unwrap()).unwrap().0;
+        let asked = serde_urlencoded::from_str(query).unwrap();
         Ok(AppQuery::new(asked)?.page(apps.map(app).iter()))
     }
 

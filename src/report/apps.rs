@@ -124,7 +124,7 @@ pub fn pod_views(allocator: &Allocator, view: &AppView, limit: usize) -> Vec<Pod
 
 /// The first thing other than a queue that stands in the application's way.
 fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Problem> {
-    let newest = app.pods.executors.last().map(|(arrival, _)| arrival.created);
+    let newest = app.pods.executors.back().map(|(arrival, _)| arrival.created);
     let seen = ledger.entries(app).filter_map(PodEntry::problem).find(|problem| problem.is_current(newest));
     let lost = || {
         let entry = ledger

@@ -46,5 +46,5 @@ pub use shared::shared;
 pub use snapshot::Report;
 pub use status::{QueueReport, Status};
 pub use trend::{STEP as TREND_STEP, Trends};
-pub use waits::{LinePosition, WaitCondition, WaitView, positions, wait_conditions};
+pub use waits::{LinePosition, WaitCondition, WaitView, positions, wait_conditions, wait_of};
 pub use why::Why;

@@ -54,7 +54,7 @@ impl WaitView {
 }
 
 /// Why the application's oldest waiting pod waits, and a message that says how many executors do.
-pub(super) fn wait_of(allocator: &Allocator, app: &App) -> Option<(Wait, String)> {
+pub fn wait_of(allocator: &Allocator, app: &App) -> Option<(Wait, String)> {
     if app.pods.demand.is_zero() {
         return None;
     }

@@ -19,17 +19,14 @@ pub async fn new_pod(replica: &Replica, request: &Request) -> Verdict {
     let Some(origin) = OperatorResource::of(replica, request, &pod, role).await? else {
         return Ok(left_alone(request));
     };
-    let mut raw = request.object.clone();
-    seal::remove(&mut raw);
+    let mut raw = seal::without(&request.object);
     let pod = if origin.copy_to_driver(&mut raw) { request.pod_in(&raw)? } else { pod };
     let verdict = admit(replica, request, raw, &pod, role, &origin).await;
     origin.report_refusal(replica, request, &pod, verdict).await
 }
 
 fn left_alone(request: &Request) -> Allowed {
-    let mut raw = request.object.clone();
-    seal::remove(&mut raw);
-    Allowed::changing(&request.object, &raw)
+    Allowed::changing(&request.object, &seal::without(&request.object))
 }
 
 async fn admit(

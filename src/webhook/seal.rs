@@ -9,8 +9,11 @@ use serde_json::Value;
 use crate::json::entry;
 use crate::spark::annotations::SEAL;
 
-pub fn remove(raw: &mut Value) {
-    raw.pointer_mut("/metadata/labels").and_then(Value::as_object_mut).and_then(|labels| labels.remove(SEAL));
+/// A copy of the pod that has no seal.
+pub fn without(pod: &Value) -> Value {
+    let mut pod = pod.clone();
+    pod.pointer_mut("/metadata/labels").and_then(Value::as_object_mut).and_then(|labels| labels.remove(SEAL));
+    pod
 }
 
 pub fn apply(raw: &mut Value, is_intact: bool) {

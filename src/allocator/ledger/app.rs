@@ -1,7 +1,7 @@
 //! The ledger's record of one application.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::nodes::Load;
 use super::placement::AppPlacement;
 use super::pod::Effect;
 use super::queue_id::QueueId;
-use super::sets::set_member;
+use super::sets::{set_member, set_sorted};
 use crate::allocator::model::{
     Amendment, AppKey, Arrival, Barrier, Ending, History, Job, Name, Order, Outcome, Pod, Shape, Sizing,
     Spent, StoredHistory, Time, Uid, run_of,
@@ -34,7 +34,8 @@ pub struct Hold {
 pub struct AppPods {
     pub driver: Option<Uid>,
     pub driver_size: Resources,
-    pub executors: BTreeSet<(Arrival, Uid)>,
+    /// Oldest first. A tree would take twice the memory, as they mostly come in order.
+    pub executors: VecDeque<(Arrival, Uid)>,
     /// The executors that wait for quota.
     pub deferred: BTreeSet<(Arrival, Uid)>,
     /// The pods that ask for room, oldest first.
@@ -66,7 +67,7 @@ impl AppPods {
                 self.driver_size += &(&new.charge - &old.charge);
                 self.is_driver_placed = matches!(new.node, Some((_, Load::Spark)));
             }
-            Role::Executor if old.exists != new.exists => set_member(&mut self.executors, item(), new.exists),
+            Role::Executor if old.exists != new.exists => set_sorted(&mut self.executors, item(), new.exists),
             Role::Executor => {}
         }
         if old.is_deferred != new.is_deferred {

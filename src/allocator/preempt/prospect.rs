@@ -67,9 +67,9 @@ pub struct Beneficiary<'a> {
 }
 
 pub struct Prospect<'a> {
-    ledger: &'a Ledger,
-    claim: Claim,
-    partition: usize,
+    pub ledger: &'a Ledger,
+    pub claim: Claim,
+    pub partition: usize,
     losers: Losers<'a>,
     candidates: Vec<Candidate<'a>>,
     owners: Vec<Owner>,

@@ -27,9 +27,6 @@ pub struct Plan {
 }
 
 pub struct VictimSearch<'a> {
-    ledger: &'a Ledger,
-    claim: Claim,
-    partition: usize,
     prospect: Prospect<'a>,
     /// The nodes that are being cleared for each application.
     cleared_for: HashMap<AppKey, Vec<Name>>,
@@ -46,8 +43,7 @@ impl<'a> VictimSearch<'a> {
         now: Time,
     ) -> Self {
         let prospect = Prospect::new(ledger, nominations, (claim, partition), losers, now);
-        let mut search =
-            Self { ledger, claim, partition, prospect, cleared_for: HashMap::default(), taken: Vec::new() };
+        let mut search = Self { prospect, cleared_for: HashMap::default(), taken: Vec::new() };
         for nomination in nominations.iter() {
             if let Some(app) = ledger.app(&nomination.app).filter(|app| app.partition == partition) {
                 search.note_cleared(app, &nomination.nodes);
@@ -107,7 +103,11 @@ impl<'a> VictimSearch<'a> {
     ) -> Option<()> {
         if !needed.fits(&self.prospect.room_in(queue)) {
             let is_inside = |index: &usize| {
-                self.ledger.queues().upward(self.prospect.candidates()[*index].app.leaf).any(|id| id == queue)
+                self.prospect
+                    .ledger
+                    .queues()
+                    .upward(self.prospect.candidates()[*index].app.leaf)
+                    .any(|id| id == queue)
             };
             let among: Vec<_> = (0..self.prospect.candidates().len()).filter(is_inside).collect();
             let chosen = self.clear(&among, needed, |prospect| prospect.room_in(queue), beneficiary)?;
@@ -119,7 +119,7 @@ impl<'a> VictimSearch<'a> {
     /// Clears the node on which the pod fits at the least harm, and from the jobs that have lost least of late.
     /// Ties go to the node with the fewest evictions, and then to the cheapest in all else.
     fn clear_node(&mut self, shape: &Shape, beneficiary: &Beneficiary<'a>) -> Option<Name> {
-        let (ledger, partition) = (self.ledger, self.partition);
+        let Prospect { ledger, partition, .. } = self.prospect;
         let nodes = || {
             ledger
                 .nodes()
@@ -168,7 +168,7 @@ impl<'a> VictimSearch<'a> {
     /// Whether kube-scheduler has yet to show if it takes a node that was found for this application.
     fn has_open_plan(&self, app: &App) -> bool {
         self.cleared_for.contains_key(&app.job.key)
-            || self.ledger.entries(app).any(|entry| entry.grant.is_some() && entry.node().is_none())
+            || self.prospect.ledger.entries(app).any(|entry| entry.grant.is_some() && entry.node().is_none())
     }
 
     /// Finds room for the whole ask with at most `budget` victims, or changes nothing.
@@ -179,16 +179,20 @@ impl<'a> VictimSearch<'a> {
         if refusals >= MOST_REFUSALS || refusals > 0 && self.has_open_plan(app) {
             return None;
         }
-        if self.prospect.holdings().is_some_and(|holdings| !holdings.is_entitled(self.claim, app, &ask)) {
+        if self
+            .prospect
+            .holdings()
+            .is_some_and(|holdings| !holdings.is_entitled(self.prospect.claim, app, &ask))
+        {
             return None;
         }
-        let gangs = choices(self.ledger, app, &ask.gang);
+        let gangs = choices(self.prospect.ledger, app, &ask.gang);
         gangs.iter().find_map(|gang| self.make_room_for(app, ask.clone(), gang, budget))
     }
 
     fn make_room_for(&mut self, app: &'a App, ask: Arc<Ask>, gang: &Gang, budget: usize) -> Option<Plan> {
         let (beneficiary, mut places) =
-            (Beneficiary { app, path: self.ledger.queues().upward(app.leaf).collect() }, Vec::new());
+            (Beneficiary { app, path: self.prospect.ledger.queues().upward(app.leaf).collect() }, Vec::new());
         let is_possible = self.clear_user(&ask, &beneficiary).is_some()
             && self.try_make_room(&beneficiary, gang, &mut places).is_some()
             && self.taken.len() <= budget
@@ -225,9 +229,9 @@ impl<'a> VictimSearch<'a> {
 
     /// Whether a claim inside a queue would only take free room, which goes by the order of the queues.
     fn jumps_the_line(&self, app: &App, ask: &Ask) -> bool {
-        self.claim.is_within_queue()
+        self.prospect.claim.is_within_queue()
             && self.taken.is_empty()
-            && !self.ledger.policy().counted(&ask.total).fits(&self.prospect.freed_in(app.leaf))
+            && !self.prospect.ledger.policy().counted(&ask.total).fits(&self.prospect.freed_in(app.leaf))
     }
 
     /// A user who is at a limit gives up as much as the ask takes.
@@ -241,7 +245,8 @@ impl<'a> VictimSearch<'a> {
             &allowed - &prospect.holdings().map(|it| it.growth_of_user(app)).unwrap_or_default()
         };
         let among: Vec<_> = (0..self.prospect.candidates().len()).collect();
-        let chosen = self.clear(&among, &self.ledger.policy().counted(&ask.total), room, beneficiary)?;
+        let chosen =
+            self.clear(&among, &self.prospect.ledger.policy().counted(&ask.total), room, beneficiary)?;
         self.taken.extend(chosen.into_iter().map(|(index, _)| index));
         Some(())
     }
@@ -254,7 +259,7 @@ impl<'a> VictimSearch<'a> {
         gang: &Gang,
         places: &mut Vec<(Name, Resources)>,
     ) -> Option<()> {
-        let (ledger, partition, app) = (self.ledger, self.partition, beneficiary.app);
+        let (ledger, partition, app) = (self.prospect.ledger, self.prospect.partition, beneficiary.app);
         let needed = ledger.policy().counted(&gang.total());
         for queue in beneficiary.path.iter().filter(|id| ledger.account(**id, partition).has_cap) {
             self.clear_queue(*queue, &needed, beneficiary)?;
@@ -293,7 +298,8 @@ impl<'a> VictimSearch<'a> {
         if role == Role::Driver || !shape.constraints.keeps_apart {
             return self.clear_node(&open, beneficiary);
         }
-        let charged = self.ledger.entries(app).filter(|entry| entry.pod.role == role && entry.is_charged());
+        let charged =
+            self.prospect.ledger.entries(app).filter(|entry| entry.pod.role == role && entry.is_charged());
         let taken = charged.filter_map(|entry| entry.node().or(entry.reserved_node.as_ref()));
         let planned = self.cleared_for.get(&app.job.key);
         let shunned = taken

@@ -115,24 +115,22 @@ impl Journal {
             return false;
         }
         let unbilled = unbilled::find(reading, since, self.runs.as_ref());
+        let had_pods = self.runs.take().into_iter().flatten().any(|(_, run)| !run.pods.is_empty());
+        let earlier = std::mem::replace(&mut self.prices, reading.prices.clone());
         // A bill that had no prices takes the first ones at once.
-        let prices = if self.prices.is_empty() { &reading.prices } else { &self.prices };
-        for (key, figures) in
-            pricing::rows(&unbilled.charges, start_of_month(since), prices, &reading.guarantees).iter()
-        {
-            self.add_row(key.clone(), figures);
-        }
+        let prices = if earlier.is_empty() { &reading.prices } else { &earlier };
+        let add = |key, figures| self.add_row(key, figures);
+        pricing::price(&unbilled.charges, start_of_month(since), prices, &reading.guarantees, add);
         for (key, at) in unbilled.started {
             self.add_row(Key { period: day_of(at), ..key }, Figures { runs: 1, ..Figures::default() });
         }
-        let had_pods = self.runs.iter().flatten().any(|(_, run)| !run.pods.is_empty());
         if had_pods && at.since(since) > LONGEST_PAUSE {
             for (day, from, to) in days(since, at, since) {
                 self.months.entry(month_in(&day).into()).or_default().outage_seconds +=
                     to.since(from).as_secs();
             }
         }
-        (self.open.until, self.runs, self.prices) = (at, Some(unbilled.runs), reading.prices.clone());
+        (self.open.until, self.runs) = (at, Some(unbilled.runs));
         let is_full = at >= self.open.since + BATCH_SPAN
             || self.open.rows.len() >= BATCH_ROWS
             || month_of(self.open.since) != month_of(at);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::calendar::days;
 use super::figures::{Amounts, Figures};
 use super::reading::Guarantees;
-use super::rows::{Key, Rows};
+use super::rows::Key;
 use super::unbilled::Charge;
 use crate::allocator::Time;
 use crate::policy::Prices;
@@ -14,7 +14,14 @@ use crate::policy::Prices;
 type Piece<'a> = (&'a Charge, Time, Time);
 
 /// What was used before `first_day` goes to that day, since the months before it are closed.
-pub fn rows(charges: &[Charge], first_day: Time, prices: &Prices, guarantees: &Guarantees) -> Rows {
+/// `add` may be given a key more than once.
+pub fn price(
+    charges: &[Charge],
+    first_day: Time,
+    prices: &Prices,
+    guarantees: &Guarantees,
+    mut add: impl FnMut(Key, Figures),
+) {
     // Observed jobs take nothing from their queue, so they are compared with its guarantee by themselves.
     let mut queues = BTreeMap::<_, Vec<Piece>>::new();
     for charge in charges {
@@ -23,7 +30,6 @@ pub fn rows(charges: &[Charge], first_day: Time, prices: &Prices, guarantees: &G
             queues.entry((day, queue.clone())).or_default().push((charge, from, to));
         }
     }
-    let mut rows = Rows::default();
     for ((day, queue), pieces) in queues {
         let share = borrowed_share(&pieces, guarantees.get(&queue).copied().unwrap_or_default());
         for (Charge { key, size, is_estimate, .. }, from, to) in pieces {
@@ -31,13 +37,9 @@ pub fn rows(charges: &[Charge], first_day: Time, prices: &Prices, guarantees: &G
             let used = Amounts::per_second(size).times(to.since(from).as_secs_f64()).priced(price);
             let borrowed = used.zip(share, |used, share| used * share).priced(price);
             let estimated = if *is_estimate { used } else { Amounts::default() };
-            rows.add(
-                Key { period: day.clone(), ..key.clone() },
-                Figures { runs: 0, used, borrowed, estimated },
-            );
+            add(Key { period: day.clone(), ..key.clone() }, Figures { runs: 0, used, borrowed, estimated });
         }
     }
-    rows
 }
 
 /// For each resource, which part of a queue's use was above its guarantee at the time.

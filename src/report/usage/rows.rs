@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::figures::Figures;
 use crate::allocator::Name;
@@ -52,8 +52,8 @@ impl Key {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<(Key, Figures)>", into = "Vec<(Key, Figures)>")]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<(Key, Figures)>")]
 pub struct Rows(BTreeMap<Key, Figures>);
 
 #[derive(Clone, Copy)]
@@ -139,8 +139,8 @@ impl From<Vec<(Key, Figures)>> for Rows {
     }
 }
 
-impl From<Rows> for Vec<(Key, Figures)> {
-    fn from(rows: Rows) -> Self {
-        rows.0.into_iter().collect()
+impl Serialize for Rows {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&self.0)
     }
 }

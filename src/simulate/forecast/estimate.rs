@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::arrivals::Arrivals;
-use super::outlook::{LiveApp, Outlook};
+use super::outlook::{Awaited, LiveApp, Outlook};
 use super::past::PastRuns;
 use super::play::Present;
 use crate::allocator::{Name, Time};
@@ -86,11 +86,10 @@ impl<'a> Forecaster<'a> {
         }
         let scales =
             self.policy.partitions[self.policy.partition_named(&app.view.partition)].scales_to.is_some();
-        let obstacle = match app.view.wait.as_ref().map(|wait| &*wait.reason) {
-            None | Some("Sizing") if !has_room => return Some(Forecast::default()),
-            Some("NewNode") if !scales => Some(FOR_A_NODE),
-            Some("OtherGate" | "Unschedulable" | "NotScheduled" | "TooLarge" | "NoSuchNode" | "Quota")
-            | None => Some(NOT_FOR_ROOM),
+        let obstacle = match app.awaits {
+            None | Some(Awaited::Sizing) if !has_room => return Some(Forecast::default()),
+            Some(Awaited::NewNode) if !scales => Some(FOR_A_NODE),
+            Some(Awaited::SomethingElse) | None => Some(NOT_FOR_ROOM),
             Some(_) => obstacle,
         }?;
         if !has_room {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lengths::{Lengths, median};
 use super::past::PastRuns;
-use crate::allocator::{Allocator, AppKey, Shape, Sizing, Time};
+use crate::allocator::{Allocator, AppKey, Shape, Sizing, Time, Wait};
 use crate::report::{self, AppView};
 use crate::simulate::run::Plan;
 use crate::simulate::workload::executor_seconds;
@@ -26,10 +26,40 @@ pub struct LiveApp {
     pub key: AppKey,
     pub view: Arc<AppView>,
     pub(super) sizing: Option<Sizing>,
+    pub(super) awaits: Option<Awaited>,
     /// How many executors it has or waits for.
     pub(super) executors: u32,
     /// When its `maxLifetime` ends it.
     pub(super) deadline: Option<Time>,
+}
+
+/// What a waiting application needs before it can go on.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Sizing,
+    NewNode,
+    /// Room that other jobs leave when they end.
+    Room,
+    SomethingElse,
+}
+
+impl Awaited {
+    fn of(wait: &Wait) -> Self {
+        match wait {
+            Wait::AskedForNode { cause, .. } | Wait::Starved { cause } | Wait::NoPreemption { cause, .. } => {
+                Self::of(cause)
+            }
+            Wait::Sizing => Self::Sizing,
+            Wait::NewNode { .. } => Self::NewNode,
+            Wait::OtherGate
+            | Wait::Unschedulable
+            | Wait::NotScheduled
+            | Wait::TooLarge { .. }
+            | Wait::NoSuchNode { .. }
+            | Wait::Quota { .. } => Self::SomethingElse,
+            _ => Self::Room,
+        }
+    }
 }
 
 impl LiveApp {
@@ -44,6 +74,7 @@ impl LiveApp {
             key,
             view,
             sizing: app.sizing.clone(),
+            awaits: report::wait_of(allocator, app).map(|(wait, _)| Awaited::of(&wait)),
             executors: app.pods.real_executors(),
             deadline: app.lifetime(allocator.ledger().settings(app)).map(|limit| app.arrival.created + limit),
         })
