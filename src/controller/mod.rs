@@ -48,7 +48,7 @@ pub use state::{Options, ReplicaState};
 pub use status_store::HEARTBEAT;
 pub use watched::{PodChange, PodList, Watched};
 
-use crate::allocator::{Allocator, Amendment, AppKey, Order, Shape, Uid};
+use crate::allocator::{Allocator, Amendment, AppKey, Observed, Order, Shape, Uid};
 use crate::policy::{Policy, Problems, Refusal};
 use crate::report::History;
 use crate::resources::Resources;
@@ -350,6 +350,8 @@ impl Controller {
     pub fn list_for_audit(&self, pod: PodChange, list: &mut PodList) {
         if self.audit.needs(&pod.uid) {
             list.push(pod, self.ledger());
+            // It has been compared, and its UID is in the list.
+            list.observed.pop_if(|last| matches!(last, Observed::Unchanged(_)));
         }
     }
 

@@ -254,6 +254,13 @@ impl AppView {
         *self.name == *name || self.display_name.as_deref() == Some(name)
     }
 
+    /// Copies a shared view only if it has a timeline.
+    pub(super) fn drop_timeline(view: &mut Arc<Self>) {
+        if !view.moments.is_empty() {
+            Arc::make_mut(view).moments.clear();
+        }
+    }
+
     /// A copy that has nothing and waits for nothing.
     pub fn without_pods(&self) -> Self {
         let (wait, problem, used, held, waiting, granted_pods, waiting_pods, forecast) = Default::default();

@@ -45,7 +45,7 @@ impl Segment {
     /// A copy without timelines, if it has any.
     pub fn shortened(&self) -> Option<Self> {
         let mut short = self.apps.iter().any(|app| !app.moments.is_empty()).then(|| self.clone())?;
-        short.apps.iter_mut().for_each(|app| Arc::make_mut(app).moments.clear());
+        short.apps.iter_mut().for_each(AppView::drop_timeline);
         Some(short)
     }
 }

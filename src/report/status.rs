@@ -125,7 +125,7 @@ impl Status {
     pub fn shortened(&self) -> Option<Self> {
         let mut short = self.clone();
         if self.apps.iter().any(|app| !app.moments.is_empty()) {
-            short.apps.iter_mut().for_each(|app| Arc::make_mut(app).moments.clear());
+            short.apps.iter_mut().for_each(AppView::drop_timeline);
         } else if !self.apps.is_empty() {
             short.omitted += short.apps.drain(..self.apps.len().div_ceil(4)).count();
         } else if self.queues.iter().any(|queue| !queue.users.is_empty()) {

@@ -166,9 +166,8 @@ fn a_token_is_taken_over_tls_or_from_a_port_forward_and_no_other_way() {
 }
 
 #[test]
-fn oversized_and_slow_clients_stall_nobody_under_a_memory_cap() {
+fn oversized_and_slow_clients_stall_nobody_and_take_little_memory() {
     let yard = Yard::start(1, "queues: [{name: default}]");
-    yard.cap_memory("sparkyard", 256 << 20).unwrap();
     let ports = yard.replicas()[0];
     let send = |length: usize| {
         let mut stream = TcpStream::connect(("127.0.0.1", ports.extender)).unwrap();
@@ -206,4 +205,6 @@ fn oversized_and_slow_clients_stall_nobody_under_a_memory_cap() {
         .to_string();
     assert!(refusal.starts_with("413: the review has more than"), "{refusal}");
     yard.client_app("after", "default", 1);
+    let peak = yard.peak_memory("sparkyard").unwrap() >> 20;
+    assert!(peak < 256, "it took {peak} MiB");
 }

@@ -237,9 +237,9 @@ impl Cluster {
         self.processes.signal(name, signal)
     }
 
-    /// Makes a process's allocations fail past this size.
-    pub fn cap_memory(&self, name: &str, bytes: u64) -> Result<()> {
-        self.processes.cap_memory(name, bytes)
+    /// The most bytes that a process has had resident.
+    pub fn peak_memory(&self, name: &str) -> Result<u64> {
+        self.processes.peak_memory(name)
     }
 
     /// Ends a process with SIGKILL.

@@ -25,8 +25,7 @@ use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;
 
 /// The environment that its image gives Sparkyard. The Dockerfile repeats it.
-pub const IMAGE_ENV: [(&str, &str); 3] =
-    [("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "1048576"), ("MALLOC_TRIM_THRESHOLD_", "4194304")];
+pub const IMAGE_ENV: [(&str, &str); 1] = [("MIMALLOC_PURGE_DELAY", "0")];
 
 /// The checkout's top folder.
 pub fn repository() -> PathBuf {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::retry;
@@ -103,14 +103,10 @@ impl Processes {
         Ok(())
     }
 
-    pub fn cap_memory(&self, name: &str, bytes: u64) -> Result<()> {
-        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
-        Ok(prlimit(
-            Some(Pid::from_raw(self.record(name)?.pid).context("the process has no id")?),
-            Resource::Data,
-            limit,
-        )
-        .map(drop)?)
+    pub fn peak_memory(&self, name: &str) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.record(name)?.pid))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        Ok(kib.with_context(|| format!("{name} has ended"))?.parse::<u64>()? << 10)
     }
 
     pub fn cpu_seconds(&self, name: &str) -> Result<f64> {
