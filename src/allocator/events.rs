@@ -172,7 +172,7 @@ impl Allocator {
     /// Asking again charges nothing more.
     pub fn decide(&mut self, pod: Pod, now: Time) -> Result<(), Wait> {
         let uid = pod.uid.clone();
-        self.timers.note_filter(now);
+        self.timers.note_filter(&mut self.ledger, &uid, &mut self.actions, now);
         match self.ledger.entry(&uid) {
             Some(entry) if entry.grant.is_some() => return Ok(()),
             Some(entry) if entry.is_parked || entry.presumed_until.is_some() => {

@@ -154,12 +154,11 @@ impl Records {
             };
             // A pod can also come and go within one step.
             let doubt = pods.iter().map(doubt).sum::<f64>() + 1.0;
-            // A pod that the last leader had missed can be taken for one that it had, and that is gone since.
+            // A pod that the last leader had missed can be taken for one of the same second that is gone since.
             let has_stand_in = pods.iter().any(|pod| {
-                pod.billed
-                    .as_ref()
-                    .zip(pod.steps.first())
-                    .is_some_and(|(billed, first)| first.at <= billed.from)
+                pod.billed.as_ref().zip(pod.steps.first()).is_some_and(|(billed, first)| {
+                    billed.from > Duration::ZERO && first.at < billed.from + Duration::from_secs(1)
+                })
             });
             // No replica can know of a move that only a pod showed which is gone, and whose time is estimated.
             let is_queue_unknown = job.orders > 0 && estimated > 0.0;

@@ -183,11 +183,9 @@ impl Scene<'_> {
                 job.unstored_order.take().map_or((job.queue, job.is_killed), |earlier| earlier.before);
             job.unstored_order = Some(UnstoredOrder { carrier: name.clone(), at: amendment.at, before });
         }
-        match order {
-            Order::Kill => job.is_killed = true,
-            Order::Move { queue } => job.queue = LEAVES.into_iter().find(|leaf| **leaf == *queue)?,
-            Order::Priority { .. } => {}
-        }
+        // A kill undoes a move that the leader has not seen yet.
+        job.queue = LEAVES.into_iter().find(|leaf| **leaf == *amendment.queue)?;
+        job.is_killed |= order == Order::Kill;
         job.orders += 1;
         job.may_expire |= job.queue == LEAVES[2];
         Some(name)

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::api_server::ApiServer;
 use super::objects::{NODE_CORES, SCHEDULER, StoredPod, set_condition};
 use super::replicas::Replicas;
-use crate::allocator::Name;
+use crate::allocator::{Name, NodeVeto};
 use crate::controller::{Held, NodeChoice};
 use crate::spark::{observe, pod};
 
@@ -24,6 +24,8 @@ enum Attempt {
     Unschedulable {
         at: Duration,
         changes: (u32, u32),
+        /// Whether filter turned a node down because its room is held.
+        is_held: bool,
     },
     Failed {
         at: Duration,
@@ -63,10 +65,10 @@ impl Scheduler {
                     if now < *at + RETRY_AFTER => {}
                 _ => {
                     let attempt = match self.choose(&api.pods[&name], api, replicas, rng) {
-                        Ok(Some(node)) => {
+                        Ok((Some(node), _)) => {
                             Attempt::Binding { node, at: now + Duration::from_millis(rng.u64(..600)) }
                         }
-                        Ok(None) => Attempt::Unschedulable { at: now, changes },
+                        Ok((None, is_held)) => Attempt::Unschedulable { at: now, changes, is_held },
                         Err(()) => Attempt::Failed { at: now },
                     };
                     self.mark(&name, &attempt, api);
@@ -86,14 +88,15 @@ impl Scheduler {
         NODE_CORES.saturating_sub(api.pods.iter().filter(is_there).map(|(_, pod)| pod.cores).sum())
     }
 
-    /// An error is an extender that did not answer, or that answered with one.
+    /// The node, and whether filter said that some room is held. An error is an extender that did not
+    /// answer, or that answered with one.
     fn choose(
         &self,
         pod: &StoredPod,
         api: &ApiServer,
         replicas: &mut Replicas,
         rng: &mut Rng,
-    ) -> Result<Option<Name>, ()> {
+    ) -> Result<(Option<Name>, bool), ()> {
         let constraints = pod::constraints(&pod.object);
         let fitting = api.nodes.values().filter(|node| {
             node.not_ready_since.is_none()
@@ -105,6 +108,7 @@ impl Scheduler {
         let mut offered: Vec<&str> = fitting.map(|node| &*node.name).collect();
         let is_ours =
             pod.object.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref()) == Some(SCHEDULER);
+        let mut is_held = false;
         if is_ours && !offered.is_empty() {
             let is_lost = rng.f64() < replicas.weather.loss;
             let leader = replicas.leader(api.now, rng).ok_or(())?;
@@ -116,11 +120,12 @@ impl Scheduler {
                 Ok(NodeChoice::ByNode(verdicts)) => offered
                     .into_iter()
                     .zip(verdicts)
+                    .inspect(|(_, verdict)| is_held |= *verdict == Err(NodeVeto::Held))
                     .filter_map(|(node, verdict)| verdict.ok().map(|()| node))
                     .collect(),
             };
         }
-        Ok(rng.choice(offered).map(Name::from))
+        Ok((rng.choice(offered).map(Name::from), is_held))
     }
 
     /// Writes the outcome of a failed attempt into the pod's status, unless it says so already.
@@ -132,6 +137,7 @@ impl Scheduler {
             Attempt::Unschedulable { .. } if api.nodes.keys().any(is_full) => {
                 ("Unschedulable", "Insufficient cpu")
             }
+            Attempt::Unschedulable { is_held: true, .. } => ("Unschedulable", NodeVeto::Held.message()),
             Attempt::Unschedulable { .. } => ("Unschedulable", ""),
             Attempt::Failed { .. } => ("SchedulerError", ""),
         };

@@ -60,17 +60,11 @@ fn judge_executor(known: Known<'_>, pod: &Pod, now: Time) -> Result<Adoption, Mu
     let (namespace, id) = (pod.metadata.namespace.as_deref().unwrap_or_default(), observe::app_id(pod));
     let is_older = known.is_from_before(namespace, observe::created(pod));
     let lookup = match pod::owning_pod(&pod.metadata) {
-        Some(owner) => {
-            let is_owner = |found: &Pod| found.metadata.uid.as_ref() == Some(&owner.uid);
-            match known.driver(namespace, &owner.name, &owner.uid)? {
-                DriverLookup::None => match known.pod_named(&owner.name)? {
-                    ReadPod::Found(found) if is_owner(found) => DriverLookup::None,
-                    // Kubernetes is about to delete it, and nothing says any more whose it was.
-                    _ => return Ok(Adoption::LeaveAlone),
-                },
-                lookup => lookup,
-            }
-        }
+        Some(owner) => match known.driver(namespace, &owner.name, &owner.uid)? {
+            // Kubernetes is about to delete it, and nothing says any more whose it was.
+            DriverLookup::None if !known.exists(owner)? => return Ok(Adoption::LeaveAlone),
+            lookup => lookup,
+        },
         None if is_older || workloads::workload_of(pod).is_some() => {
             known.driver_of(pod, Role::Executor, &workloads::writer(pod))?
         }

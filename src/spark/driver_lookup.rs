@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::admission::{self, Decision, DriverLookup, Installation};
 use super::annotations::Requester;
@@ -75,6 +76,12 @@ impl Known<'_> {
         } else {
             Ok(&ReadPod::Absent)
         }
+    }
+
+    /// Whether the pod that owns another has been found.
+    pub fn exists(&self, owner: &OwnerReference) -> Result<bool, MustRead> {
+        let is_owner = |found: &Pod| found.metadata.uid.as_ref() == Some(&owner.uid);
+        Ok(matches!(self.pod_named(&owner.name)?, ReadPod::Found(found) if is_owner(found)))
     }
 
     /// The job of the driver with this name and UID.

@@ -18,8 +18,16 @@ pub fn settle(known: Known<'_>, pod: &Pod) -> Result<Result<Option<json_patch::P
     let Some(requester) = pod::annotation(pod, UNSETTLED).and_then(decode) else {
         return Ok(Err(Refusal::Unreadable { cause: format!("{UNSETTLED} is damaged") }));
     };
-    let owner = pod::owning_pod(&pod.metadata).map(|owner| Uid::from(owner.uid.as_str()));
-    Ok(known.decide(pod, Role::Executor, &requester)?.and_then(|decision| match decision {
+    let (owner, decision) = (pod::owning_pod(&pod.metadata), known.decide(pod, Role::Executor, &requester)?);
+    // Kubernetes is about to delete an executor whose driver is gone, so it must not begin a job of its own.
+    if let (Some(owner), Ok(Decision::Admitted(admission))) = (owner, &decision)
+        && admission.joins.is_none()
+        && !known.exists(owner)?
+    {
+        return Ok(Ok(None));
+    }
+    let owner = owner.map(|owner| Uid::from(owner.uid.as_str()));
+    Ok(decision.and_then(|decision| match decision {
         Decision::Admitted(admission) => patch_for(pod, &admission).map(Some),
         _ if owner.is_some_and(|owner| known.unadmitted.has_driver(&owner)) => Err(Refusal::DriverInNoQueue),
         _ => Ok(None),

@@ -20,6 +20,10 @@ pub fn place(ledger: &mut Ledger, key: &AppKey, gang: &Gang) -> Option<(Shape, V
 
 /// Grants the ask if the nodes have room for all of it. The caller has checked the queues' limits.
 pub fn try_grant(ledger: &mut Ledger, key: &AppKey, ask: &Ask, actions: &mut Vec<Action>, now: Time) -> bool {
+    // Its new queue has room kept only for what it has now.
+    if ledger.app(key).is_some_and(|app| app.is_moving) {
+        return false;
+    }
     let Some((shape, nodes)) = place(ledger, key, &ask.gang) else { return false };
     let Some((node, slots)) = nodes.split_first() else { return false };
     let executors = ask.gang.executors;

@@ -67,7 +67,9 @@ impl Excess {
             }
             let cause = found.and_then(|(entry, app)| passed_limit(ledger, entry, app, &freed));
             let Some(((entry, app), cause)) = found.zip(cause) else {
-                within_limits.push(uid);
+                // The pods that it counts on to go may stay after all.
+                let is_over = |(entry, app)| passed_limit(ledger, entry, app, &Freed::default()).is_some();
+                within_limits.extend((!found.is_some_and(is_over)).then_some(uid));
                 continue;
             };
             let Some((victim, owner)) = victim_for(ledger, entry, app, now) else { continue };

@@ -85,8 +85,9 @@ impl Timers {
         self.outages.note_deleted(name);
     }
 
-    pub fn note_filter(&mut self, now: Time) {
+    pub fn note_filter(&mut self, ledger: &mut Ledger, pod: &Uid, actions: &mut Vec<Action>, now: Time) {
         self.last_filter = now;
+        pending::doubt_earlier_grant(ledger, pod, self.rebuilt, actions);
     }
 
     pub fn note_rebuild(&mut self, now: Time) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::allocator::ledger::{Ledger, PodEntry, Stage};
+use crate::allocator::ledger::{App, Ledger, PodEntry, Stage};
 use crate::allocator::limits::placement::shape_of;
 use crate::allocator::limits::queues::passed_maximum;
 use crate::allocator::model::{Action, Barrier, Time, Uid};
@@ -40,6 +40,26 @@ pub fn expire_guesses(ledger: &mut Ledger, now: Time) {
     }
 }
 
+/// For a pod at filter. A grant from before the ledger was `rebuilt` may be one that the last leader took
+/// back without a record. So in a queue that is over its maximum, the pod has to ask again.
+pub fn doubt_earlier_grant(ledger: &mut Ledger, uid: &Uid, rebuilt: Time, actions: &mut Vec<Action>) {
+    let is_in_doubt = |(entry, app): (&PodEntry, &App)| {
+        entry.grant.as_ref().is_some_and(|grant| grant.at < rebuilt)
+            && entry.pod.barrier == Barrier::Filter
+            && entry.node().is_none()
+            && is_over_maximum(ledger, entry, app)
+    };
+    if ledger.pod_and_app(uid).is_some_and(is_in_doubt) {
+        ledger.revoke_grant(uid, false);
+        actions.push(Action::Record(uid.clone()));
+    }
+}
+
+fn is_over_maximum(ledger: &Ledger, entry: &PodEntry, app: &App) -> bool {
+    let account = (app.leaf, app.partition_of(entry.pod.role));
+    passed_maximum(ledger, account, &entry.charge(), |_| Resources::default()).is_some()
+}
+
 /// Takes back grants that find no node within `scheduleTimeout`, and wakes granted pods for which
 /// filter had no node. No pod's time is counted from before the ledger was `rebuilt`, unless its
 /// queue is over its maximum: the last leader may then have given its room away without a record.
@@ -66,13 +86,10 @@ pub fn review_unbound(ledger: &mut Ledger, rebuilt: Time, actions: &mut Vec<Acti
             entry.reserved_node.is_some()
                 || ledger.nodes().find(partition, scoring, &shape_of(ledger, app, entry)).is_some()
         };
-        let is_over_maximum = || {
-            passed_maximum(ledger, (app.leaf, partition), &entry.charge(), |_| Resources::default()).is_some()
-        };
         let is_due = |since: Time| now >= since + limit;
         if is_stuck
             && is_due(grant.at.max(entry.passed_filter.unwrap_or_default()))
-            && (is_due(rebuilt) || is_over_maximum())
+            && (is_due(rebuilt) || is_over_maximum(ledger, entry, app))
         {
             // A pod that only our own filter refused, or that has lost its room on the nodes, is not
             // parked. It waits in line like any other.
