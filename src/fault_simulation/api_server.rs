@@ -79,7 +79,9 @@ impl Removal {
             is_forced: false,
             grace: None,
             was_probe: pod.was_probe,
-            was_admitted: observe::is_admitted(&pod.object),
+            // One that missed the webhook and found no node is evicted, which can land after its adoption.
+            was_admitted: observe::is_admitted(&pod.object)
+                && (observe::submitted(&pod.object).is_some() || !pod.was_probe),
             was_unsettled: observe::is_unsettled(&pod.object),
         }
     }
