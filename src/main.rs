@@ -1,6 +1,6 @@
 //! The `sparkyard` program.
 
-/// Reading pods makes many small allocations, and takes a quarter less time with it than with glibc's.
+/// Reading pods makes many small allocations. With glibc's `malloc`, following them takes half as long again.
 #[global_allocator]
 static MEMORY: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
