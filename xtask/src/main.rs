@@ -217,14 +217,9 @@ fn test(arguments: &[String]) -> Result<()> {
     tools::kubernetes()?;
     tools::java()?;
     tools::SPARK_VERSIONS.into_iter().try_for_each(|version| tools::spark(version).map(drop))?;
-    // A cluster test mostly waits.
-    let threads = std::thread::available_parallelism()?.get() + 1;
     let status = tools::cargo()
         .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
         .args(arguments)
-        .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string()))
-        // The Kubernetes servers then spend less of their short lives on collecting garbage.
-        .env("GOGC", "300")
         .status()?;
     ensure!(status.success(), "tests failed");
     Ok(())
