@@ -78,10 +78,9 @@ impl Meter {
             // A pod from before the install, or from before its namespace was enforced, is billed from then on.
             let from = since.max(ledger.governed_since_in(&line.key.namespace).unwrap_or(since));
             (self.last_number, self.has_news) = (self.last_number + 1, true);
-            self.live.insert(
-                uid.clone(),
-                Stretch { line, bound, from, end: End::NotYet, has_started, number: self.last_number },
-            );
+            let (fingerprint, number) = (uid.fingerprint(), self.last_number);
+            let stretch = Stretch { line, bound, from, end: End::NotYet, has_started, fingerprint, number };
+            self.live.insert(uid.clone(), stretch);
             return;
         };
         self.has_news |= has_started && !stretch.has_started;
@@ -122,8 +121,8 @@ impl Meter {
             let unknown = unknown.and_then(|pod| {
                 let ((bound, from), has_started) =
                     (on_node(&pod, pod.grant.as_ref())?, pod.started.is_some());
-                let line = self.line(&pod, ledgers.0, false, false);
-                Some(Stretch { line, bound, from, end: End::NotYet, has_started, number: 0 })
+                let (line, fingerprint) = (self.line(&pod, ledgers.0, false, false), uid.fingerprint());
+                Some(Stretch { line, bound, from, end: End::NotYet, has_started, fingerprint, number: 0 })
             });
             if let Some(stretch) = unknown.or_else(|| self.live.remove(&uid)) {
                 self.push_ended(uid, stretch, End::At(now.min(at + Duration::from_millis(500))), now);

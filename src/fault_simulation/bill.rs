@@ -22,7 +22,7 @@ struct Step {
     cores: u32,
 }
 
-/// The first and the last stored reading that had a pod, and from when on the first had to bill it.
+/// The first and the last stored reading that had a pod, and from when on the first could bill it with no estimate.
 struct Billed {
     from: Duration,
     first: Duration,
@@ -154,12 +154,6 @@ impl Records {
             };
             // A pod can also come and go within one step.
             let doubt = pods.iter().map(doubt).sum::<f64>() + 1.0;
-            // A pod that the last leader had missed can be taken for one of the same second that is gone since.
-            let has_stand_in = pods.iter().any(|pod| {
-                pod.billed.as_ref().zip(pod.steps.first()).is_some_and(|(billed, first)| {
-                    billed.from > Duration::ZERO && first.at < billed.from + Duration::from_secs(1)
-                })
-            });
             // No replica can know of a move that only a pod showed which is gone, and whose time is estimated.
             let is_queue_unknown = job.orders > 0 && estimated > 0.0;
             let queues: &[_] = if is_queue_unknown { &["root"] } else { &LEAVES };
@@ -179,8 +173,9 @@ impl Records {
                     if let Some(Billed { from, last, .. }) =
                         pod.billed.as_ref().filter(|it| it.first <= closing)
                     {
-                        let end = if estimated > 0.0 || has_stand_in { end.min(*last) } else { end };
-                        least += f64::from(pod.cores.0) * (seconds(end) - seconds(end.min(*from)));
+                        let (from, end) =
+                            if estimated > 0.0 { (*from, end.min(*last)) } else { (Duration::ZERO, end) };
+                        least += f64::from(pod.cores.0) * (seconds(end) - seconds(end.min(from)));
                     }
                 }
                 let cells =

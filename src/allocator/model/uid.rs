@@ -25,6 +25,13 @@ impl Uid {
     pub fn numbered(group: u64, number: u64) -> Self {
         Self(Form::Uuid(group, NonZeroU64::MIN.saturating_add(number)))
     }
+
+    /// A short hash. It is stored, so it has to stay the same from one release to the next.
+    pub fn fingerprint(&self) -> u16 {
+        let mut crc = flate2::Crc::new();
+        crc.update(self.to_string().as_bytes());
+        crc.sum() as u16
+    }
 }
 
 /// Reads a UUID, but only in the lowercase spelling that the API server uses.
@@ -90,6 +97,11 @@ mod tests {
     fn a_uuid_takes_sixteen_bytes_and_no_heap() {
         assert!(matches!(Uid::from("0a1b2c3d-9213-47b9-b6d3-00000000000f").0, Form::Uuid(..)));
         assert_eq!(size_of::<Uid>(), 16);
+    }
+
+    #[test]
+    fn a_fingerprint_is_the_low_half_of_the_texts_crc_32() {
+        assert_eq!(Uid::from("123456789").fingerprint(), 0x3926);
     }
 
     proptest! {

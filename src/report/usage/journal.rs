@@ -68,7 +68,7 @@ impl Journal {
             let figures = Figures { runs: is_counted.into(), used: app.spent.into(), ..Figures::default() };
             journal.add_row(Key { period: day_of(at), ..key.clone() }, figures);
             let pods = [(key, app.used.clone())].into();
-            let run = Run { pods, pod_count: None, is_counted, last_billed: at, last_bound: Some(at) };
+            let run = Run { pods, is_counted, last_billed: at, last_bound: Some(at), ..Run::default() };
             runs.insert(app.run_name(), run);
         }
         Self { runs: Some(runs), ..journal }

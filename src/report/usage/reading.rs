@@ -40,6 +40,8 @@ pub struct Stretch {
     pub from: Time,
     pub end: End,
     pub has_started: bool,
+    /// A hash of the pod's UID, which is the same on every replica.
+    pub fingerprint: u16,
     /// Counts the pods in the order in which the replica learned of them. It tells a pod that was in an
     /// earlier reading from one that is just as old but has come to light since, such as an adopted one.
     pub number: u64,

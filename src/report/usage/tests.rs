@@ -33,7 +33,8 @@ fn line(run: &str, queue: &str, cores: u32) -> Line {
 }
 
 fn pod(line: Line, from: i64, end: End) -> Stretch {
-    Stretch { line: Arc::new(line), bound: at(from), from: at(from), end, has_started: true, number: 1 }
+    let (line, from) = (Arc::new(line), at(from));
+    Stretch { line, bound: from, from, end, has_started: true, fingerprint: 0, number: 1 }
 }
 
 /// The ConfigMaps, in which everything is packed and unpacked as it is for real.
@@ -149,6 +150,21 @@ fn a_pod_that_the_last_leader_had_not_seen_is_billed_from_its_start() {
     assert_eq!(bill_after(&[10, 50, 50]), (220.0, 50.0));
     // The missed pod does not stand in for the one that is gone.
     assert_eq!(bill_after(&[10, 90]), (175.0, 5.0));
+}
+
+#[test]
+fn a_missed_pod_is_not_taken_for_one_of_the_same_second_that_is_gone() {
+    let of_job = |fingerprint, end| Stretch { fingerprint, ..pod(line("job", "a", 1), 50, end) };
+    let bill_after = |pods| {
+        let mut store = Store::new(0);
+        store.bill(100, vec![of_job(1, End::NotYet), of_job(2, End::NotYet)]);
+        store.bill(110, pods);
+        let row = store.table(&[]).items.remove(0);
+        (row.used.core_seconds, row.estimated.core_seconds)
+    };
+    assert_eq!(bill_after(vec![of_job(2, End::NotYet), of_job(1, End::NotYet)]), (120.0, 0.0));
+    assert_eq!(bill_after(vec![of_job(1, End::NotYet), of_job(3, End::NotYet)]), (175.0, 55.0));
+    assert_eq!(bill_after(vec![of_job(1, End::At(at(104))), of_job(3, End::NotYet)]), (169.0, 55.0));
 }
 
 #[test]

@@ -17,6 +17,8 @@ const RUN_KEPT: Duration = Duration::from_mins(1);
 const LONGEST_GUESS: Duration = Duration::from_hours(1);
 /// The same for an executor that had outlived its driver already.
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
+/// Two replicas can differ by this much on when a pod ended.
+const ENDS_DIFFER_BY: Duration = Duration::from_secs(1);
 
 /// What is stored of a run that has been billed lately.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,8 @@ pub struct Run {
     pub pods: Box<[(Key, Resources)]>,
     /// How many those were.
     pub pod_count: Option<usize>,
+    /// The sum of their fingerprints. A list of them would not fit into the journal of a large cluster.
+    pub pod_sum: Option<u16>,
     pub is_counted: bool,
     pub last_billed: Time,
     /// No pod that was bound after this has been billed.
@@ -76,8 +80,7 @@ pub fn find(reading: &Reading, since: Time, stored: Option<&Runs>) -> Unbilled {
     let mut unbilled = comparison.runs();
     unbilled.charges = comparison.charges();
     if own_last.is_none() {
-        unbilled.charges.extend(comparison.lost_pods());
-        unbilled.charges.extend(comparison.missed_pods());
+        unbilled.charges.extend(comparison.estimates());
     }
     unbilled
 }
@@ -174,59 +177,57 @@ impl Comparison<'_> {
         charges.collect()
     }
 
-    /// Charges for the pods that another leader had missed although it had later ones, as happens
-    /// with an adopted executor. Only their number is known, so they are taken to be the youngest.
-    fn missed_pods(&self) -> Vec<Charge> {
-        let mut live = BTreeMap::<&Name, Vec<&Stretch>>::new();
-        for stretch in &self.reading.stretches {
-            if stretch.end == End::NotYet && !stretch.line.is_observed && !self.is_new(stretch) {
-                live.entry(&stretch.line.run).or_default().push(stretch);
-            }
-        }
-        let mut charges = Vec::new();
-        for mut stretches in live.into_values() {
-            let Some(billed) = self.run(&stretches[0].line).and_then(|run| run.pod_count) else { continue };
-            stretches.sort_by_key(|stretch| stretch.from);
-            for Stretch { line, from, .. } in stretches.into_iter().skip(billed) {
-                charges.extend(self.by_queue(line, line.size.clone(), (*from, self.since)));
-            }
-        }
-        charges.into_iter().map(|charge| Charge { is_estimate: true, ..charge }).collect()
-    }
-
-    /// Charges for the pods that another leader had, and of which this replica knows nothing.
-    fn lost_pods(&self) -> Vec<Charge> {
-        let mut found = BTreeMap::<&Name, Resources>::new();
+    /// Charges for what shows only as a difference between another leader's pods and this replica's.
+    fn estimates(&self) -> Vec<Charge> {
+        let mut older = BTreeMap::<&Name, Vec<&Stretch>>::new();
         for stretch in &self.reading.stretches {
             if !self.is_new(stretch) && self.span(stretch).is_some() {
-                *found.entry(&stretch.line.run).or_default() += &stretch.line.size;
+                older.entry(&stretch.line.run).or_default().push(stretch);
             }
         }
         let mut charges = Vec::new();
         for (name, run) in self.stored.into_iter().flatten() {
-            let (found, to) =
-                (found.entry(name).or_default(), self.guess_end(name, self.since, self.reading.at));
-            for (key, had) in &run.pods {
-                let (key, size) = (key.clone(), (had - found).at_least_zero());
-                *found = (&*found - had).at_least_zero();
-                charges.push(Charge {
-                    key,
-                    size,
-                    from: self.since,
-                    to,
-                    is_estimate: true,
-                    is_observed: false,
-                });
+            let older = older.remove(name).unwrap_or_default();
+            let mut found = Resources::default();
+            older.iter().for_each(|stretch| found += &stretch.line.size);
+            for Stretch { line, from, .. } in self.missed_pods(run, older) {
+                found -= &line.size;
+                charges.extend(self.by_queue(line, line.size.clone(), (*from, self.since)));
             }
+            charges.extend(self.lost_pods(name, run, found));
         }
-        charges.retain(|charge| charge.from < charge.to && !charge.size.is_zero());
-        charges
+        charges.into_iter().map(|charge| Charge { is_estimate: true, ..charge }).collect()
+    }
+
+    /// The pods that another leader had missed although it had later ones, as happens with an adopted
+    /// executor. Only their number is known, so they are taken to be the youngest.
+    fn missed_pods<'s>(&self, run: &Run, mut older: Vec<&'s Stretch>) -> Vec<&'s Stretch> {
+        let Some(count) = run.pod_count else { return Vec::new() };
+        let may_have_ended = |end| matches!(end, End::At(end) if end <= self.since + ENDS_DIFFER_BY);
+        older.retain(|stretch| !stretch.line.is_observed && !may_have_ended(stretch.end));
+        let live = older.iter().filter(|stretch| stretch.end == End::NotYet).count();
+        let sum = older.iter().fold(0_u16, |sum, stretch| sum.wrapping_add(stretch.fingerprint));
+        let is_one_swapped = older.len() == count && run.pod_sum.is_some_and(|stored| stored != sum);
+        older.sort_by_key(|stretch| (stretch.end == End::NotYet, stretch.from));
+        older.split_off(older.len() - live.saturating_sub(count).max(is_one_swapped.into()))
+    }
+
+    /// Charges for the pods that another leader had beyond those that were `found` here.
+    fn lost_pods(&self, name: &Name, run: &Run, mut found: Resources) -> Vec<Charge> {
+        let (from, to) = (self.since, self.guess_end(name, self.since, self.reading.at));
+        let charges = run.pods.iter().map(|(key, had)| {
+            let size = (had - &found).at_least_zero();
+            found = (&found - had).at_least_zero();
+            Charge { key: key.clone(), size, from, to, is_estimate: true, is_observed: false }
+        });
+        charges.filter(|charge| from < to && !charge.size.is_zero()).collect()
     }
 
     fn runs(&self) -> Unbilled {
         let (at, mut started) = (self.reading.at, Vec::new());
         let stored = self.stored.into_iter().flatten();
-        let without_pods = |run: &Run| Run { pods: Box::default(), pod_count: Some(0), ..*run };
+        let without_pods =
+            |run: &Run| Run { pods: Box::default(), pod_count: Some(0), pod_sum: None, ..*run };
         let mut runs: Runs = stored.map(|(name, run)| (name.clone(), without_pods(run))).collect();
         for stretch in &self.reading.stretches {
             let (Some((from, _)), line) = (self.span(stretch), &*stretch.line) else { continue };
@@ -245,6 +246,7 @@ impl Comparison<'_> {
             if stretch.end == End::NotYet {
                 let key = self.key(line);
                 *run.pod_count.get_or_insert(0) += 1;
+                run.pod_sum = Some(run.pod_sum.unwrap_or(0).wrapping_add(stretch.fingerprint));
                 match run.pods.iter_mut().find(|(known, _)| *known == key) {
                     Some((_, size)) => *size += &line.size,
                     None => run.pods = run.pods.iter().cloned().chain([(key, line.size.clone())]).collect(),
