@@ -120,7 +120,7 @@ async fn unbound(client: &Client) -> anyhow::Result<Vec<Pod>> {
 async fn delete(client: &Client, pod: &Pod) -> Result<(), CallError> {
     let pod = observe::reference(pod);
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
-    ignore_gone(within(DEADLINE, api.delete(&pod.name, &only(&pod))).await)
+    ignore_gone(within(DEADLINE, api.delete(&pod.name, &only(&pod, None))).await)
 }
 
 async fn let_through(client: &Client, pod: &Pod) -> Result<(), CallError> {

@@ -72,11 +72,14 @@ impl Task {
             pod: pod.clone(),
             dry_run,
             grace: ledger.eviction_grace(&pod.uid),
+            version: None,
         };
         Some(match self {
             Self::Wake(pod) => Call::Patch(pod.clone(), PodPatch::Wake),
             Self::CheckStart(pod) => Call::IsPullingImage(pod.clone()),
-            Self::Delete { pod, force, .. } => Call::Delete { pod: pod.clone(), force: *force },
+            Self::Delete { pod, force, .. } => {
+                Call::Delete { pod: pod.clone(), force: *force, version: None }
+            }
             Self::Stop(pod, _) => Call::Patch(pod.clone(), PodPatch::Stop),
             Self::Evict(pod, _) => evict(pod, false),
             Self::Preempt { preemption, next, dry_run } => evict(&preemption.victims.get(*next)?.0, *dry_run),
@@ -160,7 +163,8 @@ fn finish(task: Task, answer: Answer, ledger: &mut Allocator, outbox: &mut Outbo
             return Some(Task::Delete { pod, force: false, cause });
         }
         Task::Stop(pod, _) => complain(&pod, "cannot stop a driver yet"),
-        Task::Evict(pod, cause) if failure.is_none() => report_removal(&pod, "evicted", cause, outbox),
+        Task::Evict(pod, cause) if answer.is_ok() => report_removal(&pod, "evicted", cause, outbox),
+        Task::Evict(..) if failure.is_none() => {}
         Task::Evict(pod, _) => {
             complain(&pod, "cannot evict a pod yet");
             ledger.postpone_eviction(&pod.uid, now.wall);
@@ -186,7 +190,7 @@ fn finish(task: Task, answer: Answer, ledger: &mut Allocator, outbox: &mut Outbo
     None
 }
 
-fn report_removal(pod: &PodRef, verb: &str, Cause { reason, message }: Cause, outbox: &mut Outbox) {
+pub fn report_removal(pod: &PodRef, verb: &str, Cause { reason, message }: Cause, outbox: &mut Outbox) {
     info!(namespace = %pod.namespace, pod = %pod.name, reason, "{verb} a pod");
     outbox.counts.push(Count::Deleted { reason });
     let message = format!("{verb} by Sparkyard: {message}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::actions::{Actions, Cause, Task};
+use super::actions::{Cause, report_removal};
 use super::calls::{Answer, Call, Caller, Outbox, PodPatch, Reply};
 use super::clock::Now;
 use crate::allocator::{Name, PodRef, Time, Uid};
@@ -30,13 +30,16 @@ enum Step {
     Adopting,
     Settling,
     ReadingAfterRefusal,
+    Deleting(Cause),
+    Evicting(Cause),
 }
 
 enum Next {
     Call(Call, Step),
     /// Look at the pod again after this long, if it is still in no queue then.
     Pause(Duration),
-    Remove(Task, Duration),
+    /// With the verb for its Event.
+    Removed(&'static str, Cause),
 }
 
 #[derive(Debug, Default)]
@@ -66,15 +69,7 @@ impl Adopter {
         }
     }
 
-    pub fn handle(
-        &mut self,
-        uid: Uid,
-        answer: Answer,
-        known: Known<'_>,
-        actions: &mut Actions,
-        outbox: &mut Outbox,
-        now: Now,
-    ) {
+    pub fn handle(&mut self, uid: Uid, answer: Answer, known: Known<'_>, outbox: &mut Outbox, now: Now) {
         let Some((pod, step)) = self.in_flight.remove(&uid) else { return };
         self.next_round = now.steady + INTERVAL;
         let pause = match advance(&pod, step, answer, known, now.wall) {
@@ -82,9 +77,9 @@ impl Adopter {
                 outbox.call(Caller::Adoption(uid.clone()), call);
                 return drop(self.in_flight.insert(uid, (pod, step)));
             }
-            Next::Remove(task, pause) => {
-                actions.add(task);
-                pause
+            Next::Removed(verb, cause) => {
+                report_removal(&pod, verb, cause, outbox);
+                LATER
             }
             Next::Pause(pause) => pause,
         };
@@ -124,12 +119,22 @@ fn not_admitted(why: impl ToString) -> Cause {
 
 /// Spark does not count a deleted executor as a failure. Its driver makes another, and that one is
 /// admitted or refused in the usual way.
-fn replace(pod: &PodRef, why: impl ToString) -> Next {
-    Next::Remove(Task::Delete { pod: pod.clone(), force: false, cause: not_admitted(why) }, SOON)
+fn replace(target: &PodRef, pod: &WholePod, why: impl ToString) -> Next {
+    let version = pod.metadata.resource_version.clone();
+    Next::Call(Call::Delete { pod: target.clone(), force: false, version }, Step::Deleting(not_admitted(why)))
+}
+
+/// Like a deletion, it names the version that was judged, so it cannot land after the pod is in a queue.
+fn evict(target: &PodRef, pod: &WholePod, why: impl ToString) -> Next {
+    let version = pod.metadata.resource_version.clone();
+    let call = Call::Evict { pod: target.clone(), dry_run: false, grace: None, version };
+    Next::Call(call, Step::Evicting(not_admitted(why)))
 }
 
 fn advance(target: &PodRef, step: Step, answer: Answer, known: Known<'_>, now: Time) -> Next {
     match (step, answer) {
+        (Step::Deleting(cause), Ok(_)) => Next::Removed("deleted", cause),
+        (Step::Evicting(cause), Ok(_)) => Next::Removed("evicted", cause),
         _ if known.ledger.governed_since().is_none() => Next::Pause(SOON),
         (Step::ReadingPod, Ok(Reply::Pod(Some(pod)))) if observe::uid(&pod) == target.uid => {
             if pod::role(&pod) == Some(Role::Driver) && !observe::is_admitted(&pod) {
@@ -152,10 +157,15 @@ fn advance(target: &PodRef, step: Step, answer: Answer, known: Known<'_>, now: T
         }
         (Step::ReadingAfterRefusal, Ok(Reply::Pod(Some(pod)))) if observe::is_unsettled(&pod) => replace(
             target,
+            &pod,
             "its job's rules need fields that cannot change any more; its driver will replace it",
         ),
         // A conflict only means that the pod has changed since it was read.
         (_, Err(error)) if error.is_outdated() => Next::Pause(Duration::ZERO),
+        (Step::Evicting(_), Err(error)) => {
+            warn!(namespace = %target.namespace, pod = %target.name, %error, "cannot evict a pod yet");
+            Next::Pause(LATER)
+        }
         (_, Err(error)) => {
             warn!(namespace = %target.namespace, pod = %target.name, %error, "cannot put a pod in its queue yet");
             Next::Pause(SOON)
@@ -171,7 +181,7 @@ fn judge(target: &PodRef, pod: Box<WholePod>, read: ReadPods, known: Known<'_>, 
             unsettled::settle(known, &pod).map(|settled| match settled {
                 Ok(Some(changes)) => Next::Call(patch(PodPatch::Whole(changes)), Step::Settling),
                 Ok(None) => Next::Pause(SOON),
-                Err(refusal) => replace(target, refusal),
+                Err(refusal) => replace(target, &pod, refusal),
             })
         }
         Some(role) if !observe::is_admitted(&pod) => {
@@ -180,9 +190,7 @@ fn judge(target: &PodRef, pod: Box<WholePod>, read: ReadPods, known: Known<'_>, 
                     known.installation.modes.of_pod(&pod).vouch_for_adoption(&mut changes);
                     Next::Call(patch(PodPatch::Metadata(changes)), Step::Adopting)
                 }
-                Adoption::Evict(refusal) => {
-                    Next::Remove(Task::Evict(target.clone(), not_admitted(refusal)), LATER)
-                }
+                Adoption::Evict(refusal) => evict(target, &pod, refusal),
                 Adoption::LookAgainAfter(pause) => Next::Pause(pause),
                 Adoption::LeaveAlone => Next::Pause(Duration::MAX),
             })

@@ -42,12 +42,16 @@ pub enum Call {
     Delete {
         pod: PodRef,
         force: bool,
+        /// The `resourceVersion` that the pod has to have still.
+        version: Option<String>,
     },
     Evict {
         pod: PodRef,
         dry_run: bool,
         /// In seconds, in place of the pod's own.
         grace: Option<u32>,
+        /// As for a deletion.
+        version: Option<String>,
     },
     /// Lists all pods and nodes for the audit.
     ListCluster,

@@ -174,7 +174,7 @@ impl Leader {
             Caller::Releases => self.releases.handle(answer),
             Caller::Adoption(uid) => {
                 let known = Known { ledger, unadmitted, observed, installation, read: &ReadPods::new() };
-                self.adopter.handle(uid, answer, known, &mut self.actions, outbox, now);
+                self.adopter.handle(uid, answer, known, outbox, now);
             }
             Caller::Election | Caller::Audit => {}
         }

@@ -64,7 +64,7 @@ impl Releases {
 fn undo(pod: PodRef, leftover: Leftover) -> Call {
     match leftover {
         // Spark does not count a deleted executor as a failure, and makes another.
-        Leftover::StandIn => Call::Delete { pod, force: false },
+        Leftover::StandIn => Call::Delete { pod, force: false, version: None },
         Leftover::Held => Call::Patch(pod, PodPatch::Release),
         Leftover::WaitingCondition => {
             let (reason, message) =

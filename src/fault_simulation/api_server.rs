@@ -79,9 +79,7 @@ impl Removal {
             is_forced: false,
             grace: None,
             was_probe: pod.was_probe,
-            // One that missed the webhook and found no node is evicted, which can land after its adoption.
-            was_admitted: observe::is_admitted(&pod.object)
-                && (observe::submitted(&pod.object).is_some() || !pod.was_probe),
+            was_admitted: observe::is_admitted(&pod.object),
             was_unsettled: observe::is_unsettled(&pod.object),
         }
     }
@@ -216,8 +214,13 @@ impl ApiServer {
             Call::ReadVolumes { .. } => Reply::Volumes(Vec::new()),
             Call::Patch(pod, PodPatch::Stop) => self.stop(&pod)?,
             Call::Patch(pod, patch) => self.patch(&pod.name, patch)?,
-            Call::Delete { pod, force } => self.take_away(&pod, force)?,
-            Call::Evict { pod, dry_run, grace } => self.evict(&pod, dry_run, grace)?,
+            Call::Delete { ref pod, ref version, .. } | Call::Evict { ref pod, ref version, .. }
+                if self.has_changed(pod, version.as_ref()) =>
+            {
+                return Err(refusal(409));
+            }
+            Call::Delete { pod, force, .. } => self.take_away(&pod, force)?,
+            Call::Evict { pod, dry_run, grace, .. } => self.evict(&pod, dry_run, grace)?,
             Call::ReadOrders => Reply::Orders(self.orders.to_vec(), self.orders_version.clone()),
             Call::ReadStored => {
                 let segments = self.history.values().map(|segment| Segment::clone(segment));
@@ -228,6 +231,12 @@ impl ApiServer {
             Call::Bill(_) => Reply::Billed { bytes: 0, took: Duration::from_millis(150) },
             Call::ListCluster | Call::CopyStatus => Reply::Done,
         })
+    }
+
+    fn has_changed(&self, target: &PodRef, version: Option<&String>) -> bool {
+        let stored =
+            self.pods.get(&target.name).and_then(|pod| pod.object.metadata.resource_version.as_ref());
+        stored.zip(version).is_some_and(|(stored, named)| stored != named)
     }
 
     fn store(&mut self, document: Document) -> Answer {

@@ -71,9 +71,8 @@ pub async fn within<T>(
 }
 
 /// Names are reused, so a pod is only ever removed by its UID.
-pub fn only(pod: &PodRef) -> DeleteParams {
-    DeleteParams::default()
-        .preconditions(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None })
+pub fn only(pod: &PodRef, resource_version: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid: Some(pod.uid.to_string()), resource_version })
 }
 
 pub async fn list_all<K: Clone + DeserializeOwned + Debug>(

@@ -51,15 +51,15 @@ pub async fn perform(replica: &Replica, call: Call) -> Answer {
         Call::Patch(pod, change) => {
             patch(replica.pods(&pod.namespace), &pod, change).await.map(|()| Reply::Done)?
         }
-        Call::Delete { pod, force } => {
-            let params = if force { only(&pod).grace_period(0) } else { only(&pod) };
+        Call::Delete { pod, force, version } => {
+            let params = DeleteParams { grace_period_seconds: force.then_some(0), ..only(&pod, version) };
             within(DEADLINE, replica.pods(&pod.namespace).delete(&pod.name, &params))
                 .await
                 .map(|_| Reply::Done)?
         }
-        Call::Evict { pod, dry_run, grace } => {
+        Call::Evict { pod, dry_run, grace, version } => {
             let post_options = PostParams { dry_run, field_manager: None };
-            let options = DeleteParams { grace_period_seconds: grace, ..only(&pod) };
+            let options = DeleteParams { grace_period_seconds: grace, ..only(&pod, version) };
             let params = EvictParams { delete_options: Some(options), post_options };
             within(DEADLINE, replica.pods(&pod.namespace).evict(&pod.name, &params))
                 .await
