@@ -54,7 +54,7 @@ pub use managed_fields::{parse_object, parse_value};
 pub use metrics::configured_queue;
 pub use modes::{Labels, label_of, labelled};
 pub use operators::read_resource;
-pub use orders::{OrderError, authorise_order, give_order};
+pub use orders::{OrderError, authorise_order, give_order, until_stored};
 pub use perform::note_refused_executor;
 pub use policy::read_policy;
 pub use quotas::{current_quotas, request_floor};

@@ -1,14 +1,17 @@
-//! Authorises orders, and gives one for a caller of the dashboard or an API, whom Sparkyard has
-//! identified itself.
+//! Authorises orders, gives one for a caller of the dashboard or an API, whom Sparkyard has identified
+//! itself, and waits until one is stored.
 
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::api::{CallError, DEADLINE, within};
+use super::config_maps::{ORDERS_NAME, contents_or_default};
 use super::replica::Replica;
-use crate::allocator::{Amendment, Order};
+use crate::allocator::{Amendment, ClientOrder, Order, PodRef};
 use crate::policy::Refusal;
 use crate::report::{self, AppView};
 use crate::spark::annotations::{ORDER, Requester, encode};
@@ -16,6 +19,9 @@ use crate::spark::{WholePod, observe};
 
 /// How long an order waits for the watch to show the one before it.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a caller waits for its order to be stored. A follower that forwarded the call waits 5 s.
+const STORED_WITHIN: Duration = Duration::from_secs(4);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum OrderError {
@@ -23,6 +29,10 @@ pub enum OrderError {
     Refused(#[from] Refusal),
     #[error("the order could not be written: {0}; try again")]
     Failed(#[from] CallError),
+    #[error(
+        "Sparkyard has not stored the order yet, and may lose it; give it again if the job goes on as before"
+    )]
+    Unstored,
 }
 
 /// What to store on this pod for an order. Without `commit`, it is a dry run.
@@ -63,5 +73,33 @@ pub async fn give_order(
     let amendment = authorise_order(replica, &pod, order, by, true).await?;
     let patch = json!({"metadata": {"uid": target.uid, "annotations": {ORDER: encode(&amendment)}}});
     within(DEADLINE, api.patch(&target.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+    until_stored(&replica.own(), app, &target, &amendment, STORED_WITHIN).await?;
     Ok(amendment)
+}
+
+/// An order to a client-mode job can go with the executor that it was written on, until the leader has
+/// stored it. Any other is safe on its driver. `api` is for Sparkyard's namespace.
+pub async fn until_stored(
+    api: &Api<ConfigMap>,
+    app: &AppView,
+    pod: &PodRef,
+    written: &Amendment,
+    patience: Duration,
+) -> Result<(), OrderError> {
+    if !app.client_mode {
+        return Ok(());
+    }
+    let waiting = async {
+        loop {
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            let stored: Vec<ClientOrder> = match within(DEADLINE, api.get_opt(ORDERS_NAME)).await {
+                Err(error) if error.code() == Some(403) => return Err(error.into()),
+                found => contents_or_default(found.ok().flatten()),
+            };
+            if stored.iter().any(|order| order.covers(&app.id, pod, written)) {
+                return Ok(());
+            }
+        }
+    };
+    tokio::time::timeout(patience, waiting).await.unwrap_or(Err(OrderError::Unstored))
 }

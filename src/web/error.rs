@@ -62,6 +62,7 @@ impl From<OrderError> for ApiError {
     fn from(error: OrderError) -> Self {
         let status = match &error {
             OrderError::Failed(_)
+            | OrderError::Unstored
             | OrderError::Refused(Refusal::NoLeader | Refusal::OrderUnderWay | Refusal::PodIsLeaving) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

@@ -14,6 +14,26 @@ fn executor(app: &str, run: &str, number: u32) -> Value {
     })
 }
 
+const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+
+fn refuse_to_store_orders(yard: &Yard) {
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]});
+    let check = json!({"expression": "object.metadata.name != 'sparkyard-orders'"});
+    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]});
+    let object = |spec| json!({"metadata": {"name": "no-orders"}, "spec": spec});
+    yard.api.post(&format!("{ADMISSION}/validatingadmissionpolicies"), &object(spec)).unwrap();
+    let spec = json!({"policyName": "no-orders", "validationActions": ["Deny"]});
+    yard.api.post(&format!("{ADMISSION}/validatingadmissionpolicybindings"), &object(spec)).unwrap();
+    let probe = || {
+        yard.api.post(
+            "/api/v1/namespaces/default/configmaps?dryRun=All",
+            &json!({"metadata": {"name": "sparkyard-orders"}}),
+        )
+    };
+    eventually(true, || probe().is_err());
+}
+
 #[test]
 fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     let yard = Yard::start(2, "queues: [{name: a}, {name: b}]");
@@ -22,6 +42,9 @@ fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     yard.create(&executor("moved", "first", 1));
     yard.create(&executor("nightly", "monday", 1));
     eventually([2, 1, 1], || yard.counts(["killed", "moved", "nightly"]));
+    refuse_to_store_orders(&yard);
+    alice.run("priority moved 6").assert(1, &["Sparkyard has not stored the order yet"]);
+    yard.api.delete(&format!("{ADMISSION}/validatingadmissionpolicybindings/no-orders")).unwrap();
     for order in ["move moved b", "priority moved 7", "kill killed", "kill nightly"] {
         alice.run(order).assert(0, &[]);
     }

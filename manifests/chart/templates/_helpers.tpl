@@ -66,7 +66,7 @@ priorityClassName: {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{/* The ConfigMaps with the leader's status, the history and the bill. */}}
+{{/* The ConfigMaps with the leader's status, the history, the bill and the orders. */}}
 {{- define "sparkyard.reports" -}}
-[sparkyard-status{{ range until 20 }}, sparkyard-history-{{ . }}{{ end }}, sparkyard-usage{{ range until 42 }}, sparkyard-usage-{{ . }}{{ end }}]
+[sparkyard-status, sparkyard-orders{{ range until 20 }}, sparkyard-history-{{ . }}{{ end }}, sparkyard-usage{{ range until 42 }}, sparkyard-usage-{{ . }}{{ end }}]
 {{- end }}

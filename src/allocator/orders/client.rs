@@ -10,7 +10,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::allocator::ledger::{App, Ledger};
-use crate::allocator::model::{Amendment, AppKey, ClientKey, Ending, Name, Time, is_same_run, run_of};
+use crate::allocator::model::{
+    Amendment, AppKey, ClientKey, Ending, Name, Order, PodRef, Time, is_same_run, run_of,
+};
 
 /// How long an order outlasts its application's last pod.
 const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
@@ -31,6 +33,16 @@ pub struct ClientOrder {
     /// Why it was ended, by an order or by its `maxLifetime`.
     pub ending: Option<Ending>,
     pub seen: Time,
+}
+
+impl ClientOrder {
+    /// Whether it holds what was written on this executor of application `id`, or something that overrides it.
+    pub fn covers(&self, id: &str, executor: &PodRef, written: &Amendment) -> bool {
+        let is_as_late = |stored: &Amendment| written.order != Order::Kill && stored.at >= written.at;
+        (&self.app.namespace, &*self.app.id) == (&executor.namespace, id)
+            && is_same_run(self.run.as_deref(), run_of(&executor.name))
+            && (self.ending.is_some() || self.amendment.as_deref().is_some_and(is_as_late))
+    }
 }
 
 /// `stored` with `changed` laid over it, and without what has expired.
