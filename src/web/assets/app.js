@@ -103,7 +103,7 @@ export function view({ app, why, pods, mayOrder }, address, session) {
         `${hours(app.memoryMibSeconds / 1024)} GiB-hours`,
         app.gpuSeconds > 0 && `, ${hours(app.gpuSeconds)} GPU-hours`,
       ),
-      tile("Preempted", count(app.preemptions, "pod"), "to give other queues their guarantee"),
+      tile("Preempted", count(app.preemptions, "pod"), "to make room for other jobs"),
     ),
     h(
       "div.split",

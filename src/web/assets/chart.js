@@ -43,7 +43,11 @@ export function chart(queue, resource, trend) {
   // A child has one colour in all charts, unless there are too few colours for that.
   const colour = (index) => `series-${names.length > COLOURS ? index % COLOURS : names.indexOf(children[index].queue)}`;
   let stacked = zero;
-  const layers = children.map((child, index) => area(colour(index), stacked, (stacked = plus(stacked, padded(child.used)))));
+  const layers = children.map((child, index) => {
+    const below = stacked;
+    stacked = plus(below, padded(child.used));
+    return area(colour(index), below, stacked);
+  });
   const hasRest = used.some((value, index) => value > stacked[index] * 1.001);
   const restKind = children.length ? "foreign" : "used";
   const hasBorrowed = !children.length && used.some((value) => value > guarantee * 1.001);

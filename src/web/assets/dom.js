@@ -50,7 +50,7 @@ export function render(parent, ...children) {
   const kind = (item) => `${item?.tag} ${item?.key}`;
   const spare = Map.groupBy(parent.childNodes, (node) => kind(described.get(node)));
   const pairs = flatten(children).map((next) => [spare.get(kind(next))?.shift() ?? create(parent, next), next]);
-  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  for (const node of [...spare.values()].flat()) node.remove();
   const focused = document.activeElement;
   let place = parent.firstChild;
   for (const [node, next] of pairs) {

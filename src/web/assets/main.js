@@ -101,7 +101,8 @@ function signOut() {
 
 function switchTheme() {
   const isDark = getComputedStyle(document.documentElement).colorScheme === "dark";
-  localStorage.setItem(THEME, (document.documentElement.dataset.theme = isDark ? "light" : "dark"));
+  document.documentElement.dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem(THEME, document.documentElement.dataset.theme);
 }
 
 function togglePause() {
