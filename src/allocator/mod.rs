@@ -193,6 +193,7 @@ impl Allocator {
 
     /// Works out every kept sum, index and remembered result again from the pods and nodes, and
     /// names each that differs. It changes nothing, and returns nothing unless there is a fault.
+    #[cfg(any(test, feature = "bench"))]
     pub fn recount(&self) -> Vec<String> {
         let mut recount = Recount::new(&self.ledger);
         let mut found: Vec<_> = std::iter::from_fn(|| self.recount_step(&mut recount)).flatten().collect();

@@ -217,7 +217,12 @@ fn test(arguments: &[String]) -> Result<()> {
     tools::kubernetes()?;
     tools::java()?;
     tools::SPARK_VERSIONS.into_iter().try_for_each(|version| tools::spark(version).map(drop))?;
+    // A cluster test waits for a third of its time.
+    let threads = std::thread::available_parallelism()?.get() * 3 / 2;
     let status = tools::cargo()
+        .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string()))
+        // With these, Kubernetes' servers start with a quarter less CPU time.
+        .envs([("GOGC", "400"), ("GOMAXPROCS", "1")])
         .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
         .args(arguments)
         .status()?;
