@@ -1,4 +1,4 @@
-//! A replica's mirror while a namespace changes its mode, on a clock that the test sets.
+//! A replica's mirror while a namespace changes its mode and pods are adopted, on a clock that the test sets.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,6 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::adoption::Adopter;
+use super::calls::{Call, Failure, Outbox, Reply};
+use super::clock::Now;
 use super::mirror::Mirror;
 use super::{PodChange, PodList, Watched};
 use crate::allocator::tests::world::node;
@@ -192,4 +195,26 @@ fn every_way_in_which_a_pod_can_wait_for_sparkyard_is_undone() {
         let found = PodChange::in_mode(off, &typed(&pod), true, Some("sparkyard")).unguarded.unwrap();
         assert_eq!(found.leftover, expected, "{changes:?}");
     }
+}
+
+#[test]
+fn the_eviction_of_a_pod_in_no_queue_is_for_the_version_that_was_judged() {
+    let mut site = Site::new(Mode::Enforce);
+    site.now.0 += 600_000;
+    let mut raw = site.executor("others", "late", "a", None);
+    raw["metadata"]["resourceVersion"] = "7".into();
+    site.show(raw.clone(), true);
+    let (mut adopter, mut outbox) = (Adopter::default(), Outbox::default());
+    let now = Now { wall: Time(site.now.0 + 10_000), ..Now::default() };
+    site.ask(|known| {
+        adopter.poll(known, &mut outbox, now);
+        adopter.handle("late".into(), Ok(Reply::Pod(Some(typed(&raw).into()))), known, &mut outbox, now);
+        let conflict = Failure { code: Some(409), message: String::new() };
+        adopter.handle("late".into(), Err(conflict), known, &mut outbox, now);
+    });
+    let [(_, Call::ReadPod { .. }), (_, Call::Evict { version, .. })] = &outbox.calls[..] else {
+        panic!("{:?}", outbox.calls)
+    };
+    assert_eq!(version.as_deref(), Some("7"));
+    assert!(outbox.events.is_empty(), "an eviction that did not happen is not reported");
 }

@@ -37,7 +37,7 @@ fn every_rule_holds_with_every_kind_of_preemption() {
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 28] = [
+    let cases: [(&str, &[u64]); 27] = [
         ("the zone has no nodes for executors in a partition of their own", &[1367, 5790, 7996, 12442]),
         ("a probe is granted before its tie to spot nodes is written", &[9721]),
         ("the call that deletes a probe is lost", &[7588]),
@@ -65,7 +65,6 @@ fn every_rule_holds_in_the_rare_cases() {
         ("a queue is within its maximum only by a deletion that is then lost", &[39172, 56652]),
         ("a pod that the last leader missed is as old as one that goes unseen", &[43367]),
         ("a driver is due to start early while it is being moved", &[62202]),
-        ("the eviction of a pod that missed the webhook lands after its adoption", &[90926]),
     ];
     let runs = cases
         .iter()
