@@ -165,6 +165,9 @@ fn a_missed_pod_is_not_taken_for_one_of_the_same_second_that_is_gone() {
     assert_eq!(bill_after(vec![of_job(2, End::NotYet), of_job(1, End::NotYet)]), (120.0, 0.0));
     assert_eq!(bill_after(vec![of_job(1, End::NotYet), of_job(3, End::NotYet)]), (175.0, 55.0));
     assert_eq!(bill_after(vec![of_job(1, End::At(at(104))), of_job(3, End::NotYet)]), (169.0, 55.0));
+    // Nor for one whose end is known.
+    let all = vec![of_job(1, End::At(at(104))), of_job(2, End::NotYet), of_job(3, End::NotYet)];
+    assert_eq!(bill_after(all), (174.0, 50.0));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::resources::Resources;
 
 /// A run is remembered this long after its last pod. A client-mode one may get more pods.
 const RUN_KEPT: Duration = Duration::from_mins(1);
-/// A pod whose end nobody saw is charged for half of the time in doubt, but for no longer than this.
+/// A pod whose end nobody saw is charged for half of the time in doubt. No guess is longer than this.
 const LONGEST_GUESS: Duration = Duration::from_hours(1);
 /// The same for an executor that had outlived its driver already.
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
@@ -192,7 +192,8 @@ impl Comparison<'_> {
             older.iter().for_each(|stretch| found += &stretch.line.size);
             for Stretch { line, from, .. } in self.missed_pods(run, older) {
                 found -= &line.size;
-                charges.extend(self.by_queue(line, line.size.clone(), (*from, self.since)));
+                let from = Time(self.since.0 - self.since.since(*from).min(LONGEST_GUESS).as_millis() as i64);
+                charges.extend(self.by_queue(line, line.size.clone(), (from, self.since)));
             }
             charges.extend(self.lost_pods(name, run, found));
         }
@@ -205,11 +206,10 @@ impl Comparison<'_> {
         let Some(count) = run.pod_count else { return Vec::new() };
         let may_have_ended = |end| matches!(end, End::At(end) if end <= self.since + ENDS_DIFFER_BY);
         older.retain(|stretch| !stretch.line.is_observed && !may_have_ended(stretch.end));
-        let live = older.iter().filter(|stretch| stretch.end == End::NotYet).count();
         let sum = older.iter().fold(0_u16, |sum, stretch| sum.wrapping_add(stretch.fingerprint));
         let is_one_swapped = older.len() == count && run.pod_sum.is_some_and(|stored| stored != sum);
-        older.sort_by_key(|stretch| (stretch.end == End::NotYet, stretch.from));
-        older.split_off(older.len() - live.saturating_sub(count).max(is_one_swapped.into()))
+        older.sort_by_key(|stretch| stretch.from);
+        older.into_iter().skip(count.saturating_sub(is_one_swapped.into())).collect()
     }
 
     /// Charges for the pods that another leader had beyond those that were `found` here.
