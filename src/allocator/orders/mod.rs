@@ -45,7 +45,12 @@ pub fn authorise(
         return Err(Refusal::PodIsLeaving);
     }
     let (order, queue, priority) = match order {
-        Order::Kill => (order, job.queue.clone(), job.priority),
+        Order::Kill => {
+            if commit {
+                moves.undo_by_kill(&job, now);
+            }
+            (order, job.queue.clone(), job.priority)
+        }
         Order::Priority { priority: wanted } => {
             let max = ledger.settings(app).max_priority;
             if wanted > max {

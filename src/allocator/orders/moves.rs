@@ -17,6 +17,8 @@ struct Move {
     app: AppKey,
     queue: Name,
     until: Time,
+    /// See [`Moves::undo_by_kill`].
+    is_by_kill: bool,
 }
 
 #[derive(Debug, Default)]
@@ -50,15 +52,27 @@ impl Moves {
 
     pub(super) fn begin(&mut self, ledger: &mut Ledger, app: &AppKey, queue: Name, now: Time) {
         self.0.retain(|other| other.app != *app);
-        self.0.push(Move { app: app.clone(), queue, until: now + MOVE_SHOWS_WITHIN });
+        self.0.push(Move { app: app.clone(), queue, until: now + MOVE_SHOWS_WITHIN, is_by_kill: false });
         ledger.set_moving(app, true);
         self.reserve(ledger, None);
     }
 
+    /// A kill that is given before a move has shown names the old queue, and so takes the job back there.
+    /// Until the kill shows, the job keeps its room in that queue and does not grow.
+    pub(super) fn undo_by_kill(&mut self, job: &Job, now: Time) {
+        self.0.retain(|other| other.app != job.key || !other.is_by_kill);
+        if self.0.iter().any(|other| other.app == job.key) {
+            let (app, queue) = (job.key.clone(), job.queue.clone());
+            self.0.push(Move { app, queue, until: now + MOVE_SHOWS_WITHIN, is_by_kill: true });
+        }
+    }
+
     /// Forgets the moves that have shown or lapsed, and reserves the room of the others.
     pub fn renew(&mut self, ledger: &mut Ledger, now: Time) {
-        self.0.retain(|Move { app, queue, until }| {
-            let is_pending = now < *until && ledger.app(app).is_some_and(|app| app.job.queue != *queue);
+        self.0.retain(|Move { app, queue, until, is_by_kill }| {
+            let has_shown = |app: &App| if *is_by_kill { app.is_over() } else { app.job.queue == *queue };
+            // A kill's entry comes after its move's, so it has the last word.
+            let is_pending = now < *until && !ledger.app(app).is_none_or(has_shown);
             ledger.set_moving(app, is_pending);
             is_pending
         });

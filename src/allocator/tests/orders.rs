@@ -67,6 +67,23 @@ fn a_move_keeps_its_room_until_it_shows_or_lapses() {
 }
 
 #[test]
+fn a_kill_that_undoes_an_unseen_move_finds_the_job_no_larger_and_its_old_room_free() {
+    let mut world = World::new(POLICY, &[16]);
+    world.submit(job("j", "a", 7));
+    let [moved, _kill] = [to("b"), Order::Kill]
+        .map(|order| world.allocator.authorise(&uid("j"), order, ("alice", &[]), true, world.now).unwrap());
+    world.edit(&uid("j"), |pod| {
+        let job = Arc::make_mut(&mut pod.job);
+        (job.queue, job.amendment) = (moved.queue.clone(), Some(Arc::new(moved)));
+    });
+    world.submit(job("rival", "a", 4).client());
+    assert_eq!(cores(&world, ["a", "b"]), [0, 4]);
+    // The kill was never stored.
+    world.run(11);
+    assert_eq!(cores(&world, ["a", "b"]), [4, 6]);
+}
+
+#[test]
 fn each_order_needs_its_right_and_its_room() {
     let mut world = World::new(POLICY, &[16]);
     world.submit(job("j", "a", 3));
