@@ -37,7 +37,7 @@ fn every_rule_holds_with_every_kind_of_preemption() {
 /// Each of these has a rare overlap of faults that the first 200 seeds lack.
 #[test]
 fn every_rule_holds_in_the_rare_cases() {
-    let cases: [(&str, &[u64]); 27] = [
+    let cases: [(&str, &[u64]); 29] = [
         ("the zone has no nodes for executors in a partition of their own", &[1367, 5790, 7996, 12442]),
         ("a probe is granted before its tie to spot nodes is written", &[9721]),
         ("the call that deletes a probe is lost", &[7588]),
@@ -59,11 +59,16 @@ fn every_rule_holds_in_the_rare_cases() {
         ("an executor from before a move is adopted after it", &[15176]),
         ("a job is moved before its first reading, and all replicas fail", &[22554]),
         ("the last leader gave a grant's room away before it had taken the grant off its pod", &[31443]),
-        ("a kill follows a move that the watch has not shown", &[37861]),
+        ("a kill follows a move that the watch has not shown", &[37861, 74197, 76425]),
         ("a driver's reserved node is never offered, and the others are held", &[38062]),
         ("an executor is settled after its driver has gone", &[38698]),
         ("a queue is within its maximum only by a deletion that is then lost", &[39172, 56652]),
         ("a pod that the last leader missed is as old as one that goes unseen", &[43367]),
+        (
+            "a pod that the last leader missed has ended, or one beside it has",
+            &[50320, 51607, 53762, 57358, 82387, 85509, 90740, 99132],
+        ),
+        ("a driver gets its node before its grant is written, and the leader starts over", &[59352]),
         ("a driver is due to start early while it is being moved", &[62202]),
     ];
     let runs = cases

@@ -44,13 +44,25 @@ pub fn shape_for(ledger: &Ledger, app: &App, role: Role, shape: &Shape) -> Shape
         if job.zones == Zones::One {
             let stays =
                 |zone: &Name| role == Role::Driver || !must_leave(ledger, app, shape, placement.spot, zone);
-            placement.zone = app.placement.zone.clone().filter(stays).map_or(Zone::Open, Zone::In);
+            placement.zone = zone_of(ledger, app).filter(stays).map_or(Zone::Open, Zone::In);
         }
         // What holds for one such pod holds for its like. That one is at kube-scheduler, which says when it changes.
         if shape.constraints.keeps_apart && app.pods.misplaced > 0 {
             placement.refused = app.placement.refused(role).cloned();
         }
     })
+}
+
+/// A job's zone under `zones: one`. A pod that had no gate can get its node before its grant is written
+/// on it, and then only that node tells a later leader.
+pub fn zone_of(ledger: &Ledger, app: &App) -> Option<Name> {
+    let charged = if app.is_split() { app.pods.charged_executors } else { app.pods.charged };
+    if app.placement.zone.is_some() || app.job.zones == Zones::Any || charged == 0 {
+        return app.placement.zone.clone();
+    }
+    let mut entries = ledger.entries(app).filter(|entry| entry.pod.role == Role::Executor || !app.is_split());
+    let (node, _) = entries.find_map(|entry| entry.pod.bound.as_ref())?;
+    Some(ledger.nodes().get(node)?.node.as_ref()?.zone()?.into())
 }
 
 /// Whether the executors have to choose their zone anew: they have a partition of their own, none of

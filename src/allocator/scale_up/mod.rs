@@ -167,7 +167,7 @@ impl ScaleUp {
                 || ledger.scales_to(partition).is_some() && autoscaler.expects_nodes()
         };
         survey.candidates.retain(|candidate| has_waited(candidate) && may_go(candidate));
-        let chosen = choose(survey, autoscaler);
+        let chosen = choose(ledger, survey, autoscaler);
         autoscaler.note_probes(chosen.len());
         steps.probes.extend(chosen);
     }
@@ -230,13 +230,14 @@ fn sight(ledger: &Ledger, partition: usize) -> Sighting {
 /// Takes the last pods in line, which go on asking for as long as nodes are lacking. Each kind of pod
 /// gets one probe before any gets a second.
 fn choose(
+    ledger: &Ledger,
     Survey { candidates, mut kinds, probes, .. }: Survey<'_>,
     autoscaler: &Autoscaler,
 ) -> Vec<(Uid, Pin)> {
     let (mut chosen, mut others) = (Vec::new(), Vec::new());
     for candidate in candidates.into_iter().rev() {
         let has_allowance = chosen.len() < autoscaler.allowance() && kinds.len() < autoscaler.kinds();
-        let is_new = has_allowance && kinds.insert(kind_of(candidate.app, candidate.entry));
+        let is_new = has_allowance && kinds.insert(kind_of(ledger, candidate.app, candidate.entry));
         if is_new || candidate.is_in_gang { chosen.push(candidate) } else { others.push(candidate) }
     }
     let room =

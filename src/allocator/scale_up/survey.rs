@@ -7,7 +7,7 @@ use crate::allocator::grant::Nominations;
 use crate::allocator::ledger::{App, Ask, Gang, Ledger, PodEntry, Stage};
 use crate::allocator::limits::asks::wanted_gang;
 use crate::allocator::limits::growth::Coming;
-use crate::allocator::limits::placement::{choices, shape_of, with_spot_under};
+use crate::allocator::limits::placement::{choices, shape_of, with_spot_under, zone_of};
 use crate::allocator::model::{Barrier, Name, Pin, SpotUse, Time, Wait, ZONE_LABEL, Zone};
 use crate::policy::{Labels, Role, Spot};
 use crate::resources::Resources;
@@ -41,8 +41,8 @@ pub fn probing_since(entry: &PodEntry) -> Time {
 /// Pods of one kind are served by the same nodes, as far as their requests and selectors tell.
 pub type Kind = (Resources, Labels, Spot, Option<Name>);
 
-pub fn kind_of(app: &App, entry: &PodEntry) -> Kind {
-    let (shape, zone) = (&entry.pod.shape, app.placement.zone.clone());
+pub fn kind_of(ledger: &Ledger, app: &App, entry: &PodEntry) -> Kind {
+    let (shape, zone) = (&entry.pod.shape, zone_of(ledger, app));
     let mut selector = shape.constraints.selector.clone();
     // A pin adds the job's zone, and must not make a probe another kind than the pods that it stands for.
     let own_zone = selector.remove(ZONE_LABEL).map(Name::from);
@@ -104,7 +104,7 @@ impl<'a> Survey<'a> {
 
     /// A hopeless probe goes on asking, but leaves its part of the limits and of the window to others.
     fn add_probe(&mut self, app: &'a App, entry: &PodEntry, ask: &Ask, now: Time) {
-        let (ledger, kind) = (self.ledger, kind_of(app, entry));
+        let (ledger, kind) = (self.ledger, kind_of(self.ledger, app, entry));
         let is_overdue = now >= probing_since(entry) + ledger.policy().wait_for_nodes;
         let fits_no_node =
             || ledger.nodes().fitting_when_empty(self.partition, &Gang::single(&entry.pod.shape)).is_none();
@@ -153,7 +153,8 @@ impl<'a> Survey<'a> {
                 return;
             }
             let is_gated = entry.pod.barrier == Barrier::Gate && entry.probed.is_none();
-            let is_hopeless = || !self.hopeless.is_empty() && self.hopeless.contains(&kind_of(app, entry));
+            let is_hopeless =
+                || !self.hopeless.is_empty() && self.hopeless.contains(&kind_of(self.ledger, app, entry));
             if !is_gated || nominations.contains(&entry.pod.uid) {
                 continue;
             }

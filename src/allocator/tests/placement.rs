@@ -216,6 +216,19 @@ fn a_job_keeps_the_roomiest_zone_through_a_restart_and_grows_there() {
 }
 
 #[test]
+fn a_job_keeps_its_zone_though_no_grant_was_written_on_its_pods() {
+    for spec in [job("j", "a", 11), job("j", "a", 12).client()] {
+        let mut cloud = zoned("queues: [{name: a}]");
+        cloud.submit(in_one_zone(spec));
+        let pods: Vec<_> = cloud.pods_of("j").map(|pod| pod.uid.clone()).collect();
+        pods.iter().for_each(|uid| cloud.edit(uid, |pod| pod.grant = None));
+        cloud.restart();
+        cloud.run(10);
+        assert_eq!((cloud.on("j", (ZONE_LABEL, "y")), cloud.placed(["j"])), (8, [8]));
+    }
+}
+
+#[test]
 fn a_job_takes_the_zone_of_its_executors_volumes_even_if_that_has_no_node() {
     let mut cloud = zoned("queues: [{name: a}]");
     cloud.groups.push((labelled("z", &[(ZONE_LABEL, "z")]), 9));
