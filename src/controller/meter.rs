@@ -48,10 +48,11 @@ pub struct Listed {
 
 #[derive(Debug, Default)]
 pub struct Meter {
-    /// A hash table of this size would double under churn, and hold the lock while it does.
-    live: BTreeMap<Uid, Stretch>,
+    /// A hash table of this size would double under churn, and hold the lock while it does. Readings share
+    /// the stretches.
+    live: BTreeMap<Uid, Arc<Stretch>>,
     /// Each with when that was noticed, oldest first.
-    ended: VecDeque<(Time, Uid, Stretch)>,
+    ended: VecDeque<(Time, Uid, Arc<Stretch>)>,
     /// One copy of each line, for all its pods.
     lines: HashSet<Arc<Line>>,
     /// Kept for the lines, because a created queue goes with its last job.
@@ -80,16 +81,17 @@ impl Meter {
             (self.last_number, self.has_news) = (self.last_number + 1, true);
             let (fingerprint, number) = (uid.fingerprint(), self.last_number);
             let stretch = Stretch { line, bound, from, end: End::NotYet, has_started, fingerprint, number };
-            self.live.insert(uid.clone(), stretch);
+            self.live.insert(uid.clone(), stretch.into());
             return;
         };
-        self.has_news |= has_started && !stretch.has_started;
-        stretch.has_started |= has_started;
+        if has_started && !stretch.has_started {
+            (Arc::make_mut(stretch).has_started, self.has_news) = (true, true);
+        }
         if stretch.line != line {
             let first_move =
                 line.left.iter().find(|left| stretch.line.left.iter().all(|known| known.at < left.at));
             let at = first_move.map_or(now, |left| left.at.min(now)).max(stretch.from);
-            let before = std::mem::replace(stretch, Stretch { line, from: at, ..*stretch });
+            let before = std::mem::replace(stretch, Stretch { line, from: at, ..**stretch }.into());
             self.push_ended(uid.clone(), before, End::At(at), now);
         }
     }
@@ -122,7 +124,15 @@ impl Meter {
                 let ((bound, from), has_started) =
                     (on_node(&pod, pod.grant.as_ref())?, pod.started.is_some());
                 let (line, fingerprint) = (self.line(&pod, ledgers.0, false, false), uid.fingerprint());
-                Some(Stretch { line, bound, from, end: End::NotYet, has_started, fingerprint, number: 0 })
+                Some(Arc::new(Stretch {
+                    line,
+                    bound,
+                    from,
+                    end: End::NotYet,
+                    has_started,
+                    fingerprint,
+                    number: 0,
+                }))
             });
             if let Some(stretch) = unknown.or_else(|| self.live.remove(&uid)) {
                 self.push_ended(uid, stretch, End::At(now.min(at + Duration::from_millis(500))), now);
@@ -158,12 +168,13 @@ impl Meter {
         self.has_news = true;
     }
 
-    fn push_ended(&mut self, uid: Uid, stretch: Stretch, end: End, now: Time) {
+    fn push_ended(&mut self, uid: Uid, mut stretch: Arc<Stretch>, end: End, now: Time) {
         if self.ended.len() >= MAX_ENDED {
             warn!("too many pods have ended that may not be billed yet, so the older half is forgotten");
             self.forget_unbilled(self.ended[MAX_ENDED / 2].0 + Duration::from_millis(1));
         }
-        self.ended.push_back((now, uid, Stretch { end, ..stretch }));
+        Arc::make_mut(&mut stretch).end = end;
+        self.ended.push_back((now, uid, stretch));
         self.has_news = true;
     }
 

@@ -117,7 +117,7 @@ pub struct AppView {
     pub diagnostics: Option<String>,
     pub wait: Option<Box<WaitView>>,
     #[serde(rename = "trouble")]
-    pub problem: Option<Problem>,
+    pub problem: Option<Arc<Problem>>,
     /// Set if its namespace is only observed. `queue` is then the one that it would get.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed: Option<Arc<Observation>>,

@@ -123,7 +123,7 @@ pub fn pod_views(allocator: &Allocator, view: &AppView, limit: usize) -> Vec<Pod
 }
 
 /// The first thing other than a queue that stands in the application's way.
-fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Problem> {
+fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Arc<Problem>> {
     let newest = app.pods.executors.back().map(|(arrival, _)| arrival.created);
     let seen = ledger.entries(app).filter_map(PodEntry::problem).find(|problem| problem.is_current(newest));
     let lost = || {
@@ -139,7 +139,7 @@ fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Problem> {
             since: node.not_ready_since?,
         })
     };
-    lost().or(seen.map(|problem| (**problem).clone())).or_else(|| {
+    let lacks_executors = || {
         let since = app.history.started? + EXECUTORS_DUE_AFTER;
         let wants_some = app.sizing.as_ref().is_some_and(|sizing| sizing.initial > 0 && !sizing.guessed);
         (wants_some && app.history.peak_executors == 0 && now >= since).then(|| Problem {
@@ -148,5 +148,6 @@ fn problem(ledger: &Ledger, app: &App, now: Time) -> Option<Problem> {
             message: "the driver runs, but none of its executors has been created".into(),
             since,
         })
-    })
+    };
+    lost().map(Arc::new).or(seen.cloned()).or_else(|| lacks_executors().map(Arc::new))
 }

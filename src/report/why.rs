@@ -113,7 +113,7 @@ impl Why {
 
 impl Report {
     pub fn why(&self, app: &AppView) -> Why {
-        let problem = app.problem.as_ref().map(Why::of_problem);
+        let problem = app.problem.as_deref().map(Why::of_problem);
         let why = match (&app.wait, problem) {
             (Some(wait), problem) => Why {
                 reason: wait.reason.to_string(),

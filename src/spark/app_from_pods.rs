@@ -114,7 +114,7 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
     let (having, waiting) = (sizes(false), sizes(true));
     let newest = executors().map(|executor| executor.arrival.created).max();
     let wait = live().find_map(|(pod, _)| wait(pod)).map(Box::new);
-    let mut problems = live().filter_map(|(_, facts)| facts.problem.as_deref());
+    let mut problems = live().filter_map(|(_, facts)| facts.problem.as_ref());
     Some(AppView {
         state: AppState::live(started.is_some(), false),
         diagnostics: wait.as_ref().map(|wait| wait.message.clone()),

@@ -25,7 +25,7 @@ pub fn activate(ledger: &mut Ledger, review_all: bool) {
 }
 
 fn could_start(ledger: &Ledger, app: &App) -> bool {
-    matches!(next_ask(ledger, app), Ok(_) | Err(Wait::Sizing))
+    matches!(next_ask(ledger, app).err().as_deref(), None | Some(Wait::Sizing))
 }
 
 /// The application with this rank, if the limit of its stage lets it pass.

@@ -359,7 +359,10 @@ impl App {
         match same {
             Some(shared) => pod.job = shared,
             None if pod.role == Role::Driver => {}
-            None => self.executor_job = Some(pod.job.clone()),
+            None => {
+                pod.job = Arc::new(pod.job.sharing_text_with(&self.job));
+                self.executor_job = Some(pod.job.clone());
+            }
         }
     }
 

@@ -39,7 +39,8 @@ pub struct Ask {
     pub total: Resources,
 }
 
-pub type NextAsk = Result<Arc<Ask>, Wait>;
+/// Every application remembers one, so both halves are only pointers.
+pub type NextAsk = Result<Arc<Ask>, Arc<Wait>>;
 
 impl Ask {
     pub fn new(pod: &Uid, gang: Gang) -> Self {

@@ -36,7 +36,7 @@ pub fn next_ask(ledger: &Ledger, app: &App) -> NextAsk {
 fn find_next_ask(ledger: &Ledger, app: &App) -> NextAsk {
     let mut asks = asks(ledger, app).take_while(|_| !app.is_over());
     let first = asks.next().unwrap_or(Err(Wait::DriverGone));
-    first.or_else(|wait| asks.find_map(Result::ok).ok_or(wait)).map(Arc::new)
+    first.or_else(|wait| asks.find_map(Result::ok).ok_or(wait)).map(Arc::new).map_err(Arc::new)
 }
 
 /// The pods that have to fit for this one to be granted, or why they never could on today's nodes.

@@ -57,16 +57,40 @@ impl Job {
         self.min_executors.unwrap_or_else(|| policy.lineage(&self.queue).queue.settings.min_executors)
     }
 
+    /// An equal job that keeps no second copy of the text which it has in common with `other`.
+    pub fn sharing_text_with(&self, other: &Self) -> Self {
+        let mut job = self.clone();
+        let pairs = [
+            (&mut job.namespace, &other.namespace),
+            (&mut job.id, &other.id),
+            (&mut job.name, &other.name),
+            (&mut job.user, &other.user),
+            (&mut job.queue, &other.queue),
+            (&mut job.partition, &other.partition),
+            (&mut job.account, &other.account),
+            (&mut job.conf.spark_version, &other.conf.spark_version),
+        ];
+        pairs
+            .into_iter()
+            .filter(|(own, other)| *own == *other)
+            .for_each(|(own, other)| own.clone_from(other));
+        job
+    }
+
     pub fn amended_at(&self) -> Option<Time> {
         self.amendment.as_ref().map(|amendment| amendment.at)
+    }
+
+    pub fn has_unannounced_order(&self) -> bool {
+        self.amendment.as_ref().is_some_and(|own| !own.announced)
     }
 
     /// Whether a pod with this job has to be rewritten to match its application's. A client-mode
     /// application has no driver pod, so each of its pods keeps a copy of the amendment.
     pub fn lags_behind(&self, app: &Self) -> bool {
         let needs_copy = matches!(self.key, AppKey::Client(_)) && self.amended_at() < app.amended_at();
-        let is_unannounced = self.amendment.as_ref().is_some_and(|own| !own.announced);
-        self.amended_at() <= app.amended_at() && (needs_copy || is_unannounced || self.queue != app.queue)
+        self.amended_at() <= app.amended_at()
+            && (needs_copy || self.has_unannounced_order() || self.queue != app.queue)
     }
 }
 

@@ -8,7 +8,8 @@ use super::time::Time;
 use super::uid::Uid;
 use crate::policy::names::short_hash;
 
-pub type Name = Arc<str>;
+/// Shared text. It takes half the room of an `Arc<str>` in the records that hold it.
+pub type Name = arcstr::ArcStr;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum AppKey {

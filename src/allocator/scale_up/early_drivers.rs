@@ -18,7 +18,8 @@ use crate::policy::Role;
 pub fn lacks_nodes_elsewhere(ledger: &Ledger, app: &App) -> bool {
     let partition = app.partition_of(Role::Executor);
     partition != app.partition
-        && matches!(next_ask(ledger, app), Err(Wait::NoSuchNode { .. } | Wait::TooLarge { .. }))
+        && next_ask(ledger, app)
+            .is_err_and(|wait| matches!(*wait, Wait::NoSuchNode { .. } | Wait::TooLarge { .. }))
         && executors_elsewhere(ledger, app).is_some_and(|gang| {
             !ledger.nodes().has_free_room(partition, &gang)
                 && Coming::new(ledger, partition).is_within_maximums(app, &gang.total())

@@ -167,7 +167,7 @@ impl ScaleUp {
                 || ledger.scales_to(partition).is_some() && autoscaler.expects_nodes()
         };
         survey.candidates.retain(|candidate| has_waited(candidate) && may_go(candidate));
-        let chosen = choose(ledger, survey, autoscaler);
+        let chosen = choose(survey, autoscaler);
         autoscaler.note_probes(chosen.len());
         steps.probes.extend(chosen);
     }
@@ -230,8 +230,7 @@ fn sight(ledger: &Ledger, partition: usize) -> Sighting {
 /// Takes the last pods in line, which go on asking for as long as nodes are lacking. Each kind of pod
 /// gets one probe before any gets a second.
 fn choose(
-    ledger: &Ledger,
-    Survey { candidates, mut kinds, probes, .. }: Survey<'_>,
+    Survey { ledger, candidates, mut kinds, probes, .. }: Survey<'_>,
     autoscaler: &Autoscaler,
 ) -> Vec<(Uid, Pin)> {
     let (mut chosen, mut others) = (Vec::new(), Vec::new());

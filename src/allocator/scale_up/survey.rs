@@ -51,7 +51,7 @@ pub fn kind_of(ledger: &Ledger, app: &App, entry: &PodEntry) -> Kind {
 }
 
 pub struct Survey<'a> {
-    ledger: &'a Ledger,
+    pub ledger: &'a Ledger,
     partition: usize,
     coming: Coming<'a>,
     lacks_node: HashMap<Gang, bool>,

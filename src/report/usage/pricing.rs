@@ -32,9 +32,9 @@ pub fn price(
     }
     for ((day, queue), pieces) in queues {
         let share = borrowed_share(&pieces, guarantees.get(&queue).copied().unwrap_or_default());
-        for (Charge { key, size, is_estimate, .. }, from, to) in pieces {
+        for (Charge { key, rate, is_estimate, .. }, from, to) in pieces {
             let price = prices.of(&key.partition, key.spot);
-            let used = Amounts::per_second(size).times(to.since(from).as_secs_f64()).priced(price);
+            let used = rate.times(to.since(from).as_secs_f64()).priced(price);
             let borrowed = used.zip(share, |used, share| used * share).priced(price);
             let estimated = if *is_estimate { used } else { Amounts::default() };
             add(Key { period: day.clone(), ..key.clone() }, Figures { runs: 0, used, borrowed, estimated });
@@ -45,9 +45,8 @@ pub fn price(
 /// For each resource, which part of a queue's use was above its guarantee at the time.
 fn borrowed_share(pieces: &[Piece], guarantee: Amounts) -> Amounts {
     let mut changes = BTreeMap::<Time, Amounts>::new();
-    for (charge, from, to) in pieces {
-        let rate = Amounts::per_second(&charge.size);
-        *changes.entry(*from).or_default() += rate;
+    for (Charge { rate, .. }, from, to) in pieces {
+        *changes.entry(*from).or_default() += *rate;
         *changes.entry(*to).or_default() += rate.times(-1.0);
     }
     let [mut rate, mut used, mut borrowed] = [Amounts::default(); 3];

@@ -54,7 +54,7 @@ pub type Guarantees = BTreeMap<(Name, Name, bool), Amounts>;
 pub struct Reading {
     pub at: Time,
     /// Those that go on, and those that have ended and may not be billed yet.
-    pub stretches: Vec<Stretch>,
+    pub stretches: Vec<Arc<Stretch>>,
     /// This replica's earlier readings that the journal may end with: each one's time and highest number.
     pub earlier: Vec<(Time, u64)>,
     /// If the journal ends with none of those, the pods up to this number may be in it.

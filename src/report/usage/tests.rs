@@ -59,7 +59,7 @@ impl Store {
         let (prices, earlier) = (self.prices.clone(), Vec::new());
         assert!(self.journal.add(&Reading {
             at: at(seconds),
-            stretches,
+            stretches: stretches.into_iter().map(Arc::new).collect(),
             earlier,
             perhaps_billed: 1,
             prices,

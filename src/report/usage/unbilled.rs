@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::figures::Amounts;
 use super::reading::{End, Line, Reading, Stretch};
 use super::rows::Key;
 use crate::allocator::{Name, Time};
@@ -42,7 +43,8 @@ pub type Runs = BTreeMap<Name, Run>;
 #[derive(Debug)]
 pub struct Charge {
     pub key: Key,
-    pub size: Resources,
+    /// What its pods come to in one second.
+    pub rate: Amounts,
     pub from: Time,
     pub to: Time,
     pub is_estimate: bool,
@@ -74,7 +76,7 @@ pub fn find(reading: &Reading, since: Time, stored: Option<&Runs>) -> Unbilled {
     // A driver that was moved has several stretches, of which only the last says when it ended.
     let mut drivers: Vec<_> = reading.stretches.iter().filter(|stretch| stretch.line.is_driver).collect();
     drivers.sort_by_key(|stretch| stretch.from);
-    let drivers = drivers.into_iter().map(|stretch| (&stretch.line.run, stretch)).collect();
+    let drivers = drivers.into_iter().map(|stretch| (&stretch.line.run, &**stretch)).collect();
     let own_last = reading.earlier.iter().find(|(at, _)| *at == since).map(|(_, number)| *number);
     let comparison = Comparison { reading, since, stored, own_last, drivers };
     let mut unbilled = comparison.runs();
@@ -152,13 +154,13 @@ impl Comparison<'_> {
     }
 
     /// Divides a pod's time among the queues that its job was in.
-    fn by_queue(&self, line: &Line, size: Resources, (mut from, to): (Time, Time)) -> Vec<Charge> {
+    fn by_queue(&self, line: &Line, size: &Resources, (mut from, to): (Time, Time)) -> Vec<Charge> {
         let (key, is_observed) = (self.key(line), line.is_observed);
         let stays = line.left.iter().map(|left| (&left.queue, left.at)).chain([(&key.queue, to)]);
         let charges = stays.map(|(queue, until)| {
             let (key, to) = (Key { queue: queue.clone(), ..key.clone() }, until.clamp(from, to));
             let from = std::mem::replace(&mut from, to);
-            Charge { key, size: size.clone(), from, to, is_estimate: false, is_observed }
+            Charge { key, rate: Amounts::per_second(size), from, to, is_estimate: false, is_observed }
         });
         charges.filter(|charge| charge.from < charge.to).collect()
     }
@@ -171,7 +173,7 @@ impl Comparison<'_> {
             }
         }
         let charges = alike.into_iter().flat_map(|((line, span, is_estimate), count)| {
-            let charges = self.by_queue(line, line.size.times(count), span);
+            let charges = self.by_queue(line, &line.size.times(count), span);
             charges.into_iter().map(move |charge| Charge { is_estimate, ..charge })
         });
         charges.collect()
@@ -193,7 +195,7 @@ impl Comparison<'_> {
             for Stretch { line, from, .. } in self.missed_pods(run, older) {
                 found -= &line.size;
                 let from = Time(self.since.0 - self.since.since(*from).min(LONGEST_GUESS).as_millis() as i64);
-                charges.extend(self.by_queue(line, line.size.clone(), (from, self.since)));
+                charges.extend(self.by_queue(line, &line.size, (from, self.since)));
             }
             charges.extend(self.lost_pods(name, run, found));
         }
@@ -216,11 +218,11 @@ impl Comparison<'_> {
     fn lost_pods(&self, name: &Name, run: &Run, mut found: Resources) -> Vec<Charge> {
         let (from, to) = (self.since, self.guess_end(name, self.since, self.reading.at));
         let charges = run.pods.iter().map(|(key, had)| {
-            let size = (had - &found).at_least_zero();
+            let rate = Amounts::per_second(&(had - &found).at_least_zero());
             found = (&found - had).at_least_zero();
-            Charge { key: key.clone(), size, from, to, is_estimate: true, is_observed: false }
+            Charge { key: key.clone(), rate, from, to, is_estimate: true, is_observed: false }
         });
-        charges.filter(|charge| from < to && !charge.size.is_zero()).collect()
+        charges.filter(|charge| from < to && !charge.rate.is_zero()).collect()
     }
 
     fn runs(&self) -> Unbilled {
