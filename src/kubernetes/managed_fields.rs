@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, DeserializeSeed, Error, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -71,14 +71,20 @@ fn split<K: DeserializeOwned, M: DeserializeOwned>(json: &str) -> serde_json::Re
     Ok((rest, metadata.map(|Metadata(metadata)| metadata)))
 }
 
-/// For `deserialize_with`. What does not have an object's form is read as it is.
+struct Object(Value);
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (mut object, metadata): (Map<_, _>, _) =
+            deserializer.deserialize_map(Apart("metadata", PhantomData))?;
+        object.extend(metadata.map(|Metadata(metadata)| ("metadata".to_owned(), metadata)));
+        Ok(Self(object.into()))
+    }
+}
+
+/// For `deserialize_with`. It reads an object or `null`.
 pub fn parse_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
-    let raw = Box::<RawValue>::deserialize(deserializer)?;
-    let Ok((mut object, metadata)) = split::<Map<String, Value>, Value>(raw.get()) else {
-        return serde_json::from_str(raw.get()).map_err(D::Error::custom);
-    };
-    object.extend(metadata.map(|metadata| ("metadata".to_owned(), metadata)));
-    Ok(object.into())
+    Ok(Option::deserialize(deserializer)?.map(|Object(object)| object).unwrap_or_default())
 }
 
 pub fn parse_object<K: Resource + DeserializeOwned>(json: &str) -> serde_json::Result<K> {

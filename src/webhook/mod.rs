@@ -46,56 +46,52 @@ use review::{Allowed, Request, Review, Verdict};
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 
 pub fn router(replica: Arc<Replica>) -> Router {
-    Router::new()
-        .route(
-            "/mutate",
-            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
-                handle(&replica, "/mutate", &body, async |request| mutation(&replica, request).await).await
-            }),
-        )
-        .route(
-            "/validate",
-            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
-                handle(&replica, "/validate", &body, async |request| validation(&replica, request).await)
-                    .await
-            }),
-        )
-        // Orders have a route of their own, so that an older release, which lacks it, refuses them all.
-        .route(
-            "/orders",
-            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
-                handle(&replica, "/orders", &body, async |request| orders::authorise(&replica, request).await)
-                    .await
-            }),
-        )
-        .route(
-            "/observe",
-            post(|State(replica): State<Arc<Replica>>, body: Bytes| async move {
-                handle(&replica, "/observe", &body, async |request| Ok(observation(&replica, request))).await
-            }),
-        )
+    let add = |router: Router<_>, route: Route| {
+        router.route(route.path(), post(move |State(replica), body| handle(replica, route, body)))
+    };
+    let routes = [Route::Mutate, Route::Validate, Route::Orders, Route::Observe];
+    routes
+        .into_iter()
+        .fold(Router::new(), add)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(replica)
 }
 
-async fn handle(
-    replica: &Replica,
-    route: &'static str,
-    body: &[u8],
-    judge: impl AsyncFnOnce(&Request) -> Verdict,
-) -> Response {
-    if body.len() > MAX_VALUES && count_values(body) > MAX_VALUES {
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", prefix = "/")]
+enum Route {
+    Mutate,
+    Validate,
+    /// Orders have a route of their own, so that an older release, which lacks it, refuses them all.
+    Orders,
+    Observe,
+}
+
+impl Route {
+    fn path(self) -> &'static str {
+        self.into()
+    }
+}
+
+async fn handle(replica: Arc<Replica>, route: Route, body: Bytes) -> Response {
+    if body.len() > MAX_VALUES && count_values(&body) > MAX_VALUES {
         return (StatusCode::PAYLOAD_TOO_LARGE, format!("the review has more than {MAX_VALUES} values\n"))
             .into_response();
     }
-    match serde_json::from_slice::<Review>(body) {
+    match serde_json::from_slice::<Review>(&body) {
         Ok(Review { mut request }) => {
             let is_skipped =
-                matches!(route, "/mutate" | "/validate") && !is_enforced(replica, &request).await;
+                matches!(route, Route::Mutate | Route::Validate) && !is_enforced(&replica, &request).await;
             request.set_mode(replica.mode_of(&request.namespace).unwrap_or_default());
-            let verdict = if is_skipped { Ok(Allowed::default()) } else { judge(&request).await };
+            let verdict = match route {
+                _ if is_skipped => Ok(Allowed::default()),
+                Route::Mutate => mutation(&replica, &request).await,
+                Route::Validate => validation(&replica, &request).await,
+                Route::Orders => orders::authorise(&replica, &request).await,
+                Route::Observe => Ok(observation(&replica, &request)),
+            };
             if !request.dry_run {
-                replica.metrics.note_admission(route, verdict.as_ref().err());
+                replica.metrics.note_admission(route.path(), verdict.as_ref().err());
             }
             Json(request.respond(verdict)).into_response()
         }

@@ -115,7 +115,7 @@ impl Request {
             Ok(Allowed { patch, warnings }) => {
                 if !patch.0.is_empty() {
                     response["patchType"] = "JSONPatch".into();
-                    response["patch"] = json!(ByteString(json!(patch).to_string().into_bytes()));
+                    response["patch"] = json!(ByteString(patch.to_string().into_bytes()));
                 }
                 if !warnings.is_empty() {
                     response["warnings"] = warnings.into();

@@ -57,7 +57,10 @@ fn sent_by(sender: &str, name: &str, change: impl FnOnce(&mut Value)) -> Value {
 
 /// The object after the patch in the response, or the refusal.
 pub(super) async fn call(replica: &Replica, request: &Value, mutating: bool) -> Result<Value, String> {
-    let typed = Request::deserialize(request).unwrap();
+    let Ok(typed) = Request::deserialize(request) else {
+        assert!(!request["object"]["metadata"].is_object(), "only the API server's own part must be sound");
+        return Err("the review cannot be read".to_owned());
+    };
     let verdict = if mutating {
         super::mutation(replica, &typed).await
     } else {
