@@ -10,13 +10,6 @@ use serde::{Deserialize, Serialize};
 pub struct Time(pub i64);
 
 impl Time {
-    /// To the second, in UTC.
-    pub fn rfc3339(self) -> impl std::fmt::Display {
-        const YEAR_10000: i64 = 253_402_300_800;
-        let seconds = (self.0 / 1000).clamp(0, YEAR_10000 - 1).cast_unsigned();
-        humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + Duration::from_secs(seconds))
-    }
-
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

@@ -141,9 +141,9 @@ pub enum Wait {
         "the free room is kept for pods that are ahead of it, in queue {queue} or in one further below its guarantee"
     )]
     Behind { queue: Name, priority_helps: bool },
-    #[error("it lacks only a node, and has waited since {} for the autoscaler to buy one", since.rfc3339())]
+    #[error("it lacks only a node, and has waited since {since} for the autoscaler to buy one")]
     NewNode { since: Time },
-    #[error("{cause}; since {} it has waited for a node to be bought, if the cluster has an autoscaler", since.rfc3339())]
+    #[error("{cause}; since {since} it has waited for a node to be bought, if the cluster has an autoscaler")]
     AskedForNode { cause: Box<Wait>, since: Time },
 }
 
