@@ -54,14 +54,17 @@ pub fn shape_for(ledger: &Ledger, app: &App, role: Role, shape: &Shape) -> Shape
 }
 
 /// A job's zone under `zones: one`. A pod that had no gate can get its node before its grant is written
-/// on it, and then only that node tells a later leader.
+/// on it, and then only that node tells a later leader. One that missed the webhook may be in any zone.
 pub fn zone_of(ledger: &Ledger, app: &App) -> Option<Name> {
     let charged = if app.is_split() { app.pods.charged_executors } else { app.pods.charged };
     if app.placement.zone.is_some() || app.job.zones == Zones::Any || charged == 0 {
         return app.placement.zone.clone();
     }
-    let mut entries = ledger.entries(app).filter(|entry| entry.pod.role == Role::Executor || !app.is_split());
-    let (node, _) = entries.find_map(|entry| entry.pod.bound.as_ref())?;
+    let node_of_one = |missed_webhook: bool| {
+        let pods = ledger.entries(app).filter(|entry| entry.pod.missed_webhook == missed_webhook);
+        pods.filter(|entry| entry.pod.role == Role::Executor || !app.is_split()).find_map(PodEntry::node)
+    };
+    let node = node_of_one(false).or_else(|| node_of_one(true))?;
     Some(ledger.nodes().get(node)?.node.as_ref()?.zone()?.into())
 }
 

@@ -229,6 +229,20 @@ fn a_job_keeps_its_zone_though_no_grant_was_written_on_its_pods() {
 }
 
 #[test]
+fn an_executor_that_missed_the_webhook_does_not_decide_its_jobs_zone() {
+    let mut cloud = zoned("queues: [{name: a}]");
+    cloud.submit(in_one_zone(job("j", "a", 12).client()));
+    let mut pods: Vec<_> = cloud.pods_of("j").map(|pod| (pod.arrival, pod.uid.clone())).collect();
+    pods.sort();
+    pods.iter().for_each(|(_, uid)| cloud.edit(uid, |pod| pod.grant = None));
+    let elsewhere = Some(("x1".into(), cloud.now));
+    cloud.edit(&pods[0].1, |pod| (pod.missed_webhook, pod.bound) = (true, elsewhere));
+    cloud.restart();
+    cloud.run(10);
+    assert_eq!(["x", "y"].map(|zone| cloud.on("j", (ZONE_LABEL, zone))), [1, 8]);
+}
+
+#[test]
 fn a_job_takes_the_zone_of_its_executors_volumes_even_if_that_has_no_node() {
     let mut cloud = zoned("queues: [{name: a}]");
     cloud.groups.push((labelled("z", &[(ZONE_LABEL, "z")]), 9));
