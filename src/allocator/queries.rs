@@ -256,7 +256,7 @@ impl Allocator {
 
     /// The pods that do not show their application's last order yet, each with that application's job.
     pub fn unamended_pods(&self) -> Vec<(PodRef, Arc<Job>)> {
-        orders::unamended_pods(&self.ledger)
+        orders::unamended_pods(&self.ledger, &self.client_orders)
     }
 
     /// The stored orders that may be for the job of a new executor with this id and name.

@@ -2,6 +2,7 @@
 //! refusal or failure, and 2 for wrong usage.
 
 mod check;
+mod confirmation;
 mod dashboard;
 mod diff;
 mod doctor;

@@ -1,14 +1,13 @@
 //! `sparkyard kill`, `move` and `priority`. Each is one patch of a pod, which the webhook
 //! authorises from the caller's identity.
 
-use std::time::Duration;
-
 use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde::Serialize;
 use serde_json::json;
 
+use super::confirmation::Confirmation;
 use super::find::{AppName, Found, Search};
 use super::kubeconfig::Connection;
 use super::messages::refusal_of;
@@ -16,7 +15,7 @@ use super::operators::{KIND, SparkApplication};
 use super::screen::{self, Output, plain};
 use super::session::{Namespaces, Session, failure};
 use crate::allocator::{Amendment, Name, Order, Uid};
-use crate::kubernetes::{CallError, DEADLINE, OrderError, until_stored, within};
+use crate::kubernetes::{CallError, DEADLINE, within};
 use crate::policy::text::{quoted, some_of};
 use crate::report::AppView;
 use crate::spark::annotations::{ORDER, decode, encode};
@@ -24,8 +23,6 @@ use crate::spark::{observe, pod};
 
 /// In client mode an order is written on an executor, which may be gone by then. This many are tried.
 const PODS_TRIED: usize = 5;
-/// Long enough for a change of leader.
-const STORED_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct OrderFlags {
@@ -184,12 +181,13 @@ async fn write(
     };
     for (name, uid) in targets {
         let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {ORDER: encode(order)}}}));
+        let confirmation = Confirmation::prepare(session, app, &uid).await;
         match within(DEADLINE, session.pods(namespace).patch(&name, &PatchParams::default(), &patch)).await {
             Ok(stored) => {
                 let amendment = pod::annotation(&stored, ORDER).and_then(decode).context(
                     "Sparkyard's webhook did not see the order, so it has no effect; check that Sparkyard is installed, and as new as this command",
                 )?;
-                confirm(session, app, &stored, &amendment).await?;
+                confirmation.wait(&observe::reference(&stored), &amendment).await?;
                 return Ok((amendment, stored));
             }
             Err(error) => match refusal_of(&error) {
@@ -206,17 +204,6 @@ async fn write(
         "{namespace}/{} has no live pod to take the order; it has ended, or has no executor just now",
         app.id
     )
-}
-
-async fn confirm(session: &Session, app: &AppView, pod: &Pod, written: &Amendment) -> Result<(), OrderError> {
-    match until_stored(&session.config_maps(), app, &observe::reference(pod), written, STORED_WITHIN).await {
-        Err(OrderError::Failed(_)) => screen::note(
-            "The order is on one of the job's executors. Without the Role sparkyard-viewer you cannot see whether \
-             Sparkyard has stored it, so give it again if the job goes on as before.",
-        ),
-        outcome => outcome?,
-    }
-    Ok(())
 }
 
 /// Whether a patch failed because the pod was replaced by another of that name. The API server reports

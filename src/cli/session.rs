@@ -178,11 +178,16 @@ impl Session {
         Ok(within(DEADLINE, self.pods(&app.namespace).get_opt(&app.id)).await?.into_iter().collect())
     }
 
-    /// The Events with these fields, oldest first. They only add to an answer, so a failure gives none.
+    /// For where Events only add to an answer, so that a failure gives none.
     pub async fn events(&self, namespace: &str, fields: &str) -> Vec<Moment> {
+        self.read_events(namespace, fields).await.unwrap_or_default()
+    }
+
+    /// The Events with these fields, oldest first.
+    pub async fn read_events(&self, namespace: &str, fields: &str) -> Result<Vec<Moment>, CallError> {
         let api = Api::<Event>::namespaced(self.client.clone(), namespace);
         let listed =
-            within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(MOST_EVENTS))).await;
+            within(DEADLINE, api.list(&ListParams::default().fields(fields).limit(MOST_EVENTS))).await?;
         let moment = |event: Event| {
             let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
             let message = super::messages::key_line(&event.message.unwrap_or_default());
@@ -192,9 +197,9 @@ impl Session {
                 message: message.into(),
             })
         };
-        let mut moments: Vec<_> = listed.into_iter().flatten().filter_map(moment).collect();
+        let mut moments: Vec<_> = listed.into_iter().filter_map(moment).collect();
         moments.sort_by_key(|moment| moment.at);
-        moments
+        Ok(moments)
     }
 
     /// The given namespace, or else the kubeconfig's.

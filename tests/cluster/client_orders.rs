@@ -37,16 +37,24 @@ fn refuse_to_store_orders(yard: &Yard) {
 #[test]
 fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     let yard = Yard::start(2, "queues: [{name: a}, {name: b}]");
-    let alice = User::viewer(&yard, "alice");
+    // She may not read the stored orders, so she has to go by their Events.
+    let alice = User::named(&yard, "alice");
     yard.client_app("killed", "a", 2);
     yard.create(&executor("moved", "first", 1));
     yard.create(&executor("nightly", "monday", 1));
     eventually([2, 1, 1], || yard.counts(["killed", "moved", "nightly"]));
+    alice.run("priority moved 6").assert(0, &[]);
+    alice.run("priority moved 5").assert(0, &[]);
     refuse_to_store_orders(&yard);
     alice.run("priority moved 6").assert(1, &["Sparkyard has not stored the order yet"]);
     yard.api.delete(&format!("{ADMISSION}/validatingadmissionpolicybindings/no-orders")).unwrap();
-    for order in ["move moved b", "priority moved 7", "kill killed", "kill nightly"] {
-        alice.run(order).assert(0, &[]);
+    for order in ["move moved b", "kill killed"] {
+        let ran = alice.run(order);
+        assert!(ran.has(0, &[]) && !ran.has(0, &["cannot see"]), "{ran:?}");
+    }
+    let viewer = User::viewer(&yard, "alice");
+    for order in ["priority moved 7", "kill nightly"] {
+        viewer.run(order).assert(0, &[]);
     }
     // A new run with the same id is let in, and the killed one's driver still is not.
     eventually(true, || yard.user("alice").post(PODS, &executor("nightly", "tuesday", 1)).is_ok());

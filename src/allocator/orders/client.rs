@@ -106,26 +106,37 @@ impl ClientOrders {
         (has_expired || !changed.is_empty()).then_some(changed)
     }
 
+    /// The stored order, if that is the last one that the application has got.
+    pub fn find(&self, app: &App) -> Option<&ClientOrder> {
+        let (key, (ending, amendment)) = (client_key(app)?, last_order(app));
+        self.0.get(&key.id)?.iter().find(|order| {
+            (&order.app, &order.run, order.ending.as_ref(), order.amendment.as_ref())
+                == (key, &app.history.run, ending, amendment)
+        })
+    }
+
     fn unstored_order(&self, app: &App, now: Time) -> Option<ClientOrder> {
-        let AppKey::Client(key) = &app.job.key else { return None };
-        let ending = app.history.killed_for();
-        let amendment = app.job.amendment.as_ref().filter(|_| ending.is_none());
+        let (key, (ending, amendment)) = (client_key(app)?, last_order(app));
         if ending.is_none() && (amendment.is_none() || app.pods.is_empty()) {
             return None;
         }
-        let run = &app.history.run;
-        let is_stored = |order: &ClientOrder| {
-            (&order.app, &order.run, order.ending.as_ref(), order.amendment.as_ref())
-                == (key, run, ending, amendment)
-                && now < order.seen + RENEW_AFTER
-        };
-        (!self.0.get(&key.id).into_iter().flatten().any(is_stored)).then(|| ClientOrder {
+        self.find(app).is_none_or(|order| now >= order.seen + RENEW_AFTER).then(|| ClientOrder {
             app: key.clone(),
             partition: app.job.partition.clone(),
-            run: run.clone(),
+            run: app.history.run.clone(),
             amendment: amendment.cloned(),
             ending: ending.cloned(),
             seen: now,
         })
     }
+}
+
+fn client_key(app: &App) -> Option<&Arc<ClientKey>> {
+    if let AppKey::Client(key) = &app.job.key { Some(key) } else { None }
+}
+
+/// An ending overrides an amendment.
+fn last_order(app: &App) -> (Option<&Ending>, Option<&Arc<Amendment>>) {
+    let ending = app.history.killed_for();
+    (ending, app.job.amendment.as_ref().filter(|_| ending.is_none()))
 }

@@ -96,10 +96,15 @@ pub fn order_pod(ledger: &Ledger, key: &AppKey) -> Option<PodRef> {
 }
 
 /// The pods that do not show their application's last order yet, each with that application's job.
-pub fn unamended_pods(ledger: &Ledger) -> Vec<(PodRef, Arc<Job>)> {
+///
+/// An order's Event tells its giver that the order is safe. So a pod that has one to announce is left out
+/// until the order is stored.
+pub fn unamended_pods(ledger: &Ledger, stored: &ClientOrders) -> Vec<(PodRef, Arc<Job>)> {
     let mut due = Vec::new();
     for app in ledger.apps_where(|app| app.job.amendment.is_some() && !app.is_over()) {
-        let entries = ledger.entries(app).filter(|entry| entry.pod.job.lags_behind(&app.job));
+        let is_safe = !app.is_client() || stored.find(app).is_some();
+        let is_due = |job: &Job| job.lags_behind(&app.job) && (is_safe || !job.has_unannounced_order());
+        let entries = ledger.entries(app).filter(|entry| is_due(&entry.pod.job));
         due.extend(entries.map(|entry| (entry.pod.reference(), app.job.clone())));
     }
     due

@@ -50,6 +50,14 @@ fn one_write_moves_the_whole_charge_and_outlasts_a_restart() {
         world.restart();
         world.run(5);
         assert_eq!(cores(&world, ["a", "b"]), [0, 6]);
+        if let Some(unstored) = world.allocator.unstored_orders(world.now) {
+            let due = world.allocator.unamended_pods();
+            assert!(
+                due.len() == 7 && due.iter().all(|(pod, _)| *pod.name != *order_pod),
+                "announced too early"
+            );
+            world.allocator.set_client_orders(unstored);
+        }
         assert_eq!(world.allocator.unamended_pods().len(), 8, "each pod is still to be relabelled");
         assert_eq!(&*world.app("j").moments[0].message, "moved to queue root.b by user \"alice\"");
     }
