@@ -106,7 +106,8 @@ pub struct PodList {
 
 impl PodList {
     /// The whole list is in memory beside the ledger. So a pod that the ledger has just so leaves only
-    /// its UID, and a new one shares what it can with the pod before it, which is mostly of the same job.
+    /// its UID, and a new one shares what it can with its node and with the pod before it, which is mostly of
+    /// the same job.
     pub fn push(&mut self, change: PodChange, ledger: &Allocator) {
         self.unadmitted.set(&change.uid, change.unadmitted);
         self.finished.extend(change.finish.map(|finish| (change.uid.clone(), finish)));
@@ -127,6 +128,7 @@ impl PodList {
             if let Some(known) = ledger.pod(&pod.uid).filter(|_| ledger.is_unchanged(pod)) {
                 return self.observed.push(Observed::Unchanged(known.uid.clone()));
             }
+            pod.bound.iter_mut().for_each(|(node, _)| ledger.ledger().nodes().share_name(node));
             if let Some(Observed::Spark(previous)) = self.observed.last() {
                 if previous.job == pod.job {
                     pod.job = previous.job.clone();
