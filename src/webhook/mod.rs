@@ -78,7 +78,8 @@ async fn handle(replica: Arc<Replica>, route: Route, body: Bytes) -> Response {
         return (StatusCode::PAYLOAD_TOO_LARGE, format!("the review has more than {MAX_VALUES} values\n"))
             .into_response();
     }
-    match serde_json::from_slice::<Review>(&body) {
+    // UTF-8 is checked once here, so that the parser need not check each string.
+    match str::from_utf8(&body).map_err(serde::de::Error::custom).and_then(serde_json::from_str) {
         Ok(Review { mut request }) => {
             let is_skipped =
                 matches!(route, Route::Mutate | Route::Validate) && !is_enforced(&replica, &request).await;

@@ -60,7 +60,7 @@ pub struct Allowed {
 
 impl Allowed {
     pub fn changing(before: &Value, after: &Value) -> Self {
-        Self { patch: crate::json::diff(before, after), warnings: Vec::new() }
+        Self { patch: json_patch::diff(before, after), warnings: Vec::new() }
     }
 }
 
