@@ -218,6 +218,11 @@ impl Meter {
         self.has_news
     }
 
+    /// Whether so many pods have ended that a reading should not wait, unless the last one has failed.
+    pub fn is_filling_up(&self) -> bool {
+        self.ended.len() >= MAX_ENDED / 4 && self.earlier.len() <= 1
+    }
+
     pub fn read(&mut self, ledgers: Ledgers<'_>, at: Time) -> Reading {
         let mut guarantees = self.guarantees.clone();
         for (ledger, is_observed) in ledgers.each() {
