@@ -19,7 +19,6 @@ pub enum Kind {
 
 pub const KINDS: [Kind; 4] = [Kind::Pods, Kind::Nodes, Kind::Orders, Kind::Policy];
 
-#[expect(clippy::large_enum_variant, reason = "nearly all messages are of the large kind")]
 enum Message {
     Change(Change),
     Pods(Vec<PodChange>, u64),
