@@ -19,6 +19,8 @@ pub struct Billing {
     /// `None` until a call has been answered, and while the next one is under way.
     not_before: Option<Duration>,
     has_tried: bool,
+    /// The pause after a failure is never cut short.
+    has_failed: bool,
 }
 
 impl Billing {
@@ -29,7 +31,8 @@ impl Billing {
 
     pub fn poll(&mut self, meter: &mut Meter, ledgers: Ledgers<'_>, outbox: &mut Outbox, now: Now) {
         let is_due = self.read_at.is_none_or(|last| {
-            self.not_before.is_some_and(|then| now.steady >= then || meter.is_filling_up())
+            self.not_before
+                .is_some_and(|then| now.steady >= then || meter.is_filling_up() && !self.has_failed)
                 && (meter.has_news() || now.steady >= last + INTERVAL)
         });
         if self.read_at.is_none() {
@@ -42,6 +45,7 @@ impl Billing {
     }
 
     pub fn handle(&mut self, answer: Answer, meter: &mut Meter, now: Now) {
+        self.has_failed = answer.is_err();
         let pause = if let Ok(Reply::Billed { bytes, took }) = answer {
             meter.mark_billed();
             pause_after(bytes, took)

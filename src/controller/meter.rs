@@ -218,9 +218,9 @@ impl Meter {
         self.has_news
     }
 
-    /// Whether so many pods have ended that a reading should not wait, unless the last one has failed.
+    /// Whether so many pods have ended that a reading should not wait.
     pub fn is_filling_up(&self) -> bool {
-        self.ended.len() >= MAX_ENDED / 4 && self.earlier.len() <= 1
+        self.ended.len() >= MAX_ENDED / 4
     }
 
     pub fn read(&mut self, ledgers: Ledgers<'_>, at: Time) -> Reading {
