@@ -2,13 +2,14 @@
 //! was written on.
 //!
 //! Those who may read Sparkyard's ConfigMaps see it there. Others wait for the order's Event on that
-//! executor, which the leader writes only afterwards.
+//! executor, which the leader writes only afterwards. A kill may leave no Event, as the driver can delete
+//! its executors first.
 
 use std::time::Duration;
 
 use super::screen;
 use super::session::Session;
-use crate::allocator::{Amendment, Moment, PodRef, Uid};
+use crate::allocator::{Amendment, Moment, Order, PodRef, Uid};
 use crate::kubernetes::{OrderError, until_stored};
 use crate::report::AppView;
 
@@ -37,13 +38,13 @@ impl<'a> Confirmation<'a> {
     pub async fn wait(&self, pod: &PodRef, written: &Amendment) -> Result<(), OrderError> {
         let seen = until_stored(&self.session.config_maps(), self.app, pod, written, STORED_WITHIN).await;
         match (seen, &self.earlier) {
-            (Err(OrderError::Failed(_)), Some(earlier)) => {
+            (Err(OrderError::Failed(_)), Some(earlier)) if written.order != Order::Kill => {
                 let announced = tokio::time::timeout(STORED_WITHIN, self.until_announced(written, earlier));
                 announced.await.map_err(|_| OrderError::Unstored)
             }
-            (Err(OrderError::Failed(_)), None) => {
+            (Err(OrderError::Failed(_)), _) => {
                 screen::note(
-                    "The order is on one of the job's executors. You may not list the namespace's Events, and so \
+                    "The order is on one of the job's executors. Without the Role sparkyard-viewer you \
                      cannot see whether Sparkyard has stored it; give it again if the job goes on as before.",
                 );
                 Ok(())

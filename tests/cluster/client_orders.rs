@@ -48,10 +48,9 @@ fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     refuse_to_store_orders(&yard);
     alice.run("priority moved 6").assert(1, &["Sparkyard has not stored the order yet"]);
     yard.api.delete(&format!("{ADMISSION}/validatingadmissionpolicybindings/no-orders")).unwrap();
-    for order in ["move moved b", "kill killed"] {
-        let ran = alice.run(order);
-        assert!(ran.has(0, &[]) && !ran.has(0, &["cannot see"]), "{ran:?}");
-    }
+    let moved = alice.run("move moved b");
+    assert!(moved.has(0, &[]) && !moved.has(0, &["cannot see"]), "{moved:?}");
+    alice.run("kill killed").assert(0, &["cannot see whether Sparkyard has stored it"]);
     let viewer = User::viewer(&yard, "alice");
     for order in ["priority moved 7", "kill nightly"] {
         viewer.run(order).assert(0, &[]);
