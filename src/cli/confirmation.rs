@@ -22,27 +22,29 @@ pub struct Confirmation<'a> {
     app: &'a AppView,
     /// Selects Sparkyard's Events on the pod.
     fields: String,
-    /// Those from before the order, as the same one may have been given earlier. `None` if they cannot be read.
+    /// Those from before the order, as the same one may have been given earlier. `None` if they cannot be
+    /// read, or would prove nothing.
     earlier: Option<Vec<Moment>>,
 }
 
 impl<'a> Confirmation<'a> {
     /// Call it before the order is written on this pod.
-    pub async fn prepare(session: &'a Session, app: &'a AppView, pod: &Uid) -> Self {
+    pub async fn prepare(session: &'a Session, app: &'a AppView, pod: &Uid, order: &Order) -> Self {
         let fields = format!("source=sparkyard,involvedObject.uid={pod}");
+        let leaves_proof = app.client_mode && *order != Order::Kill;
         let earlier =
-            if app.client_mode { session.read_events(&app.namespace, &fields).await.ok() } else { None };
+            if leaves_proof { session.read_events(&app.namespace, &fields).await.ok() } else { None };
         Self { session, app, fields, earlier }
     }
 
     pub async fn wait(&self, pod: &PodRef, written: &Amendment) -> Result<(), OrderError> {
         let seen = until_stored(&self.session.config_maps(), self.app, pod, written, STORED_WITHIN).await;
         match (seen, &self.earlier) {
-            (Err(OrderError::Failed(_)), Some(earlier)) if written.order != Order::Kill => {
+            (Err(OrderError::Failed(_)), Some(earlier)) => {
                 let announced = tokio::time::timeout(STORED_WITHIN, self.until_announced(written, earlier));
                 announced.await.map_err(|_| OrderError::Unstored)
             }
-            (Err(OrderError::Failed(_)), _) => {
+            (Err(OrderError::Failed(_)), None) => {
                 screen::note(
                     "The order is on one of the job's executors. Without the Role sparkyard-viewer you \
                      cannot see whether Sparkyard has stored it; give it again if the job goes on as before.",

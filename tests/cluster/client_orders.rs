@@ -45,13 +45,15 @@ fn a_kill_and_a_move_outlast_the_jobs_pods_and_a_restart() {
     eventually([2, 1, 1], || yard.counts(["killed", "moved", "nightly"]));
     alice.run("priority moved 6").assert(0, &[]);
     alice.run("priority moved 5").assert(0, &[]);
-    refuse_to_store_orders(&yard);
-    alice.run("priority moved 6").assert(1, &["Sparkyard has not stored the order yet"]);
-    yard.api.delete(&format!("{ADMISSION}/validatingadmissionpolicybindings/no-orders")).unwrap();
     let moved = alice.run("move moved b");
     assert!(moved.has(0, &[]) && !moved.has(0, &["cannot see"]), "{moved:?}");
     alice.run("kill killed").assert(0, &["cannot see whether Sparkyard has stored it"]);
+    eventually(0, || yard.pods_of("killed").len());
+    refuse_to_store_orders(&yard);
+    alice.run("priority moved 6").assert(1, &["Sparkyard has not stored the order yet"]);
     let viewer = User::viewer(&yard, "alice");
+    viewer.run("priority moved 4").assert(1, &["Sparkyard has not stored the order yet"]);
+    yard.api.delete(&format!("{ADMISSION}/validatingadmissionpolicybindings/no-orders")).unwrap();
     for order in ["priority moved 7", "kill nightly"] {
         viewer.run(order).assert(0, &[]);
     }
