@@ -2,14 +2,13 @@
 //! was written on.
 //!
 //! Those who may read Sparkyard's ConfigMaps see it there. Others wait for the order's Event on that
-//! executor, which the leader writes only afterwards. A kill may leave no Event, as the driver can delete
-//! its executors first.
+//! executor, which the leader writes only afterwards.
 
 use std::time::Duration;
 
 use super::screen;
 use super::session::Session;
-use crate::allocator::{Amendment, Moment, Order, PodRef, Uid};
+use crate::allocator::{Amendment, Moment, PodRef, Uid};
 use crate::kubernetes::{OrderError, until_stored};
 use crate::report::AppView;
 
@@ -23,17 +22,16 @@ pub struct Confirmation<'a> {
     /// Selects Sparkyard's Events on the pod.
     fields: String,
     /// Those from before the order, as the same one may have been given earlier. `None` if they cannot be
-    /// read, or would prove nothing.
+    /// read, or are not needed.
     earlier: Option<Vec<Moment>>,
 }
 
 impl<'a> Confirmation<'a> {
     /// Call it before the order is written on this pod.
-    pub async fn prepare(session: &'a Session, app: &'a AppView, pod: &Uid, order: &Order) -> Self {
+    pub async fn prepare(session: &'a Session, app: &'a AppView, pod: &Uid) -> Self {
         let fields = format!("source=sparkyard,involvedObject.uid={pod}");
-        let leaves_proof = app.client_mode && *order != Order::Kill;
         let earlier =
-            if leaves_proof { session.read_events(&app.namespace, &fields).await.ok() } else { None };
+            if app.client_mode { session.read_events(&app.namespace, &fields).await.ok() } else { None };
         Self { session, app, fields, earlier }
     }
 
@@ -46,7 +44,7 @@ impl<'a> Confirmation<'a> {
             }
             (Err(OrderError::Failed(_)), None) => {
                 screen::note(
-                    "The order is on one of the job's executors. Without the Role sparkyard-viewer you \
+                    "The order is on one of the job's executors. Without the right to list Events you \
                      cannot see whether Sparkyard has stored it; give it again if the job goes on as before.",
                 );
                 Ok(())

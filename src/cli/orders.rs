@@ -181,7 +181,7 @@ async fn write(
     };
     for (name, uid) in targets {
         let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {ORDER: encode(order)}}}));
-        let confirmation = Confirmation::prepare(session, app, &uid, order).await;
+        let confirmation = Confirmation::prepare(session, app, &uid).await;
         match within(DEADLINE, session.pods(namespace).patch(&name, &PatchParams::default(), &patch)).await {
             Ok(stored) => {
                 let amendment = pod::annotation(&stored, ORDER).and_then(decode).context(

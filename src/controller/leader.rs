@@ -66,6 +66,10 @@ impl Leader {
         &mut self.allowed_changes
     }
 
+    pub fn order_store(&mut self) -> &mut OrderStore {
+        &mut self.order_store
+    }
+
     /// Hands one of the allocator's decisions to the part that carries it out.
     pub fn dispatch(&mut self, action: Action, ledger: &Allocator, outbox: &mut Outbox, now: Now) {
         let cause = |ending: Ending| Cause { reason: ending.reason(), message: ending.to_string() };

@@ -139,6 +139,11 @@ impl Controller {
             }
             _ => self.changes += 1,
         }
+        if let Watched::Pod(PodChange { observed: Some(Observed::Spark(pod)), .. }) = &watched
+            && self.is_deciding()
+        {
+            self.leader.order_store().note_pod(pod, &self.mirror.ledger);
+        }
         let listed_epoch = self.mirror.progress.listed_epoch;
         self.mirror.apply(watched, self.holds_lease(), self.clock.now().wall);
         if self.mirror.progress.listed_epoch != listed_epoch {

@@ -400,6 +400,8 @@ fn in_client_mode_the_queue_is_on_executors_and_a_refusal_or_a_kill_ends_the_dri
     eventually("r.io/spark:4", || text(&missed().unwrap_or_default()["spec"]["containers"][0]["image"]));
     yard.restart_sparkyard().unwrap();
     eventually((None, 4000), || (missed(), yard.cpu("root.prod.etl", "used")));
-    user.run(&format!("kill {}", text(&app["id"]))).assert(0, &["client mode"]);
+    // The driver deletes its executors as soon as it learns of the kill, and the kill is still confirmed.
+    let killed = user.run(&format!("kill {}", text(&app["id"])));
+    assert!(killed.has(0, &["client mode"]) && !killed.has(0, &["cannot see"]), "{killed:?}");
     job.end().assert(1, &["killed by user \"system:serviceaccount:spark:spark\""]);
 }
