@@ -92,7 +92,7 @@ impl Yard {
         Ok(Self {
             scenario: scenario.clone(),
             ledger,
-            now: Time(0),
+            now: Time::from_millis(0),
             submitted: 0,
             running: VecDeque::new(),
             grants: 0,
@@ -213,7 +213,7 @@ impl Yard {
     /// Replaces the oldest applications one at a time, and lets the allocator decide after each.
     fn churn(&mut self, apps: usize) -> Result<()> {
         for _ in 0..apps {
-            self.now.0 += TURNOVER_MILLIS / self.scenario.apps as i64;
+            self.now = Time::from_millis(self.now.millis() + TURNOVER_MILLIS / self.scenario.apps as i64);
             let oldest = self.running.pop_front().context("nothing runs")?;
             self.end(oldest);
             self.submit();

@@ -36,7 +36,7 @@ fn template(role: Role, policy: &Policy, is_whole: bool) -> Result<Vec<String>> 
     metadata["annotations"] = json!({
         annotations::USER: "user-§user§",
         annotations::SUBMITTED: format!("{now:.6}"),
-        annotations::GRANTED: encode(&Grant::at(Time(now.as_millisecond()))),
+        annotations::GRANTED: encode(&Grant::at(Time::from_millis(now.as_millisecond()))),
     });
     if role == Role::Driver {
         let terms = policy.terms("root.team-0.queue-0", DEFAULT_PARTITION, Role::Executor, "4.3.0");

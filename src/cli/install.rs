@@ -26,7 +26,7 @@ impl Install {
         let records = within(DEADLINE, session.config_maps().get_opt(MODES_NAME)).await?;
         let since = webhooks.and_then(|found| found.metadata.creation_timestamp);
         Ok(Self {
-            since: since.map(|since| Time(since.0.as_millisecond())),
+            since: since.map(|since| Time::from_millis(since.0.as_millisecond())),
             modes: Modes::new(&labelled, &records.and_then(|found| found.data).unwrap_or_default()),
         })
     }

@@ -192,7 +192,7 @@ impl Session {
             let at = event.last_timestamp.or(event.metadata.creation_timestamp)?;
             let message = super::messages::key_line(&event.message.unwrap_or_default());
             Some(Moment {
-                at: Time(at.0.as_millisecond()),
+                at: Time::from_millis(at.0.as_millisecond()),
                 reason: event.reason?.into(),
                 message: message.into(),
             })

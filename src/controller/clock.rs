@@ -36,7 +36,7 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(now: Now) -> Self {
-        Self { now, zero: Time(now.wall.0 - now.steady.as_millis() as i64), last_compared: None }
+        Self { now, zero: now.wall - now.steady, last_compared: None }
     }
 
     pub fn now(&self) -> Now {
@@ -62,7 +62,7 @@ impl Clock {
             return false;
         }
         let most = last.map_or(Duration::MAX, |last| steady.saturating_sub(last) / SLEW);
-        self.zero.0 += behind.min(most).as_millis() as i64 - ahead.min(most).as_millis() as i64;
+        self.zero = self.zero + behind.min(most) - ahead.min(most);
         self.advance(steady);
         last.is_none()
     }
@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_clock_that_was_set_by_a_slow_answer_is_set_again_by_a_prompt_one() {
-        let (seconds, date) = (Duration::from_secs, |seconds: i64| Time(1_000_000 + seconds * 1000));
+        let (seconds, date) =
+            (Duration::from_secs, |seconds: i64| Time::from_millis(1_000_000 + seconds * 1000));
         let mut clock = Clock::new(Now::default());
         let mut compare = |sent, answered, stamp| {
             clock.advance(seconds(answered));
@@ -123,14 +124,18 @@ mod tests {
     #[test]
     fn a_wrong_clock_is_set_once_and_follows_a_later_step_slowly() {
         let (hour, second) = (3_600_000, Duration::from_secs(1));
-        let mut clock = Clock::new(Now { wall: Time(10 * hour), steady: Duration::ZERO });
-        assert!(clock.compare(Time(9 * hour), Duration::ZERO));
-        assert_eq!(clock.now().wall, Time(9 * hour + 1000));
+        let mut clock = Clock::new(Now { wall: Time::from_millis(10 * hour), steady: Duration::ZERO });
+        assert!(clock.compare(Time::from_millis(9 * hour), Duration::ZERO));
+        assert_eq!(clock.now().wall, Time::from_millis(9 * hour + 1000));
         clock.advance(second * 20);
-        assert!(!clock.compare(Time(9 * hour + 19_000), second * 20));
-        assert_eq!(clock.now().wall, Time(9 * hour + 21_000), "a second of difference is left alone");
+        assert!(!clock.compare(Time::from_millis(9 * hour + 19_000), second * 20));
+        assert_eq!(
+            clock.now().wall,
+            Time::from_millis(9 * hour + 21_000),
+            "a second of difference is left alone"
+        );
         clock.advance(second * 40);
-        assert!(!clock.compare(Time(12 * hour), second * 40));
-        assert_eq!(clock.now().wall, Time(9 * hour + 42_000));
+        assert!(!clock.compare(Time::from_millis(12 * hour), second * 40));
+        assert_eq!(clock.now().wall, Time::from_millis(9 * hour + 42_000));
     }
 }

@@ -20,7 +20,7 @@ pub struct InFlight(BTreeSet<i64>);
 impl InFlight {
     /// `None` if there are too many to keep count of.
     pub fn count(&mut self, now: Time) -> Option<usize> {
-        self.0 = self.0.split_off(&(now.0.saturating_mul(1000) - FORGET_AFTER_MICROS));
+        self.0 = self.0.split_off(&(now.millis().saturating_mul(1000) - FORGET_AFTER_MICROS));
         Some(self.0.len()).filter(|count| *count < MOST)
     }
 
@@ -46,7 +46,7 @@ mod tests {
             let (mut world, spec) =
                 (World::new("queues: [{name: a, maxCapacity: {cpu: 102}}]", &[100, 100]), job("j", "a", 1));
             world.submit(spec.clone());
-            let (now, start) = (Now { wall: world.now, steady: Duration::ZERO }, world.now.0 * 1000);
+            let (now, start) = (Now { wall: world.now, steady: Duration::ZERO }, world.now.millis() * 1000);
             let mut controller = Controller::new(Options { replicas, ..Options::default() }, now).unwrap();
             *controller.ledger_mut() = world.allocator;
             let skips = |controller: &mut Controller, stamp| {

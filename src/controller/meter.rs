@@ -257,7 +257,7 @@ impl Meter {
     /// For a replica that does not lead.
     pub fn expire(&mut self, now: Time) {
         if self.ended.front().is_some_and(|(noticed, ..)| now >= *noticed + 2 * ENDED_KEPT) {
-            self.forget_unbilled(Time(now.0.saturating_sub(ENDED_KEPT.as_millis() as i64)));
+            self.forget_unbilled(now - ENDED_KEPT);
         }
     }
 

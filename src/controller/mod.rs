@@ -444,7 +444,7 @@ impl Controller {
     #[cfg(any(test, fuzzing, feature = "bench"))]
     pub fn lead_alone(&mut self) {
         self.election.win_for_a_day(self.clock.now());
-        self.mirror.ledger.set_governed_since(Some(crate::allocator::Time(i64::MIN)));
+        self.mirror.ledger.set_governed_since(Some(crate::allocator::Time::MIN));
         let progress = &mut self.mirror.progress;
         (progress.listed_epoch, progress.has_nodes, progress.has_orders) = (Some(progress.epoch), true, true);
         progress.has_install = true;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -39,10 +40,13 @@ fn typed(raw: &Value) -> WholePod {
 impl Site {
     fn new(mode: Mode) -> Self {
         let queues = "preemption: {after: 1s}\nqueues: [{name: a, capacity: 10%}, {name: b, acl: {submit: {users: [alice]}}}]";
-        let mut site =
-            Self { mirror: Mirror::new(Arc::new(policy(queues))), pods: BTreeMap::new(), now: Time(100_000) };
+        let mut site = Self {
+            mirror: Mirror::new(Arc::new(policy(queues))),
+            pods: BTreeMap::new(),
+            now: Time::from_millis(100_000),
+        };
         site.apply(Watched::Nodes(vec![node("node", "cpu=8 memory=8Gi pods=110")]));
-        site.apply(Watched::Installed(Some(Time(0))));
+        site.apply(Watched::Installed(Some(Time::from_millis(0))));
         site.set_mode(mode);
         site
     }
@@ -114,7 +118,7 @@ impl Site {
     fn wait_quietly(&mut self, seconds: i64) {
         let Mirror { ledger, observed, modes, .. } = &mut self.mirror;
         for _ in 0..seconds {
-            self.now.0 += 1000;
+            self.now = self.now + Duration::from_secs(1);
             assert_eq!(ledger.tick(self.now), Vec::<Action>::new());
             assert_eq!(observed.tick(ledger, || modes.observes_any(), self.now), []);
         }
@@ -200,12 +204,12 @@ fn every_way_in_which_a_pod_can_wait_for_sparkyard_is_undone() {
 #[test]
 fn the_eviction_of_a_pod_in_no_queue_is_for_the_version_that_was_judged() {
     let mut site = Site::new(Mode::Enforce);
-    site.now.0 += 600_000;
+    site.now = site.now + Duration::from_mins(10);
     let mut raw = site.executor("others", "late", "a", None);
     raw["metadata"]["resourceVersion"] = "7".into();
     site.show(raw.clone(), true);
     let (mut adopter, mut outbox) = (Adopter::default(), Outbox::default());
-    let now = Now { wall: Time(site.now.0 + 10_000), ..Now::default() };
+    let now = Now { wall: Time::from_millis(site.now.millis() + 10_000), ..Now::default() };
     site.ask(|known| {
         adopter.poll(known, &mut outbox, now);
         adopter.handle("late".into(), Ok(Reply::Pod(Some(typed(&raw).into()))), known, &mut outbox, now);

@@ -211,7 +211,7 @@ impl StatusStore {
 fn switched_off(app: &AppView, last_seen: Time) -> Arc<AppView> {
     let (state, final_status) = AppState::after(None);
     Arc::new(AppView {
-        uid: format!("{}-{}", app.uid, last_seen.0).into(),
+        uid: format!("{}-{}", app.uid, last_seen.millis()).into(),
         state,
         final_status,
         diagnostics: Some(

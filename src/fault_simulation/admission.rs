@@ -39,7 +39,7 @@ pub fn admit(
             }
         }
     };
-    let stamp = (START + api.now + Duration::from_millis(rng.u64(..100))).0 * 1000 + rng.i64(0..1000);
+    let stamp = (START + api.now + Duration::from_millis(rng.u64(..100))).millis() * 1000 + rng.i64(0..1000);
     let (mut raw, mut skips_gate) = (json!(pod), false);
     match decision {
         Decision::LeftAlone => return Ok(Some(pod)),

@@ -193,9 +193,10 @@ impl ApiServer {
     /// The two calls that also need the replica's own ledger are answered by the replica.
     pub fn perform(&mut self, call: Call) -> Answer {
         Ok(match call {
-            Call::ReadLease => {
-                Reply::Lease(self.lease.clone(), Some(Time((START + self.now).0 / 1000 * 1000)))
-            }
+            Call::ReadLease => Reply::Lease(
+                self.lease.clone(),
+                Some(Time::from_millis((START + self.now).millis() / 1000 * 1000)),
+            ),
             Call::WriteLease(lease) => {
                 if self.lease.as_ref().and_then(|stored| stored.version.as_ref()) != lease.version.as_ref() {
                     return Err(refusal(409));

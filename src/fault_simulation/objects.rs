@@ -28,13 +28,13 @@ const SPOT_LABEL: &str = "cloud.google.com/gke-spot";
 const SHUNS: &str = "example.org/shuns";
 pub const NODE_CORES: u32 = 4;
 /// The wall clock when a run begins.
-pub const START: Time = Time(1_801_440_000_000 - MONTH_ENDS.as_millis() as i64);
+pub const START: Time = Time::from_millis(1_801_440_000_000 - MONTH_ENDS.as_millis() as i64);
 /// How long after that it is February 2027.
 pub const MONTH_ENDS: Duration = Duration::from_secs(45);
 
 /// Kubernetes' stamps have whole seconds.
 pub fn stamp(since_start: Duration) -> Option<meta::Time> {
-    Timestamp::from_second((START + since_start).0 / 1000).ok().map(meta::Time)
+    Timestamp::from_second((START + since_start).millis() / 1000).ok().map(meta::Time)
 }
 
 pub struct StoredPod {

@@ -162,7 +162,8 @@ impl Replicas {
         let (now, count, replica) = (api.now, self.all.len(), &mut self.all[index]);
         if replica.process.is_none() && now >= replica.down_until {
             replica.starts += 1;
-            replica.process = start(index, count, Time((START + now).0 + replica.clock_error), now);
+            replica.process =
+                start(index, count, Time::from_millis((START + now).millis() + replica.clock_error), now);
         }
         let (is_cut_off, starts) = (now < replica.cut_off_until, replica.starts);
         let Some(Process { controller, watches, returning, .. }) = replica.awake(now) else { return };

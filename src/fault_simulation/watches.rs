@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::api_server::{ApiServer, Change};
 use super::objects::START;
 use super::policies::VARIANTS;
-use crate::allocator::{Node, Time, Uid};
+use crate::allocator::{Node, Uid};
 use crate::controller::{Controller, PodChange, PodList, Watched};
 
 #[derive(Clone, Copy)]
@@ -95,7 +95,7 @@ impl Watches {
                     Message::Change(Change::Node(name, node)) => Watched::Node(name, node),
                     Message::Change(Change::Orders(orders)) => Watched::ClientOrders(orders.to_vec()),
                     Message::Change(Change::Policy(index)) => {
-                        controller.watch(Watched::Installed(Some(Time(START.0 - 86_400_000))));
+                        controller.watch(Watched::Installed(Some(START - Duration::from_hours(24))));
                         Watched::Policy(Some(VARIANTS[index].policy.clone()))
                     }
                     Message::Pods(pods, epoch) => Watched::Pods(pod_list(pods, controller), epoch),

@@ -9,7 +9,7 @@ use crate::allocator::Time;
 use crate::controller::Now;
 
 pub fn now() -> Time {
-    Time(Timestamp::now().as_millisecond())
+    Time::from_millis(Timestamp::now().as_millisecond())
 }
 
 /// The time since this clock was first read.

@@ -28,7 +28,8 @@ pub async fn read(client: Client, namespace: &str) -> Result<(Option<Lease>, Opt
     });
     let api = Api::<coordination::Lease>::namespaced(Client::new(noting, namespace), namespace);
     let found = within(DEADLINE, api.get_opt(NAME)).await?;
-    let time = |stamp: Option<MicroTime>| Time(stamp.map_or(0, |stamp| stamp.0.as_millisecond()));
+    let time =
+        |stamp: Option<MicroTime>| Time::from_millis(stamp.map_or(0, |stamp| stamp.0.as_millisecond()));
     let lease = found.map(|coordination::Lease { metadata, spec }| {
         let spec = spec.unwrap_or_default();
         Lease {
@@ -44,12 +45,12 @@ pub async fn read(client: Client, namespace: &str) -> Result<(Option<Lease>, Opt
 
 fn date_in(headers: &HeaderMap) -> Option<Time> {
     let date = rfc2822::parse(headers.get(header::DATE)?.to_str().ok()?).ok()?;
-    Some(Time(date.timestamp().as_millisecond()))
+    Some(Time::from_millis(date.timestamp().as_millisecond()))
 }
 
 /// Both ways fail if a rival was faster: a creation by its name, a replacement by its version.
 pub async fn write(api: Api<coordination::Lease>, lease: Lease) -> Result<(), CallError> {
-    let stamp = |time: Time| Timestamp::from_millisecond(time.0).ok().map(MicroTime);
+    let stamp = |time: Time| Timestamp::from_millisecond(time.millis()).ok().map(MicroTime);
     let Version { uid, resource_version } = lease.version.clone().unwrap_or_default();
     let object = coordination::Lease {
         metadata: ObjectMeta { name: Some(NAME.to_owned()), uid, resource_version, ..ObjectMeta::default() },
@@ -80,6 +81,6 @@ mod tests {
             answer.body(axum::body::Body::from(r#"{"status": "Failure", "reason": "NotFound", "code": 404}"#))
         });
         let read = read(Client::new(missing, "default"), "sparkyard-system").await.unwrap();
-        assert_eq!(read, (None, Some(Time(1_800_000_000_000))));
+        assert_eq!(read, (None, Some(Time::from_millis(1_800_000_000_000))));
     }
 }

@@ -107,7 +107,7 @@ async fn follow_watches(replica: &Replica, is_outdated: watch::Sender<bool>) {
             replica.watch(changed);
         }
         let created = install.as_ref().and_then(|found| found.metadata.creation_timestamp.as_ref());
-        replica.watch(Watched::Installed(created.map(|stamp| Time(stamp.0.as_millisecond()))));
+        replica.watch(Watched::Installed(created.map(|stamp| Time::from_millis(stamp.0.as_millisecond()))));
         is_outdated.send_replace(
             install.is_some() && updated_records(&labelled, records, Timestamp::MIN) != *records,
         );
@@ -136,7 +136,8 @@ async fn write_records(replica: &Replica) -> Result<(), CallError> {
     list_all(Api::all(client.clone()), |namespace| labels.extend([label_of(&namespace)])).await?;
     // It is compared with the stamps on pods, so the second is the API server's. The rest is only hard to guess.
     let (_, date) = lease::read(client.clone(), &replica.options.namespace).await?;
-    let now = Timestamp::new(date.unwrap_or_else(clock::now).0 / 1000, Timestamp::now().subsec_nanosecond());
+    let now =
+        Timestamp::new(date.unwrap_or_else(clock::now).millis() / 1000, Timestamp::now().subsec_nanosecond());
     let old = stored.data.unwrap_or_default();
     let new = updated_records(&labelled(&labels, Some(&install)), &old, now.unwrap_or_default());
     let data: HashMap<_, _> = old.keys().chain(new.keys()).map(|name| (name, new.get(name))).collect();

@@ -99,9 +99,9 @@ async fn patch(api: Api<Pod>, PodRef { name, uid, .. }: &PodRef, change: PodPatc
             }
             Patch::Strategic(patch)
         }
-        PodPatch::Wake => {
-            Patch::Strategic(json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().0.to_string()}}}))
-        }
+        PodPatch::Wake => Patch::Strategic(
+            json!({"metadata": {"uid": uid, "annotations": {WOKEN: now().millis().to_string()}}}),
+        ),
         PodPatch::Release => Patch::Strategic(
             json!({"metadata": {"uid": uid, "annotations": {RELEASED: "true"}}, "spec": gate_removal()}),
         ),

@@ -98,7 +98,8 @@ pub(super) async fn bill(api: &Api<ConfigMap>, reading: Box<Reading>) -> Answer 
         None => read_or_create(api, JOURNAL_NAME).await?,
     };
     let version = version_of(&found);
-    let (mut journal, mut bytes) = (journal(api, Some(found), Time(reading.at.0 - 1)).await?, 0);
+    let (mut journal, mut bytes) =
+        (journal(api, Some(found), reading.at - Duration::from_millis(1)).await?, 0);
     if let Some(batch) = journal.sealed() {
         match add_to_pages(api, Arc::new(batch.clone())).await {
             Ok(written) => {

@@ -213,8 +213,8 @@ impl AppView {
                 "user" => self.user.to_string(),
                 "queue" => self.queue.to_string(),
                 "driverPod" => self.driver_pod.as_ref()?.to_string(),
-                "submitted" => self.submitted.0.to_string(),
-                "ended" => self.ended.map_or("now".to_owned(), |ended| ended.0.to_string()),
+                "submitted" => self.submitted.millis().to_string(),
+                "ended" => self.ended.map_or("now".to_owned(), |ended| ended.millis().to_string()),
                 _ => return None,
             })
         });

@@ -10,7 +10,7 @@ use crate::allocator::{Source, Spent, Time};
 use crate::report::{self, *};
 use crate::testing::{recorded, seeded};
 
-const DECEMBER: Time = Time(1_798_200_000_000);
+const DECEMBER: Time = Time::from_millis(1_798_200_000_000);
 
 fn ended(number: usize) -> Arc<AppView> {
     Arc::new(AppView {

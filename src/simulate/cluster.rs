@@ -45,7 +45,7 @@ pub(super) struct Cluster<L> {
 }
 
 pub(super) fn time(second: i64) -> Time {
-    Time(second.saturating_mul(1000))
+    Time::from_millis(second.saturating_mul(1000))
 }
 
 /// The clock, and how jobs come in.
@@ -94,7 +94,7 @@ impl<L: Listener> Cluster<L> {
 
     /// When the allocator or an autoscaler may next act by itself.
     pub fn next_timer(&self) -> Option<i64> {
-        let own = self.ledger.next_timer(time(self.now)).map(|due| due.0.saturating_add(999) / 1000);
+        let own = self.ledger.next_timer(time(self.now)).map(|due| due.millis().saturating_add(999) / 1000);
         self.autoscalers.iter().filter_map(Autoscaler::next_scan).chain(own).min()
     }
 
@@ -253,7 +253,8 @@ impl<L: Listener> Cluster<L> {
         if ends_job || pod.role == Role::Driver {
             return self.end(number, Fate::Killed, Some(cause.to_owned()));
         }
-        let worked = pod.started.map(|started| self.now - started.0 / 1000).filter(|worked| *worked >= 0);
+        let worked =
+            pod.started.map(|started| self.now - started.millis() / 1000).filter(|worked| *worked >= 0);
         if let Some((run, worked)) = self.runs.get_mut(&number).zip(worked) {
             run.lose_worker(worked, self.timing.task, self.now);
             self.moved.push(number);

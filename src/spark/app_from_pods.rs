@@ -75,8 +75,8 @@ fn app(members: &[AppPod], now: Time) -> Option<AppView> {
         kill_order.filter(|_| outcome.is_none_or(|end| end == Outcome::Killed) || head.terminating.is_some());
     let has_no_lead = !has_driver && (!client_mode || live().next().is_none());
     let has_ended = kill_order.is_some() || outcome.is_some() || has_no_lead;
-    let finished =
-        termination(first).and_then(|end| Some(Time(end.finished_at.as_ref()?.0.as_millisecond())));
+    let finished = termination(first)
+        .and_then(|end| Some(Time::from_millis(end.finished_at.as_ref()?.0.as_millisecond())));
     let executors = || members.iter().map(|(_, facts)| facts).filter(|facts| facts.role == Role::Executor);
     let history = History {
         granted,
@@ -200,7 +200,7 @@ fn wait_from_condition(reason: &str, message: &str) -> Option<Wait> {
         Wait::NodesFull { queue: queue(), needs: String::new() },
         Wait::Preempting { queue: queue() },
         Wait::Behind { queue: queue(), priority_helps: false },
-        Wait::NewNode { since: Time(0) },
+        Wait::NewNode { since: Time::from_millis(0) },
     ];
     let mut kinds = all.iter().filter(|wait| wait.reason() == reason);
     let is_named = |wait: &&Wait| wait.key().is_some_and(|key| message.contains(&format!(" {key} ")));
@@ -272,7 +272,7 @@ mod tests {
             let annotations = driver.metadata.annotations.get_or_insert_default();
             annotations.insert(EXECUTOR_TERMS.to_owned(), terms);
             annotations.extend(requested.map(|priority: i32| (PRIORITY.to_owned(), priority.to_string())));
-            assert_eq!(apps([&driver], Time(0))[0].priority, expected, "{queue} {requested:?}");
+            assert_eq!(apps([&driver], Time::from_millis(0))[0].priority, expected, "{queue} {requested:?}");
             assert_eq!(policy.lineage(queue).queue.settings.priority(requested), expected);
         }
     }
@@ -289,14 +289,14 @@ mod tests {
         ] {
             raw["spec"]["activeDeadlineSeconds"] = deadline.into();
             raw["status"]["phase"] = phase.into();
-            assert_eq!(apps([&Pod::deserialize(&raw).unwrap()], Time(0))[0].state, expected);
+            assert_eq!(apps([&Pod::deserialize(&raw).unwrap()], Time::from_millis(0))[0].state, expected);
         }
     }
 
     #[test]
     fn a_real_kubelets_endings_are_read() {
         let driver = pod("status.driver-succeeded");
-        let app = apps([&driver], Time(0)).remove(0);
+        let app = apps([&driver], Time::from_millis(0)).remove(0);
         assert_eq!((app.final_status.as_str(), app.ended > app.started), ("SUCCEEDED", true));
         assert_eq!(ending(&driver).unwrap(), "exit code 0");
         let evicted = ending(&pod("status.executor-evicted")).unwrap();

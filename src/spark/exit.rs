@@ -18,7 +18,9 @@ pub(super) fn termination(pod: &Pod) -> Option<&ContainerStateTerminated> {
 /// When the last of its containers ended, once all have.
 pub fn finished_at(pod: &Pod) -> Option<Time> {
     let ends = pod.status.as_ref()?.container_statuses.iter().flatten().map(|status| {
-        Some(Time(status.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0.as_millisecond()))
+        Some(Time::from_millis(
+            status.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0.as_millisecond(),
+        ))
     });
     ends.collect::<Option<Vec<_>>>()?.into_iter().max()
 }

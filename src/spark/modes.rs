@@ -100,7 +100,7 @@ impl Modes {
 }
 
 fn second_of(stamp: Timestamp) -> Time {
-    Time(stamp.as_second() * 1000)
+    Time::from_millis(stamp.as_second() * 1000)
 }
 
 impl NamespaceMode {

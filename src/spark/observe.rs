@@ -31,7 +31,7 @@ const REMOVAL_TAINTS: [&str; 4] = [
 ];
 
 fn time(stamp: &meta::Time) -> Time {
-    Time(stamp.0.as_millisecond())
+    Time::from_millis(stamp.0.as_millisecond())
 }
 
 pub fn uid(pod: &Pod) -> Uid {
@@ -350,7 +350,7 @@ pub fn node(node: &Node) -> allocator::Node {
         .and_then(|status| status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
     // A node whose condition has no time is unusable, but never counts as lost.
     let since = |ready: &k8s_openapi::api::core::v1::NodeCondition| {
-        ready.last_transition_time.as_ref().map_or(Time(i64::MAX), time)
+        ready.last_transition_time.as_ref().map_or(Time::MAX, time)
     };
     allocator::Node {
         name: node.metadata.name.as_deref().unwrap_or_default().into(),

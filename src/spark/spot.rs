@@ -178,6 +178,6 @@ mod tests {
     fn a_stored_grant_keeps_its_zone() {
         let stored = r#"{"v":1,"at":5,"details":{"zone":"east","onSpot":true,"executorsFollow":2}}"#;
         let details = GrantDetails { zone: Some("east".into()), on_spot: true, executors_follow: Some(2) };
-        assert_eq!(annotations::decode(stored), Some(Grant::at(Time(5)).with(details)));
+        assert_eq!(annotations::decode(stored), Some(Grant::at(Time::from_millis(5)).with(details)));
     }
 }

@@ -113,7 +113,7 @@ fn version_1_annotations_stay_readable() {
     let grant: Grant = decode(r#"{"v":1,"at":1798200000000,"hold":{"executors":2,"each":{"cpu":1000,"memory":1073741824,"pods":1}}}"#).unwrap();
     assert_eq!(
         (grant.at, grant.hold.unwrap().each),
-        (Time(1_798_200_000_000), resources("cpu=1 memory=1Gi pods=1"))
+        (Time::from_millis(1_798_200_000_000), resources("cpu=1 memory=1Gi pods=1"))
     );
     let creator: Requester =
         decode(r#"{"v":1,"user":"u","groups":["g"],"pod":{"name":"n","uid":"1"}}"#).unwrap();

@@ -76,7 +76,11 @@ fn describe_replica(registry: &mut Registry, replica: &Replica) {
             "Whether the policy's ConfigMap is missing or invalid",
             state.error.is_some().into(),
         ),
-        ("policy_timestamp_seconds", "When this replica read the policy in force", state.since.0 / 1000),
+        (
+            "policy_timestamp_seconds",
+            "When this replica read the policy in force",
+            state.since.millis() / 1000,
+        ),
     ] {
         registry.register(name, help, ConstGauge::<i64>::new(value));
     }

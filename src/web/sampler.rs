@@ -1,11 +1,11 @@
 //! The leader's task that samples the queues for the dashboard's charts and the waiting-time metric.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
 
 use super::site::Site;
-use crate::allocator::Time;
 use crate::report::{TREND_STEP, Trends};
 
 /// Takes the samples, and notes how long the applications that got room since the last one had waited.
@@ -23,7 +23,7 @@ pub async fn run(site: Arc<Site>) -> anyhow::Result<()> {
         let (report, site) = (site.replica.report().await, site.clone());
         // A grant gets its time a moment before it shows in the ledger, so the newest are left for the
         // next sample.
-        let (from, until) = (counted_until, counted_until.max(Time(report.at.0 - 500)));
+        let (from, until) = (counted_until, counted_until.max(report.at - Duration::from_millis(500)));
         counted_until = until;
         let sample = move || {
             site.trends.lock().add(&report);

@@ -346,7 +346,7 @@ impl App {
     /// are timed for each pod instead.
     fn deadline(&self, settings: &Settings) -> Option<Time> {
         if self.pods.is_empty() || self.is_over() || self.history.ended.is_some() {
-            return Some(Time(i64::MIN));
+            return Some(Time::MIN);
         }
         let is_idle_client = self.is_client() && self.pods.charged == 0;
         let abandoned = is_idle_client.then(|| self.history.last_change + settings.start_timeout);

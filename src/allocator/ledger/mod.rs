@@ -97,7 +97,7 @@ impl Ledger {
             node_reservations: Vec::new(),
             quotas: HashMap::default(),
             quota_epoch: 0,
-            governed_since: Some(Time(i64::MIN)),
+            governed_since: Some(Time::MIN),
             enforced_since: HashMap::default(),
             has_changed: true,
             policy,

@@ -81,7 +81,7 @@ const NOTHING: Transient = Transient {
     was_refused: false,
     pending_resize: None,
     deletion_requested: None,
-    no_eviction_until: Time(0),
+    no_eviction_until: Time::from_millis(0),
     is_lost: false,
     spark_ended: None,
     start_check: None,

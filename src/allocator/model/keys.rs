@@ -33,7 +33,8 @@ impl AppKey {
         match self {
             Self::Driver(uid) => uid.to_string().into(),
             Self::Client(key) => {
-                let parts = format!("{}/{}/{}/{}/{}", key.namespace, key.id, key.queue, since.0, key.user);
+                let parts =
+                    format!("{}/{}/{}/{}/{}", key.namespace, key.id, key.queue, since.millis(), key.user);
                 format!("client-{}", short_hash(&parts, 8)).into()
             }
         }

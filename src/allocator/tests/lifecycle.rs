@@ -149,10 +149,10 @@ fn a_pod_that_is_gone_is_remembered_for_a_minute_and_the_oldest_gives_way_in_a_f
     let has = |departed: &Departed, numbers: [u64; 3]| {
         numbers.map(|number| departed.contains(&Uid::numbered(0, number)))
     };
-    (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), Time(0)));
+    (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), Time::from_millis(0)));
     assert_eq!(has(&departed, [0, 1, last]), [false, true, true]);
-    departed.insert(&Uid::numbered(0, 0), Time(59_999));
+    departed.insert(&Uid::numbered(0, 0), Time::from_millis(59_999));
     assert_eq!(has(&departed, [0, 1, last]), [true, false, true]);
-    departed.insert(&Uid::numbered(0, 1), Time(60_000));
+    departed.insert(&Uid::numbered(0, 1), Time::from_millis(60_000));
     assert_eq!(has(&departed, [0, 1, last]), [true, true, false]);
 }

@@ -68,7 +68,7 @@ fn shares_are_of_usable_nodes_less_foreign_pods() {
         .set_policy("nodes: {exclude: ['*5']}\nqueues: [{name: a, capacity: 50%}, {name: b, capacity: 50%}]");
     world.add_foreign("web", "n1", "cpu=1");
     world.edit_node("n2", |node| node.cordoned = true);
-    world.edit_node("n3", |node| node.not_ready_since = Some(Time(i64::MAX)));
+    world.edit_node("n3", |node| node.not_ready_since = Some(Time::MAX));
     world.edit_node("n4", |node| {
         node.taints = vec![Taint { key: "spark".into(), value: String::new(), effect: "NoSchedule".into() }]
     });

@@ -58,7 +58,7 @@ impl World {
         let nodes = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
         let mut world = Self {
             allocator: Allocator::new(policy),
-            now: Time(1_000_000),
+            now: Time::from_millis(1_000_000),
             pods,
             nodes,
             foreign,

@@ -73,7 +73,8 @@ pub async fn scheduler(
     let leases = Api::<Lease>::namespaced(session.client.clone(), &session.home);
     let renewed =
         within(DEADLINE, leases.get_opt("sparkyard-scheduler")).await?.and_then(|it| it.spec?.renew_time);
-    let is_silent = renewed.is_none_or(|at| now().since(Time(at.0.as_millisecond())) > SCHEDULER_SILENT_FOR);
+    let is_silent =
+        renewed.is_none_or(|at| now().since(Time::from_millis(at.0.as_millisecond())) > SCHEDULER_SILENT_FOR);
     let silent = is_silent.then(|| {
         let remedy = "read the log of the container kube-scheduler, and see that its image can be pulled";
         Finding::problem("no kube-scheduler holds its Lease, so no Spark pod gets a node", remedy)

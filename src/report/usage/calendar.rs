@@ -32,14 +32,14 @@ pub fn month_number(period: &str) -> usize {
 }
 
 pub fn start_of_month(time: Time) -> Time {
-    Time((time.0.div_euclid(DAY) + 1 - day_in_month(&day_of(time)) as i64) * DAY)
+    Time::from_millis((time.millis().div_euclid(DAY) + 1 - day_in_month(&day_of(time)) as i64) * DAY)
 }
 
 /// Cuts a span at each midnight. All of it before `first_day`, a midnight, goes to that day.
 pub fn days(mut from: Time, to: Time, first_day: Time) -> impl Iterator<Item = (Name, Time, Time)> {
     std::iter::from_fn(move || {
         let (start, day) = (from, from.max(first_day));
-        from = to.min(Time((day.0.div_euclid(DAY) + 1).saturating_mul(DAY)));
+        from = to.min(Time::from_millis((day.millis().div_euclid(DAY) + 1).saturating_mul(DAY)));
         (start < from).then(|| (day_of(day), start, from))
     })
 }

@@ -14,7 +14,7 @@ const MIDNIGHT: i64 = 1_801_440_000;
 const DAY: i64 = 86_400;
 
 fn at(seconds: i64) -> Time {
-    Time((MIDNIGHT + seconds) * 1000)
+    Time::from_millis((MIDNIGHT + seconds) * 1000)
 }
 
 fn prices(text: &str) -> Prices {
@@ -288,7 +288,7 @@ fn what_version_1_stored_is_in_the_bill() {
     let big = status.apps.iter().find(|app| app.granted.is_some()).unwrap();
     let mut line = line(&big.run_name(), "root.a", 4);
     line.key.user = big.user.clone();
-    let later = (status.at + Duration::from_secs(5)).0 / 1000 - MIDNIGHT;
+    let later = (status.at + Duration::from_secs(5)).millis() / 1000 - MIDNIGHT;
     store.bill(later, vec![pod(line, later - 15, End::NotYet)]);
     assert_eq!(store.rows(&[Column::User], USED)[0], "1970-01 bob 1 60");
 }

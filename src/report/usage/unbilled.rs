@@ -194,7 +194,7 @@ impl Comparison<'_> {
             older.iter().for_each(|stretch| found += &stretch.line.size);
             for Stretch { line, from, .. } in self.missed_pods(run, older) {
                 found -= &line.size;
-                let from = Time(self.since.0 - self.since.since(*from).min(LONGEST_GUESS).as_millis() as i64);
+                let from = self.since - self.since.since(*from).min(LONGEST_GUESS);
                 charges.extend(self.by_queue(line, &line.size, (from, self.since)));
             }
             charges.extend(self.lost_pods(name, run, found));

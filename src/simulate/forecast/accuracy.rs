@@ -102,7 +102,7 @@ fn summarise(said: &[(&JobFigures, Said)], waited: usize) -> Accuracy {
     let (mut errors, mut widths, mut within) = ([Vec::new(), Vec::new(), Vec::new()], Vec::new(), 0);
     for (job, Said { forecast, medians }) in said {
         let Some(((expected, range), started)) = forecast.time().zip(job.started) else { continue };
-        let guesses = [(expected.0 / 1000 - job.submitted) as f64, medians[0], medians[1]];
+        let guesses = [(expected.millis() / 1000 - job.submitted) as f64, medians[0], medians[1]];
         for (errors, guess) in errors.iter_mut().zip(guesses) {
             errors.push((guess - (started - job.submitted) as f64).abs());
         }

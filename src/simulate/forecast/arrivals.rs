@@ -22,7 +22,7 @@ pub(super) struct Arrivals<'a> {
 }
 
 fn second_of(run: &AppView) -> i64 {
-    run.submitted.0 / 1000
+    run.submitted.millis() / 1000
 }
 
 impl<'a> Arrivals<'a> {
@@ -38,7 +38,7 @@ impl<'a> Arrivals<'a> {
         let mut past: Vec<_> =
             ran.chain(known).filter(|(run, executors, _)| *executors > 0 || !run.client_mode).collect();
         past.sort_by_key(|(run, ..)| run.submitted);
-        Self { past, now: now.0 / 1000 }
+        Self { past, now: now.millis() / 1000 }
     }
 
     /// The jobs that come in one play, in their order. Each one's `submitter` has its queue.

@@ -99,7 +99,9 @@ impl<'a> Forecaster<'a> {
         let lacking = if outlook.is_elastic { app.view.waiting_pods } else { 0 };
         let pace = 1.0 - lacking as f64 / f64::from(outlook.executors.max(1));
         let end = |share| {
-            let end = Time(self.now.0 + ((outlook.lead + outlook.left(share) / pace) * 1000.0) as i64);
+            let end = Time::from_millis(
+                self.now.millis() + ((outlook.lead + outlook.left(share) / pace) * 1000.0) as i64,
+            );
             app.deadline.map_or(end, |deadline| end.min(deadline))
         };
         Some(if pace > 0.0 {

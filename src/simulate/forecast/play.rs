@@ -87,7 +87,7 @@ impl<'a> Present<'a> {
         arrivals: impl Iterator<Item = WorkloadJob>,
         effort: u64,
     ) -> (Vec<Option<i64>>, bool) {
-        let (start, open) = (self.now.0 / 1000, awaited.iter().filter(|is| **is).count());
+        let (start, open) = (self.now.millis() / 1000, awaited.iter().filter(|is| **is).count());
         let seen =
             Seen { apps: self.apps, awaited: awaited.to_vec(), open, seconds: vec![None; awaited.len()] };
         let ledger = self.snapshot.clone().load(self.policy.clone(), self.now);

@@ -40,7 +40,7 @@ fn forecasts_at(second: i64, text: &str, jobs: &str) -> impl Fn(&str) -> AppView
 #[track_caller]
 fn assert_about(forecast: &Forecast, second: i64, tolerance: i64) {
     let (expected, range) = forecast.time().unwrap_or_else(|| panic!("{forecast:?}"));
-    assert!((expected.0 / 1000 - second).abs() <= tolerance, "{forecast:?}");
+    assert!((expected.millis() / 1000 - second).abs() <= tolerance, "{forecast:?}");
     assert!(range.earliest <= time(second) && Some(time(second)) <= range.latest, "{forecast:?}");
 }
 
@@ -129,16 +129,16 @@ fn the_forecast_knows_of_preemption_lifetimes_and_autoscalers() {
     let queues = "queues: [{name: a}, {name: b}]";
     // The queue has been starved since second 10,100.
     let starved = forecasts_at(10_150, &format!("preemption: {{after: 2m}}\n{queues}"), &jobs);
-    assert!((10_220..10_226).contains(&(starved("late").forecast.expected_start.unwrap().0 / 1000)));
+    assert!((10_220..10_226).contains(&(starved("late").forecast.expected_start.unwrap().millis() / 1000)));
 
     let slow =
         format!("{HOG}- {{name: squatter, user: cy, at: 9990s, runs: 1d, executors: 4, clientMode: true}}");
     let limited = forecasts_at(10_150, &format!("maxLifetime: 11m\n{ONE_QUEUE}"), &slow);
-    assert!((10_660..10_670).contains(&(limited("hog-6").forecast.expected_end.unwrap().0 / 1000)));
+    assert!((10_660..10_670).contains(&(limited("hog-6").forecast.expected_end.unwrap().millis() / 1000)));
 
     let scaled = format!("partitions: {{default: {{scalesTo: {{cpu: 16, memory: 128Gi}}}}}}\n{ONE_QUEUE}");
     let start = forecasts_at(10_105, &scaled, &format!("{HOG}{LATE}"))("late").forecast.expected_start;
-    assert!((10_190..10_205).contains(&(start.unwrap().0 / 1000)), "{start:?}");
+    assert!((10_190..10_205).contains(&(start.unwrap().millis() / 1000)), "{start:?}");
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl YarnParameters {
 
     fn admits(&self, app: &AppView) -> bool {
         let is_between = |time: Time, begin: Option<u64>, end: Option<u64>| {
-            (begin.unwrap_or(0)..=end.unwrap_or(u64::MAX)).contains(&time.0.unsigned_abs())
+            (begin.unwrap_or(0)..=end.unwrap_or(u64::MAX)).contains(&time.millis().unsigned_abs())
         };
         self.wants_spark()
             && (self.application_tags.is_empty()
