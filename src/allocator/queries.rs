@@ -125,7 +125,7 @@ impl Allocator {
     pub fn eviction_grace(&self, uid: &Uid) -> Option<u32> {
         let (entry, app) = self.ledger.pod_and_app(uid)?;
         let needed = u32::try_from(self.ledger.settings(app).preemption.decommission_time.as_secs()).ok()?;
-        (entry.pod.decommission_grace? < needed).then_some(needed)
+        (entry.pod.decommissions && entry.pod.grace_seconds < needed).then_some(needed)
     }
 
     /// A leaf queue's guarantee, and whether it waits with an ask that the guarantee covers.

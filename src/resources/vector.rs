@@ -17,8 +17,8 @@ pub struct Resources {
     memory: Amount,
     pods: Amount,
     /// Sorted by name, free of zeros and never empty, so that equal vectors compare equal. Most
-    /// vectors have none, and their arithmetic is inlined.
-    other: Option<Arc<[Named]>>,
+    /// vectors have none, so the pointer is a thin one, and their arithmetic is inlined.
+    other: Option<Arc<Vec<Named>>>,
 }
 
 type Named = (Arc<str>, Amount);
@@ -33,7 +33,7 @@ impl fmt::Display for Portion {
     }
 }
 
-fn packed(mut other: Vec<Named>) -> Option<Arc<[Named]>> {
+fn packed(mut other: Vec<Named>) -> Option<Arc<Vec<Named>>> {
     other.retain(|(_, amount)| *amount != 0);
     other.sort();
     (!other.is_empty()).then(|| other.into())
@@ -55,7 +55,7 @@ impl Resources {
 
     #[inline]
     fn other(&self) -> &[Named] {
-        self.other.as_deref().unwrap_or_default()
+        self.other.as_deref().map_or(&[], Vec::as_slice)
     }
 
     #[inline]
@@ -132,7 +132,7 @@ impl Resources {
         Self { cpu, memory, pods: combine(self.pods, rhs.pods), other }
     }
 
-    fn zip_other(&self, rhs: &Self, combine: &dyn Fn(Amount, Amount) -> Amount) -> Option<Arc<[Named]>> {
+    fn zip_other(&self, rhs: &Self, combine: &dyn Fn(Amount, Amount) -> Amount) -> Option<Arc<Vec<Named>>> {
         let names = self.other().iter().chain(rhs.other().iter().filter(|(name, _)| self.get(name) == 0));
         packed(names.map(|(name, _)| (name.clone(), combine(self.get(name), rhs.get(name)))).collect())
     }

@@ -275,11 +275,9 @@ fn startup(pod: &Pod) -> Startup {
 }
 
 /// With `spark.decommission.enabled`, Spark gives an executor a hook that runs a script before it stops.
-fn decommission_grace(pod: &Pod, role: Role) -> Option<u32> {
-    let (_, container) = pod::spark_container(pod, role).filter(|_| role == Role::Executor)?;
-    container.lifecycle.as_ref()?.pre_stop.as_ref()?.exec.as_ref()?;
-    let seconds = pod.spec.as_ref()?.termination_grace_period_seconds.unwrap_or(0);
-    Some(u32::try_from(seconds).unwrap_or(u32::MAX))
+fn decommissions(pod: &Pod, role: Role) -> bool {
+    let hook = || pod::spark_container(pod, role)?.1.lifecycle.as_ref()?.pre_stop.as_ref()?.exec.as_ref();
+    role == Role::Executor && hook().is_some()
 }
 
 pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::Pod {
@@ -330,7 +328,10 @@ pub fn spark_pod(pod: &Pod, role: Role, scheduler: Option<&str>) -> allocator::P
         started: has_started.then(|| started_at.map_or(bound_at, time)),
         missed_webhook: annotation(pod, annotations::SUBMITTED).is_none(),
         terminating: pod.metadata.deletion_timestamp.as_ref().map(time),
-        decommission_grace: decommission_grace(pod, role),
+        decommissions: decommissions(pod, role),
+        grace_seconds: spec
+            .and_then(|spec| spec.termination_grace_period_seconds)
+            .map_or(0, |seconds| seconds.try_into().unwrap_or(u32::MAX)),
         is_stopping: is_stopped(pod),
         outcome: terminated
             .filter(|_| is_final)

@@ -114,8 +114,9 @@ pub struct Pod {
     pub missed_webhook: bool,
     /// The end of its grace period, once it is deleted.
     pub terminating: Option<Time>,
-    /// Its grace period in seconds, if it is an executor that Spark decommissions before it stops.
-    pub decommission_grace: Option<u32>,
+    /// Whether it is an executor that Spark decommissions before it stops.
+    pub decommissions: bool,
+    pub grace_seconds: u32,
     /// Whether its kubelet has been told to stop it and keep it, so that its log stays.
     pub is_stopping: bool,
     /// Set where Spark's container has ended and a sidecar keeps the pod alive.
@@ -147,7 +148,8 @@ impl Pod {
             started: None,
             missed_webhook: false,
             terminating: None,
-            decommission_grace: None,
+            decommissions: false,
+            grace_seconds: 0,
             is_stopping: false,
             outcome: None,
             shows_wait: false,

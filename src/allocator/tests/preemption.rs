@@ -205,8 +205,8 @@ fn a_pod_is_not_preempted_before_its_minimum_run_time() {
 #[test]
 fn an_executor_that_decommissions_gets_at_least_the_decommission_time() {
     let mut world = two_borrowers("decommissionTime: 90s");
-    for (own, given) in [(None, None), (Some(30), Some(90)), (Some(600), None)] {
-        world.edit(&uid("new-4"), |pod| pod.decommission_grace = own);
+    for (own, given) in [((false, 30), None), ((true, 30), Some(90)), ((true, 600), None)] {
+        world.edit(&uid("new-4"), |pod| (pod.decommissions, pod.grace_seconds) = own);
         assert_eq!(world.allocator.eviction_grace(&uid("new-4")), given);
     }
     world.grace = Duration::from_secs(90);
