@@ -149,10 +149,13 @@ fn a_pod_that_is_gone_is_remembered_for_a_minute_and_the_oldest_gives_way_in_a_f
     let has = |departed: &Departed, numbers: [u64; 3]| {
         numbers.map(|number| departed.contains(&Uid::numbered(0, number)))
     };
-    (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), Time::from_millis(0)));
-    assert_eq!(has(&departed, [0, 1, last]), [false, true, true]);
-    departed.insert(&Uid::numbered(0, 0), Time::from_millis(59_999));
+    let at = Time::from_millis;
+    (0..=last).for_each(|number| departed.insert(&Uid::numbered(0, number), at(0)));
+    departed.insert(&Uid::numbered(0, 0), at(59_999));
+    assert_eq!(has(&departed, [0, 1, last]), [true, true, true]);
+    departed.expire(at(60_000));
+    departed.expire(at(119_999));
     assert_eq!(has(&departed, [0, 1, last]), [true, false, true]);
-    departed.insert(&Uid::numbered(0, 1), Time::from_millis(60_000));
-    assert_eq!(has(&departed, [0, 1, last]), [true, true, false]);
+    (1..=last + 1).for_each(|number| departed.insert(&Uid::numbered(0, number), at(119_999)));
+    assert_eq!(has(&departed, [0, 1, last]), [false, true, true]);
 }

@@ -210,7 +210,7 @@ fn check_after_pass(allocator: &Allocator) -> Result<(), TestCaseError> {
 
 /// With no pods left, nothing at all may remain. The recount shows that every sum and index is empty.
 fn check_empty(world: &mut World) -> Result<(), TestCaseError> {
-    world.run(61);
+    world.run(121);
     let (allocator, ledger) = (&world.allocator, &world.allocator.ledger);
     prop_assert_eq!(allocator.recount(), Vec::<String>::new());
     prop_assert!(ledger.pods_where(|_| true).is_empty() && ledger.apps().next().is_none());
