@@ -101,9 +101,8 @@ impl Audit {
         }
         match answer {
             Ok(Reply::Cluster(list, nodes)) => {
-                let all =
-                    Keys { pods: list.uids, nodes: nodes.iter().map(|node| node.name.clone()).collect() };
-                let listed = Listed { pods: list.observed, nodes, all };
+                let all = Keys { pods: list.uids, nodes: nodes.names };
+                let listed = Listed { pods: list.observed, nodes: nodes.differing, all };
                 self.step = Step::Comparing { from: now.steady + WATCH_LAG, listed }
             }
             _ => *self = Self::new(self.interval, now),
@@ -120,11 +119,9 @@ impl Listed {
     fn compare_some(&mut self, ledger: &Ledger, changed: &Keys) -> usize {
         let pods = self.pods.drain(self.pods.len().saturating_sub(PODS_PER_POLL)..);
         let nodes = self.nodes.drain(self.nodes.len().saturating_sub(NODES_PER_POLL)..);
-        let is_known =
-            |node: &Node| ledger.nodes().get(&node.name).and_then(|it| it.node.as_ref()) == Some(node);
         let mut pods: Vec<_> =
             pods.filter(|pod| ledger.differs_from(pod)).map(|pod| pod.uid().clone()).collect();
-        let mut nodes: Vec<_> = nodes.filter(|node| !is_known(node)).map(|node| node.name).collect();
+        let mut nodes: Vec<_> = nodes.filter(|node| !ledger.has_node(node)).map(|node| node.name).collect();
         if self.is_compared() {
             pods.extend(ledger.unlisted(|uid| self.all.pods.contains(uid) || changed.pods.contains(uid)));
             let known = ledger.nodes().known().map(|node| &node.name);
@@ -139,7 +136,7 @@ impl Listed {
 mod tests {
     use super::*;
     use crate::allocator::tests::world::{World, job, node, uid};
-    use crate::controller::PodList;
+    use crate::controller::{NodeList, PodList};
 
     /// The differences that an audit finds, and in how many polls, if the watches show this meanwhile.
     fn audit(world: &World, nodes: Vec<Node>, watched: impl Fn(&mut Audit)) -> (usize, usize) {
@@ -148,7 +145,9 @@ mod tests {
         let (mut audit, observed) = (Audit::new(Duration::from_mins(1), now(0)), world.listing());
         let uids = observed.iter().map(|pod| pod.uid().clone()).collect();
         audit.poll(&world.allocator, outbox, now(60));
-        audit.handle(Ok(Reply::Cluster(PodList { observed, uids, ..PodList::default() }, nodes)), now(60));
+        let mut listed = NodeList::default();
+        nodes.into_iter().for_each(|node| listed.push(node, &world.allocator));
+        audit.handle(Ok(Reply::Cluster(PodList { observed, uids, ..PodList::default() }, listed)), now(60));
         watched(&mut audit);
         let found: Vec<_> = (0..20).map(|_| audit.poll(&world.allocator, outbox, now(70))).collect();
         (found.iter().sum(), found.iter().filter(|count| **count > 0).count())

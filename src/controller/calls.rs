@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::events::Event;
-use super::watched::PodList;
-use crate::allocator::{ClientOrder, Name, Node, PodRef, Time, Uid};
+use super::watched::{NodeList, PodList};
+use crate::allocator::{ClientOrder, Name, PodRef, Time, Uid};
 use crate::report::usage::Reading;
 use crate::report::{AppState, History, Segment, Status};
 use crate::spark::WholePod;
@@ -134,7 +134,7 @@ pub enum Reply {
         template: Option<String>,
     },
     Volumes(VolumeNodes),
-    Cluster(PodList, Vec<Node>),
+    Cluster(PodList, NodeList),
     Orders(Vec<ClientOrder>, Version),
     Stored(Status, History),
     /// `changes` is the count of the ledger's changes when the copy began.

@@ -46,7 +46,7 @@ pub use events::{Event, Severity, Subject};
 pub use filter::{Held, NodeChoice};
 pub use state::{Options, ReplicaState};
 pub use status_store::HEARTBEAT;
-pub use watched::{PodChange, PodList, Watched};
+pub use watched::{NodeList, PodChange, PodList, Watched};
 
 use crate::allocator::{Allocator, Amendment, AppKey, Observed, Order, Shape, Uid};
 use crate::policy::{Policy, Problems, Refusal};

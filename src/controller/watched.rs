@@ -141,3 +141,17 @@ impl PodList {
         self.observed.push(observed);
     }
 }
+
+/// A list of all nodes, for an audit. One that the ledger has just so leaves only its name.
+#[derive(Debug, Default)]
+pub struct NodeList {
+    pub names: foldhash::HashSet<Name>,
+    pub differing: Vec<Node>,
+}
+
+impl NodeList {
+    pub fn push(&mut self, node: Node, ledger: &Allocator) {
+        self.names.insert(node.name.clone());
+        self.differing.extend(Some(node).filter(|node| !ledger.ledger().has_node(node)));
+    }
+}

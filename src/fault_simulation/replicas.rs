@@ -10,7 +10,9 @@ use super::api_server::ApiServer;
 use super::objects::{SCHEDULER, START};
 use super::watches::{KINDS, Watches, pod_list};
 use crate::allocator::{Name, Node, Time};
-use crate::controller::{Agenda, Answer, Call, Controller, Failure, Now, Options, PodChange, Reply, Ticket};
+use crate::controller::{
+    Agenda, Answer, Call, Controller, Failure, NodeList, Now, Options, PodChange, Reply, Ticket,
+};
 use crate::report::{self, Status};
 
 /// After this long, a call that timed out can no longer land.
@@ -227,7 +229,11 @@ fn start(index: usize, replicas: usize, wall: Time, began: Duration) -> Option<P
 fn answer_of(returned: Returning, controller: &Controller, now: Duration) -> Answer {
     match returned {
         Returning::Answer(answer) => answer,
-        Returning::Cluster(pods, nodes) => Ok(Reply::Cluster(pod_list(pods, controller), nodes)),
+        Returning::Cluster(pods, nodes) => {
+            let mut listed = NodeList::default();
+            nodes.into_iter().for_each(|node| listed.push(node, controller.ledger()));
+            Ok(Reply::Cluster(pod_list(pods, controller), listed))
+        }
         Returning::Copy => {
             let (ledger, at) = (controller.ledger(), START + now);
             let apps = report::app_keys(ledger)

@@ -16,7 +16,9 @@ use super::replica::Replica;
 use super::volumes::volume_nodes;
 use super::{config_maps, lease, usage};
 use crate::allocator::{PodRef, ProblemReason};
-use crate::controller::{Answer, Call, Condition, Event, Failure, PodList, PodPatch, Reply, Severity};
+use crate::controller::{
+    Answer, Call, Condition, Event, Failure, NodeList, PodList, PodPatch, Reply, Severity,
+};
 use crate::spark::annotations::{REFUSED_CONDITION, RELEASED, WOKEN};
 use crate::spark::observe;
 use crate::spark::patch::gate_removal;
@@ -132,7 +134,7 @@ async fn is_pulling_image(replica: &Replica, pod: &PodRef) -> Result<bool, CallE
 }
 
 async fn list_cluster(replica: &Replica) -> Result<Reply, CallError> {
-    let (mut pods, mut nodes) = (PodList::default(), Vec::new());
+    let (mut pods, mut nodes) = (PodList::default(), NodeList::default());
     list_all(Api::all(replica.client.clone()), |pod: Unparsed<Pod>| {
         if let Some(change) = pod.parse().map(|pod| replica.pod_change(&pod, true)) {
             replica.controller.read(|controller| controller.list_for_audit(change, &mut pods));
@@ -140,7 +142,9 @@ async fn list_cluster(replica: &Replica) -> Result<Reply, CallError> {
     })
     .await?;
     list_all(Api::all(replica.client.clone()), |node: Unparsed<Node>| {
-        nodes.extend(node.parse().as_ref().map(observe::node));
+        if let Some(node) = node.parse().as_ref().map(observe::node) {
+            replica.read(|ledger| nodes.push(node, ledger));
+        }
     })
     .await?;
     Ok(Reply::Cluster(pods, nodes))

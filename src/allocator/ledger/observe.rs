@@ -231,6 +231,11 @@ impl Ledger {
         }
     }
 
+    /// Whether the ledger has the node just so.
+    pub fn has_node(&self, node: &Node) -> bool {
+        self.nodes.get(&node.name).and_then(|entry| entry.node.as_ref()) == Some(node)
+    }
+
     /// `None` removes the node. Returns whether that is a change.
     pub fn set_node(&mut self, name: &Name, node: Option<Node>) -> bool {
         let is_change = self.nodes.get(name).and_then(|entry| entry.node.as_ref()) != node.as_ref();

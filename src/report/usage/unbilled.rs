@@ -79,12 +79,11 @@ pub fn find(reading: &Reading, since: Time, stored: Option<&Runs>) -> Unbilled {
     let drivers = drivers.into_iter().map(|stretch| (&stretch.line.run, &**stretch)).collect();
     let own_last = reading.earlier.iter().find(|(at, _)| *at == since).map(|(_, number)| *number);
     let comparison = Comparison { reading, since, stored, own_last, drivers };
-    let mut unbilled = comparison.runs();
-    unbilled.charges = comparison.charges();
+    let mut charges = comparison.charges();
     if own_last.is_none() {
-        unbilled.charges.extend(comparison.estimates());
+        charges.extend(comparison.estimates());
     }
-    unbilled
+    Unbilled { charges, ..comparison.runs() }
 }
 
 impl Comparison<'_> {
