@@ -39,9 +39,13 @@ impl ClientOrder {
     /// Whether it holds what was written on this executor of application `id`, or something that overrides it.
     pub fn covers(&self, id: &str, executor: &PodRef, written: &Amendment) -> bool {
         let is_as_late = |stored: &Amendment| written.order != Order::Kill && stored.at >= written.at;
-        (&self.app.namespace, &*self.app.id) == (&executor.namespace, id)
-            && is_same_run(self.run.as_deref(), run_of(&executor.name))
+        *self.app.id == *id
+            && self.is_for_run_of(&executor.namespace, &executor.name)
             && (self.ending.is_some() || self.amendment.as_deref().is_some_and(is_as_late))
+    }
+
+    fn is_for_run_of(&self, namespace: &str, executor: &str) -> bool {
+        *self.app.namespace == *namespace && is_same_run(self.run.as_deref(), run_of(executor))
     }
 }
 
@@ -92,10 +96,7 @@ impl ClientOrders {
         id: &str,
         executor: &'a str,
     ) -> impl Iterator<Item = &'a ClientOrder> + use<'a> {
-        let named = self.0.get(id).into_iter().flatten();
-        named.filter(move |order| {
-            *order.app.namespace == *namespace && is_same_run(order.run.as_deref(), run_of(executor))
-        })
+        self.0.get(id).into_iter().flatten().filter(|order| order.is_for_run_of(namespace, executor))
     }
 
     /// The orders that are not stored as they stand now; `None` if the store needs no write.
