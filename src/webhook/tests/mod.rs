@@ -354,3 +354,21 @@ async fn only_a_dry_run_gets_a_preview_with_the_queues_inherited_settings() {
             .contains(r#""sparkConf":{"spark.a":"0.10","spark.b":"true"}"#)
     );
 }
+
+#[tokio::test]
+async fn a_seal_is_intact_only_if_the_containers_keep_the_terms_after_the_patch() {
+    let (replica, _) = with_driver(|_| {}).await;
+    let completed = call(&replica, &request(EXECUTOR), true).await.unwrap()["spec"]["containers"].take();
+    for (image, seal) in [("r.io/x", "intact"), ("example.com/x", "intact"), ("evil.io/x", "open")] {
+        for needs_size in [true, false] {
+            let sent = changed(EXECUTOR, |pod| {
+                if !needs_size {
+                    pod["spec"]["containers"] = completed.clone();
+                }
+                pod["spec"]["containers"][0]["image"] = image.into();
+            });
+            let pod = call(&replica, &sent, true).await.unwrap();
+            assert_eq!(pod["metadata"]["labels"]["sparkyard.io/seal"], seal, "{image} {needs_size}");
+        }
+    }
+}
